@@ -1,0 +1,1 @@
+//! A throwaway Kubernetes control plane for the tests and the demo.
