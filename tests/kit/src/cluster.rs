@@ -1,0 +1,189 @@
+//! A real control plane on loopback: etcd, kube-apiserver and kube-controller-manager. It has no node, so pods are
+//! created but never run.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::{Value, json};
+
+use crate::http::Client;
+use crate::pki::{self, Authority};
+use crate::process::{Process, Run, read, tail};
+use crate::{Api, Tool, scratch, wait};
+
+const CONTROLLERS: &str =
+    "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount,disruption";
+
+/// A handle on a control plane, which stops when the last handle is dropped.
+#[derive(Clone)]
+pub struct Cluster(Arc<Plane>);
+
+struct Plane {
+    api: Api,
+    ca_pem: String,
+    token: String,
+    audit_log: PathBuf,
+    /// In the order in which they are stopped.
+    processes: Vec<Process>,
+}
+
+impl Cluster {
+    /// The control plane that all tests of this process share, started on first use.
+    #[track_caller]
+    pub fn shared() -> Self {
+        static SHARED: OnceLock<Result<Cluster>> = OnceLock::new();
+        match SHARED.get_or_init(Self::start) {
+            Ok(cluster) => cluster.clone(),
+            Err(error) => panic!("{error:#}"),
+        }
+    }
+
+    /// Starts a control plane of the caller's own.
+    pub fn start() -> Result<Self> {
+        let [etcd, api_server, manager] = [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager].map(Tool::find);
+        let (etcd, api_server, manager) = (etcd?, api_server?, manager?);
+        // These servers cannot be handed a bound socket, so a port can be taken between choosing and using it.
+        let mut retries = 3;
+        let mut plane = loop {
+            match Plane::start(&etcd, &api_server) {
+                Err(error) if retries > 0 && error.to_string().contains("address already in use") => retries -= 1,
+                outcome => break outcome?,
+            }
+        };
+        let manager = go(&manager)
+            .arg(flag("kubeconfig", &plane.kubeconfig(&plane.token, "default")))
+            .arg(format!("--controllers={CONTROLLERS}"))
+            .args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+        plane.processes.insert(0, manager.spawn());
+        plane.wait_for("/api/v1/namespaces/default/serviceaccounts/default")?;
+        Ok(Self(Arc::new(plane)))
+    }
+
+    /// The API, as an administrator.
+    pub fn api(&self) -> &Api {
+        &self.0.api
+    }
+
+    pub fn url(&self) -> &str {
+        self.0.api.client.base()
+    }
+
+    /// Writes an administrator's kubeconfig with this default namespace.
+    pub fn kubeconfig(&self, namespace: &str) -> PathBuf {
+        self.0.kubeconfig(&self.0.token, namespace)
+    }
+
+    /// Writes a kubeconfig for the holder of a bearer token.
+    pub fn kubeconfig_for(&self, token: &str, namespace: &str) -> PathBuf {
+        self.0.kubeconfig(token, namespace)
+    }
+
+    /// The audit events of one service account's requests so far.
+    pub(crate) fn audit(&self, user: &str) -> Vec<Value> {
+        let (log, quoted) = (read(&self.0.audit_log), json!(user).to_string());
+        let lines = log.lines().filter(|line| line.contains(&quoted));
+        lines.filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}
+
+impl Plane {
+    fn start(etcd: &Path, api_server: &Path) -> Result<Self> {
+        let [client, peer, secure] = free_ports()?;
+        let (client, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        let etcd = go(etcd)
+            .arg(flag("data-dir", &scratch::path("etcd")))
+            .args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
+            .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
+            .args(["--initial-cluster", &format!("default={peer}"), "--logger=zap", "--log-level=error"]);
+        // Older releases refuse to start on Arm without this.
+        let etcd = if cfg!(target_arch = "aarch64") { etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64") } else { etcd };
+
+        let authority = Authority::generate();
+        let (serving, signer, token) = (authority.issue(), pki::new_key(), random_token()?);
+        let audit_log = scratch::path("audit.log");
+        let api_server = go(api_server)
+            .args(["--etcd-servers", &client, "--secure-port", &secure.to_string()])
+            .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
+            .args(["--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged", "--authorization-mode=RBAC"])
+            .args(["--enable-priority-and-fairness=false", "--service-account-issuer=https://kubernetes.default.svc"])
+            .arg(flag("tls-cert-file", &scratch::file("tls.crt", serving.cert)))
+            .arg(flag("tls-private-key-file", &scratch::file("tls.key", serving.key)))
+            .arg(flag("service-account-key-file", &scratch::file("signer.pub", signer.public_key_pem())))
+            .arg(flag("service-account-signing-key-file", &scratch::file("signer.key", signer.serialize_pem())))
+            .arg(flag("token-auth-file", &scratch::file("tokens.csv", format!("{token},admin,admin,system:masters"))))
+            .arg(flag("audit-policy-file", &scratch::file("audit.json", audit_policy().to_string())))
+            .arg(flag("audit-log-path", &audit_log));
+
+        let ca_pem = authority.pem();
+        let client = Client::new(format!("https://127.0.0.1:{secure}"), Some(&ca_pem)).with_token(&token);
+        let etcd = etcd.spawn();
+        let mut plane =
+            Self { api: Api { client }, ca_pem, token, audit_log, processes: vec![api_server.spawn(), etcd] };
+        plane.wait_for("/readyz")?;
+        Ok(plane)
+    }
+
+    /// Waits for a path to answer, and gives up as soon as a process ends.
+    fn wait_for(&mut self, path: &str) -> Result<()> {
+        let outcome = wait::poll(|| {
+            if let Some(ended) = self.processes.iter_mut().find_map(|p| (!p.is_running()).then(|| p.stderr())) {
+                return Some(Err(ended));
+            }
+            self.api.client.get(path).ok().filter(crate::Reply::is_success).map(Ok)
+        });
+        match outcome.unwrap_or_else(|| Err(self.processes[0].stderr())) {
+            Ok(_) => Ok(()),
+            Err(log) => bail!("the control plane did not start:\n{}", tail(&log, 20)),
+        }
+    }
+
+    fn kubeconfig(&self, token: &str, namespace: &str) -> PathBuf {
+        let ca = BASE64_STANDARD.encode(&self.ca_pem);
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "throwaway",
+            "contexts": [{"name": "throwaway", "context": {"cluster": "loopback", "user": "user", "namespace": namespace}}],
+            "clusters": [{"name": "loopback", "cluster": {"server": self.api.client.base(), "certificate-authority-data": ca}}],
+            "users": [{"name": "user", "user": {"token": token}}],
+        });
+        let path = scratch::file("kubeconfig", config.to_string());
+        // Helm warns about a kubeconfig that others can read.
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+        std::fs::set_permissions(&path, private).expect("protecting a kubeconfig");
+        path
+    }
+}
+
+/// Logs only service accounts, and before the answer is sent, so a test can see what a server has asked for.
+fn audit_policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["ResponseStarted", "ResponseComplete"],
+        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+    })
+}
+
+/// A Go program that trades some memory for less time collecting garbage.
+pub(crate) fn go(program: &Path) -> Run {
+    Run::new(program).env("GOGC", "300")
+}
+
+fn flag(name: &str, path: &Path) -> String {
+    format!("--{name}={}", path.display())
+}
+
+fn free_ports() -> Result<[u16; 3]> {
+    let bind = || TcpListener::bind("127.0.0.1:0");
+    let [a, b, c] = [bind()?, bind()?, bind()?];
+    Ok([a.local_addr()?.port(), b.local_addr()?.port(), c.local_addr()?.port()])
+}
+
+fn random_token() -> Result<String> {
+    let random = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new()).ok().context("no randomness")?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(random.expose()))
+}
