@@ -1,0 +1,59 @@
+groups:
+  - name: restamp
+    rules:
+      - alert: RestampDown
+        expr: max by (namespace, service) (up{job="restamp"}) == 0 or absent(up{job="restamp"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica of a restamp component can be scraped.
+          description: Without the daemon, config changes wait. Without the webhook, a release can take two rollouts. Run `restamp doctor`.
+      - alert: RestampNoLeader
+        expr: max by (namespace) (restamp_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No restamp daemon in {{ $labels.namespace }} holds its Lease.
+          description: Config changes wait until one does. The daemons' logs say why they cannot.
+      - alert: RestampChangeUndelivered
+        expr: max by (namespace) (restamp_oldest_undelivered_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A config change has not reached its pods for {{ $value | humanizeDuration }}.
+          description: Run `restamp status -A` to see which workload waits, and for what.
+      - alert: RestampHalted
+        expr: max by (namespace) (restamp_halted_workloads) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A config change broke a workload, and is held back from {{ $value }} more.
+          description: Revert or fix it, since any pod that starts for another reason still reads it. `restamp status -A` names the culprit.
+      - alert: RestampWorkloadFailed
+        expr: max by (namespace) (restamp_workloads{state="Failed"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of {{ $value }} managed workloads has failed.
+          description: Run `restamp status -A` for the reasons.
+      - alert: RestampErrors
+        expr: sum by (namespace, category) (increase(restamp_errors_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: restamp in {{ $labels.namespace }} keeps meeting {{ $labels.category }} errors.
+          description: Run `restamp doctor`, and read the logs.
+      - alert: RestampAdmissionSlow
+        expr: histogram_quantile(0.99, sum by (namespace, le) (rate(restamp_admission_duration_seconds_bucket[10m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The restamp webhook takes over a second to answer.
+          description: Writes to workloads wait for it. It reads config live, so look at the API server's latency first.
+      - alert: RestampCertificateExpiring
+        expr: min by (namespace) (restamp_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The restamp webhook's certificate expires in {{ $value | humanizeDuration }}.
+          description: After that the API server skips the webhook. `restamp doctor` says how to renew it.

@@ -1,0 +1,138 @@
+{{/*
+An account, a Deployment and its disruption budget.
+Takes `component`, `namespace` and `args` (YAML), and optionally the lists `ports`, `volumes` and `volumeMounts`.
+*/}}
+{{- define "restamp.deployment" -}}
+{{- $all := .root.Values }}
+{{- $values := get $all .component }}
+{{- $name := printf "restamp-%s" .component }}
+{{- $metadata := include "restamp.metadata" (merge (dict "name" $name) (pick . "root" "component" "namespace")) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- $metadata | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- $metadata | nindent 2 }}
+  annotations:
+    # restamp reloads its own files, and needs no restart for them.
+    restamp.dev/enabled: "false"
+spec:
+  replicas: {{ $values.replicas }}
+  revisionHistoryLimit: 3
+  strategy:
+    {{- if $values.hostNetwork }}
+    # A surge pod may find no node with the ports free.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "restamp.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "restamp.selector" . | nindent 8 }}
+        {{- with $values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
+      enableServiceLinks: false
+      {{- if $values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $values $field }}
+      {{- toYaml (dict $field .) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with $all.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if $values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- toYaml $values.topologySpreadConstraints | nindent 8 }}
+      {{- else if gt (int $values.replicas) 1 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "restamp.selector" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      securityContext:
+        {{- toYaml $all.podSecurityContext | nindent 8 }}
+      containers:
+        - name: {{ .component }}
+          image: {{ include "restamp.image" .root | quote }}
+          imagePullPolicy: {{ $all.image.pullPolicy }}
+          args:
+            - {{ .component }}
+            {{- .args | trim | nindent 12 }}
+            - --admin-listen=0.0.0.0:{{ $values.adminPort }}
+            {{- include "restamp.sharedArgs" .root | nindent 12 }}
+            {{- with $values.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- with $values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            {{- append (.ports | default list) (dict "name" "admin" "containerPort" $values.adminPort) | toYaml | nindent 12 }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml $values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml $all.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with concat (.volumeMounts | default list) $values.extraVolumeMounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with concat (.volumes | default list) $values.extraVolumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- if gt (int $values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # A broken restamp must not hold up a node drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "restamp.selector" . | nindent 6 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,95 @@
+{{/*
+Object names are fixed: a cluster has one webhook and a namespace one daemon, so a second release should collide.
+Named templates that take a dict get the chart's context as `root`.
+*/}}
+
+{{/* Takes `component`. */}}
+{{- define "restamp.selector" -}}
+app.kubernetes.io/name: restamp
+app.kubernetes.io/component: {{ .component }}
+{{- end }}
+
+{{/* The body of `metadata`. Takes `name` and `component`, and optionally `namespace` and `labels`. */}}
+{{- define "restamp.metadata" -}}
+name: {{ .name }}
+{{- with .namespace }}
+namespace: {{ . | quote }}
+{{- end }}
+labels:
+  {{- include "restamp.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+  {{- with .labels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- define "restamp.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The enabled kinds, as a JSON object from API group to resources. */}}
+{{- define "restamp.resourcesByGroup" -}}
+{{- $groups := dict }}
+{{- range $resource, $kind := .Values.kinds }}
+{{- if $kind.enabled }}
+{{- $_ := set $groups $kind.group (append (get $groups $kind.group | default list) $resource) }}
+{{- end }}
+{{- end }}
+{{- toJson $groups }}
+{{- end }}
+
+{{/* The namespaces that run a daemon, as a JSON list. */}}
+{{- define "restamp.daemonNamespaces" -}}
+{{- if .Values.daemon.enabled }}{{ .Values.namespaces | default (list .Release.Namespace) | toJson }}{{ else }}[]{{ end }}
+{{- end }}
+
+{{/* Every set of pods in the release, as a JSON list of {component, namespace}. */}}
+{{- define "restamp.instances" -}}
+{{- $instances := list }}
+{{- if .Values.webhook.enabled }}
+{{- $instances = append $instances (dict "component" "webhook" "namespace" .Release.Namespace) }}
+{{- end }}
+{{- range include "restamp.daemonNamespaces" . | fromJsonArray }}
+{{- $instances = append $instances (dict "component" "daemon" "namespace" .) }}
+{{- end }}
+{{- toJson $instances }}
+{{- end }}
+
+{{/* Flags on which the webhook and the daemon must agree. */}}
+{{- define "restamp.sharedArgs" -}}
+- --unlabelled-namespaces={{ .Values.unlabelledNamespaces }}
+- --log-level={{ .Values.log.level }}
+- --log-format={{ .Values.log.format }}
+{{- end }}
+
+{{/*
+A role and its binding: in `namespace`, or cluster-wide if that is empty.
+Takes `name`, `rules`, and the account as `component` and `accountNamespace`.
+*/}}
+{{- define "restamp.grant" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- include "restamp.metadata" . | nindent 2 }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include "restamp.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: restamp-{{ .component }}
+    {{- if ne .accountNamespace .namespace }}
+    namespace: {{ .accountNamespace | quote }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,31 @@
+{{- define "restamp.webhook.readRules" }}
+# No list or watch: the webhook reads only what the workload under review names.
+- apiGroups: [""]
+  resources: [namespaces, configmaps, secrets]
+  verbs: [get]
+{{- end }}
+
+{{- define "restamp.webhook.authorityRules" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [restamp-webhook-ca]
+  verbs: [get, patch]
+{{- end }}
+
+{{- define "restamp.webhook.bundleRules" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [restamp]
+  verbs: [get, patch]
+{{- end }}
+
+{{- if .Values.webhook.enabled }}
+{{- $account := dict "root" . "component" "webhook" "accountNamespace" .Release.Namespace }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "restamp.grant" (merge (dict "name" "restamp-webhook" "namespace" . "rules" (include "restamp.webhook.readRules" $)) $account) }}
+{{- end }}
+{{- if eq .Values.webhook.certificate.source "self-managed" }}
+{{- include "restamp.grant" (merge (dict "name" "restamp-webhook-ca" "namespace" .Release.Namespace "rules" (include "restamp.webhook.authorityRules" .)) $account) }}
+{{- include "restamp.grant" (merge (dict "name" "restamp-webhook-ca" "namespace" "" "rules" (include "restamp.webhook.bundleRules" .)) $account) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,44 @@
+{{- define "restamp.webhook.args" -}}
+{{- with .Values.webhook }}
+{{- if eq .certificate.source "self-managed" }}
+- --tls-secret=restamp-webhook-ca
+- --registration=restamp
+- --ca-lifetime={{ .certificate.caLifetime }}
+{{- else }}
+- --tls-cert=/tls/tls.crt
+- --tls-key=/tls/tls.key
+{{- end }}
+- --listen=0.0.0.0:{{ .port }}
+- --deadline={{ sub .timeoutSeconds 1 }}s
+{{- if .clientCAConfigMap }}
+- --tls-client-ca=/client-ca/ca.crt
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.webhook.enabled }}
+{{- $webhook := dict "root" . "component" "webhook" "namespace" .Release.Namespace }}
+{{- $volumes := list }}
+{{- if ne .Values.webhook.certificate.source "self-managed" }}
+{{- $volumes = append $volumes (dict "name" "tls" "secret" (dict "secretName" "restamp-webhook-tls")) }}
+{{- end }}
+{{- with .Values.webhook.clientCAConfigMap }}
+{{- $volumes = append $volumes (dict "name" "client-ca" "configMap" (dict "name" .)) }}
+{{- end }}
+{{- $mounts := list }}
+{{- range $volumes }}
+{{- $mounts = append $mounts (dict "name" .name "mountPath" (printf "/%s" .name) "readOnly" true) }}
+{{- end }}
+{{- $ports := list (dict "name" "https" "containerPort" .Values.webhook.port) }}
+{{- include "restamp.deployment" (merge (dict "args" (include "restamp.webhook.args" .) "ports" $ports "volumes" $volumes "volumeMounts" $mounts) $webhook) }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "restamp.metadata" (merge (dict "name" "restamp-webhook") $webhook) | nindent 2 }}
+spec:
+  selector:
+    {{- include "restamp.selector" $webhook | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+{{- end }}

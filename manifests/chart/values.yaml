@@ -1,0 +1,123 @@
+image:
+  # No image is published: build the Dockerfile, push it, and name it here.
+  repository: localhost/restamp
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Empty: one daemon serves every labelled namespace.
+# A list: each gets a daemon of its own, and nothing can read a Secret outside them. They must exist.
+namespaces: []
+
+# What a namespace without the restamp.dev/enabled label gets: ignore, annotated or all.
+unlabelledNamespaces: ignore
+
+# The workload kinds, by resource name. Permissions, webhook rules and flags all come from here.
+kinds:
+  deployments: {enabled: true, group: apps}
+  statefulsets: {enabled: true, group: apps}
+  daemonsets: {enabled: true, group: apps}
+
+log:
+  level: info
+  # text or json.
+  format: text
+
+webhook:
+  enabled: true
+  replicas: 2
+  # How long a write can wait for a webhook that hangs. Its reads get a second less.
+  timeoutSeconds: 3
+  # Never sent to the webhook. kube-system, kube-node-lease and the release's namespace are always added.
+  excludeNamespaces: []
+  certificate:
+    # self-managed: the replicas share a CA and renew it.
+    # cert-manager: the chart adds an Issuer and Certificates.
+    # secret: you supply the Secret restamp-webhook-tls, as certs/own-ca does.
+    source: self-managed
+    # self-managed: how long each CA lasts. It is replaced after two thirds of this.
+    caLifetime: 8760h
+    # cert-manager: an issuer of yours ({kind, name}), in place of a CA made for the purpose.
+    issuerRef: {}
+    # secret: the PEM certificate of your CA. Leave it empty if something else sets caBundle.
+    caBundle: ""
+  # A ConfigMap whose ca.crt signs the API server's client certificate. If set, other callers are refused.
+  clientCAConfigMap: ""
+  port: 8443
+  adminPort: 9090
+  # For a control plane that cannot reach pod addresses. Both ports must then be free on the nodes.
+  hostNetwork: false
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 128Mi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # Empty spreads replicas over nodes and zones where it can.
+  topologySpreadConstraints: []
+
+daemon:
+  enabled: true
+  # One leads. The others stand by with a warm index.
+  replicas: 2
+  # Empty values leave the daemon's own defaults.
+  debounce: ""
+  maxWait: ""
+  minInterval: ""
+  adminPort: 9090
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+
+# The image runs as 65532. No user is named here, so that OpenShift can assign its own.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may call the webhook: your API servers, usually as ipBlocks. Required if enabled.
+  webhookFrom: []
+  # Peers that may scrape /metrics. Empty means nobody.
+  metricsFrom: []
+  # NetworkPolicy egress rules. Empty leaves egress open. They must allow the API server.
+  egress: []
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs. Their labels are what your Prometheus selects by.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

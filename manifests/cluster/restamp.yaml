@@ -1,0 +1,499 @@
+# Generated from manifests/chart by manifests/generate. Edit the chart, not this file.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: restamp-daemon
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A broken restamp must not hold up a node drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: restamp
+      app.kubernetes.io/component: daemon
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: restamp-webhook
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A broken restamp must not hold up a node drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: restamp
+      app.kubernetes.io/component: webhook
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: restamp-daemon
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: restamp-webhook
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+---
+# The webhook fills this in. With no data here, applying it again changes nothing.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: restamp-webhook-ca
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+type: Opaque
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: restamp-daemon
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch]
+  # Server-side apply names the object, so even its creation is limited to this one Secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [restamp-key]
+    verbs: [create, patch]
+  - apiGroups: ["apps"]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # To stay out of namespaces that have a daemon of their own.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [restamp]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: restamp-webhook
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # No list or watch: the webhook reads only what the workload under review names.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps, secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: restamp-webhook-ca
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [restamp]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: restamp-daemon
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: restamp-daemon
+subjects:
+  - kind: ServiceAccount
+    name: restamp-daemon
+    namespace: "restamp"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: restamp-webhook
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: restamp-webhook
+subjects:
+  - kind: ServiceAccount
+    name: restamp-webhook
+    namespace: "restamp"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: restamp-webhook-ca
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: restamp-webhook-ca
+subjects:
+  - kind: ServiceAccount
+    name: restamp-webhook
+    namespace: "restamp"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: restamp-daemon-election
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [restamp-cluster]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: restamp-webhook-ca
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [restamp-webhook-ca]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: restamp-daemon-election
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: restamp-daemon-election
+subjects:
+  - kind: ServiceAccount
+    name: restamp-daemon
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: restamp-webhook-ca
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: restamp-webhook-ca
+subjects:
+  - kind: ServiceAccount
+    name: restamp-webhook
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: restamp-webhook
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: restamp-daemon
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # restamp reloads its own files, and needs no restart for them.
+    restamp.dev/enabled: "false"
+spec:
+  replicas: 2
+  revisionHistoryLimit: 3
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: restamp
+      app.kubernetes.io/component: daemon
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: restamp
+        app.kubernetes.io/component: daemon
+    spec:
+      serviceAccountName: restamp-daemon
+      # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
+      enableServiceLinks: false
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: restamp
+              app.kubernetes.io/component: daemon
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: restamp
+              app.kubernetes.io/component: daemon
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: daemon
+          image: "localhost/restamp:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - daemon
+            - --all-namespaces
+            - --leader-elect
+            - --admin-listen=0.0.0.0:9090
+            - --unlabelled-namespaces=ignore
+            - --log-level=info
+            - --log-format=text
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - containerPort: 9090
+              name: admin
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: restamp-webhook
+  namespace: "restamp"
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # restamp reloads its own files, and needs no restart for them.
+    restamp.dev/enabled: "false"
+spec:
+  replicas: 2
+  revisionHistoryLimit: 3
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: restamp
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: restamp
+        app.kubernetes.io/component: webhook
+    spec:
+      serviceAccountName: restamp-webhook
+      # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
+      enableServiceLinks: false
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: restamp
+              app.kubernetes.io/component: webhook
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: restamp
+              app.kubernetes.io/component: webhook
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: webhook
+          image: "localhost/restamp:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - webhook
+            - --tls-secret=restamp-webhook-ca
+            - --registration=restamp
+            - --ca-lifetime=8760h
+            - --listen=0.0.0.0:8443
+            - --deadline=2s
+            - --admin-listen=0.0.0.0:9090
+            - --unlabelled-namespaces=ignore
+            - --log-level=info
+            - --log-format=text
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - containerPort: 8443
+              name: https
+            - containerPort: 9090
+              name: admin
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 16Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: restamp
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: workloads.restamp.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Nobody's write fails because restamp is down. The daemon catches up.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # A later webhook may add a container that reads config.
+    reinvocationPolicy: IfNeeded
+    matchPolicy: Equivalent
+    clientConfig:
+      service:
+        name: restamp-webhook
+        namespace: "restamp"
+        path: /mutate
+        port: 443
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","kube-node-lease","restamp"]
+        - key: restamp.dev/enabled
+          operator: Exists
+        - key: restamp.dev/enabled
+          operator: NotIn
+          values: ["false"]
+    matchConditions:
+      # The webhook would let these pass, so the daemon need not wait for it.
+      - name: not-from-restamp
+        expression: request.operation != 'UPDATE' || !has(request.options.fieldManager) || request.options.fieldManager != 'restamp'
+    rules:
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: [daemonsets, deployments, statefulsets]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced

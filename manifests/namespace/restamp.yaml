@@ -1,0 +1,136 @@
+# Generated from manifests/chart by manifests/generate. Edit the chart, not this file.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: restamp-daemon
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: restamp-daemon
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch]
+  # Server-side apply names the object, so even its creation is limited to this one Secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [restamp-key]
+    verbs: [create, patch]
+  - apiGroups: ["apps"]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # In a Role, this covers the Role's own namespace only.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [restamp]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: restamp-daemon
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: restamp-daemon
+subjects:
+  - kind: ServiceAccount
+    name: restamp-daemon
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: restamp-daemon
+  labels:
+    app.kubernetes.io/name: restamp
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # restamp reloads its own files, and needs no restart for them.
+    restamp.dev/enabled: "false"
+spec:
+  replicas: 1
+  revisionHistoryLimit: 3
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: restamp
+      app.kubernetes.io/component: daemon
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: restamp
+        app.kubernetes.io/component: daemon
+    spec:
+      serviceAccountName: restamp-daemon
+      # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: daemon
+          image: "localhost/restamp:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - daemon
+            - --namespace=$(POD_NAMESPACE)
+            - --leader-elect
+            - --admin-listen=0.0.0.0:9090
+            - --unlabelled-namespaces=ignore
+            - --log-level=info
+            - --log-format=text
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - containerPort: 9090
+              name: admin
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
