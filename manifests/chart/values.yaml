@@ -63,8 +63,10 @@ webhook:
   nodeSelector: {}
   tolerations: []
   affinity: {}
-  # Empty spreads replicas over nodes and zones where it can.
-  topologySpreadConstraints: []
+  # The chart fills in labelSelector.
+  topologySpreadConstraints:
+    - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+    - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
 daemon:
   enabled: true
@@ -88,7 +90,9 @@ daemon:
   nodeSelector: {}
   tolerations: []
   affinity: {}
-  topologySpreadConstraints: []
+  topologySpreadConstraints:
+    - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+    - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
 # The image runs as 65532. No user is named here, so that OpenShift can assign its own.
 podSecurityContext:

@@ -293,22 +293,20 @@ spec:
       # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
       enableServiceLinks: false
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: restamp
               app.kubernetes.io/component: daemon
-        - topologyKey: topology.kubernetes.io/zone
+              app.kubernetes.io/name: restamp
           maxSkew: 1
+          topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: restamp
               app.kubernetes.io/component: daemon
+              app.kubernetes.io/name: restamp
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -386,22 +384,20 @@ spec:
       # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
       enableServiceLinks: false
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: restamp
               app.kubernetes.io/component: webhook
-        - topologyKey: topology.kubernetes.io/zone
+              app.kubernetes.io/name: restamp
           maxSkew: 1
+          topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: restamp
               app.kubernetes.io/component: webhook
+              app.kubernetes.io/name: restamp
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
       securityContext:
         runAsNonRoot: true
         seccompProfile:

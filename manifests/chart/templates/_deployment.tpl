@@ -61,19 +61,11 @@ spec:
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- if $values.topologySpreadConstraints }}
+      {{- if and $values.topologySpreadConstraints (gt (int $values.replicas) 1) }}
+      {{- $ours := dict "labelSelector" (dict "matchLabels" (include "restamp.selector" . | fromYaml)) }}
       topologySpreadConstraints:
-        {{- toYaml $values.topologySpreadConstraints | nindent 8 }}
-      {{- else if gt (int $values.replicas) 1 }}
-      topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              {{- include "restamp.selector" $ | nindent 14 }}
+        {{- range $values.topologySpreadConstraints }}
+        {{- merge (deepCopy .) $ours | list | toYaml | nindent 8 }}
         {{- end }}
       {{- end }}
       securityContext:
