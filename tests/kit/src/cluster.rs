@@ -81,8 +81,8 @@ impl Cluster {
         self.0.kubeconfig(token, namespace)
     }
 
-    /// The audit events of one service account's requests so far.
-    pub(crate) fn audit(&self, user: &str) -> Vec<Value> {
+    /// The audit events of one service account's requests so far. `user` is `system:serviceaccount:NS:NAME`.
+    pub fn audit(&self, user: &str) -> Vec<Value> {
         let (log, quoted) = (read(&self.0.audit_log), json!(user).to_string());
         let lines = log.lines().filter(|line| line.contains(&quoted));
         lines.filter_map(|line| serde_json::from_str(line).ok()).collect()

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::api::items;
-use crate::{ENABLED, Namespace, Object, config_map, deployment, scratch, secret, until};
+use crate::{ENABLED, KEY, Namespace, Object, config_map, deployment, scratch, secret, until};
 
 /// Objects with this label are kept from the webhooks that the kit registers.
 pub(crate) const BYPASS: &str = "restamp-kit/bypass";
@@ -56,6 +56,12 @@ impl Namespace {
     #[track_caller]
     pub fn wait_for_record(&self, workload: &Object) -> Object {
         self.wait_for(workload, "to get a record", |live| live.record().is_some())
+    }
+
+    /// Waits until the daemon has made this namespace's HMAC key, and returns its Secret.
+    #[track_caller]
+    pub fn wait_for_key(&self) -> Object {
+        self.wait_for(&secret(KEY, &[]), "to be made", |_| true)
     }
 
     /// Returns once the daemon has dealt with everything written so far, bar what waits for more than its default
