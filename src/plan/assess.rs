@@ -1,0 +1,193 @@
+//! Comparing a record with what the sources hold now. The webhook, the daemon and `status` all go by this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Digests, Entry, Resolved};
+use crate::source::{Content, EMPTY, Keyring, Keys, Reading, Readings, Report, SourceId, Use, Via};
+
+/// Bounds a record when every pod reports something else.
+const MAX_SEEN: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Same,
+    /// Not in the record, or not comparable with it. It is recorded without a restart.
+    New,
+    Changed,
+    /// Required and not there, so new pods could not start. `gone` if running pods have read it.
+    Missing {
+        what: String,
+        gone: bool,
+    },
+    /// It could not be read.
+    Failed(String),
+    /// It is not this process's to see.
+    Unseen,
+    LeftOut(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assessment {
+    pub findings: BTreeMap<SourceId, Finding>,
+    /// The sources that are due for delivery.
+    pub changed: BTreeSet<SourceId>,
+    /// What the record should say while the pods stay.
+    pub kept: Digests,
+    /// What it should say once they are replaced.
+    pub fresh: Digests,
+}
+
+/// The changes that are known to be waiting, which must not get lost for want of a comparable digest.
+#[derive(Clone, Copy)]
+pub struct Due<'a> {
+    pub sources: &'a BTreeSet<SourceId>,
+    /// Whether they are due even if their digests agree.
+    pub forced: bool,
+}
+
+impl Assessment {
+    pub fn new(
+        resolved: &Resolved,
+        recorded: &Digests,
+        readings: &Readings,
+        keys: &Keyring,
+        due: Option<Due<'_>>,
+    ) -> Self {
+        let mut all = Self::default();
+        for (id, why) in &resolved.wanted.left_out {
+            all.findings.insert(id.clone(), Finding::LeftOut(why.clone()));
+        }
+        for (id, used) in &resolved.wanted.counted {
+            let reading = readings.get(id).unwrap_or(&Reading::Unseen);
+            if let Reading::Present(content) = reading
+                && let Some(why) = resolved.policy.passes_over(id, used, content)
+            {
+                all.findings.insert(id.clone(), Finding::LeftOut(why));
+                continue;
+            }
+            let old = recorded.get(id);
+            let Compared { mut finding, fresh, comparable } = Source { id, used, old, keys }.compare(reading);
+            let waits = due.is_some_and(|due| due.sources.contains(id) && (due.forced || !comparable));
+            if waits && matches!(finding, Finding::Same | Finding::New) {
+                finding = Finding::Changed;
+            }
+            if waits || finding == Finding::Changed {
+                all.changed.insert(id.clone());
+            }
+            let delivered = matches!(finding, Finding::Same | Finding::New | Finding::Missing { gone: false, .. });
+            let kept = if delivered && fresh.is_some() { fresh.as_ref() } else { old };
+            all.kept.extend(kept.map(|entry| (id.clone(), entry.clone())));
+            all.fresh.extend(fresh.map(|entry| (id.clone(), entry)));
+            all.findings.insert(id.clone(), finding);
+        }
+        all
+    }
+
+    /// Why a restart now would be unsafe or incomplete.
+    pub fn blocker(&self) -> Option<String> {
+        self.findings.iter().find_map(|(id, finding)| match finding {
+            Finding::Missing { what, .. } => Some(format!("{what}, so new pods could not start")),
+            Finding::Failed(why) => Some(format!("{id} cannot be read: {why}")),
+            _ => None,
+        })
+    }
+
+    /// Whether something that the pods have read has gone or turned unreadable.
+    pub fn lost(&self) -> bool {
+        self.findings
+            .values()
+            .any(|finding| matches!(finding, Finding::Missing { gone: true, .. } | Finding::Failed(_)))
+    }
+}
+
+struct Source<'a> {
+    id: &'a SourceId,
+    used: &'a Use,
+    old: Option<&'a Entry>,
+    keys: &'a Keyring,
+}
+
+struct Compared {
+    finding: Finding,
+    fresh: Option<Entry>,
+    /// Whether the old digest could be checked.
+    comparable: bool,
+}
+
+impl Source<'_> {
+    fn compare(&self, reading: &Reading) -> Compared {
+        match reading {
+            Reading::Unseen => self.unknown(Finding::Unseen),
+            Reading::Failed(why) => self.unknown(Finding::Failed(why.clone())),
+            Reading::Reports(reports) => self.compare_reports(reports),
+            Reading::Absent if self.used.required => self.missing(format!("{} does not exist", self.id)),
+            // A match that goes is no change, as one that comes is none. Its digest stays, in case it comes back.
+            Reading::Absent if self.used.via.iter().eq([&Via::Pattern]) => {
+                Compared { finding: Finding::Same, fresh: None, comparable: true }
+            }
+            Reading::Absent => self.compare_content(&Content::default()),
+            Reading::Present(content) => match self.used.required_keys.iter().find(|key| !content.has(key)) {
+                Some(key) => self.missing(format!("{} has no key {}", self.id, crate::policy::value::quote(key))),
+                None => self.compare_content(content),
+            },
+        }
+    }
+
+    fn unknown(&self, finding: Finding) -> Compared {
+        Compared { finding, fresh: self.old.cloned(), comparable: false }
+    }
+
+    fn missing(&self, what: String) -> Compared {
+        let gone = self.old.is_some_and(|old| old.digest.is_some());
+        Compared { finding: Finding::Missing { what, gone }, fresh: Some(Entry::default()), comparable: false }
+    }
+
+    fn compare_content(&self, content: &Content) -> Compared {
+        let key = self.keys.current.as_ref();
+        let Some(digest) = content.digest(self.id, &self.used.keys, key.ok()) else {
+            return self.unknown(Finding::Failed(key.err().cloned().unwrap_or_default()));
+        };
+        let key = key.ok().filter(|_| self.id.kind().keyed() && digest != EMPTY).map(|key| key.id().to_owned());
+        let fresh = Entry { digest: Some(digest), key, keys: self.used.keys.clone(), seen: BTreeSet::new() };
+        let differs = self.old.and_then(|old| self.differs(old, &fresh, content));
+        let finding = match differs {
+            Some(true) => Finding::Changed,
+            _ if self.old == Some(&fresh) => Finding::Same,
+            _ => Finding::New,
+        };
+        Compared { finding, fresh: Some(fresh), comparable: differs.is_some() }
+    }
+
+    /// Computes the old digest again, with its own key and choice of keys. `None` if that cannot be done.
+    fn differs(&self, old: &Entry, fresh: &Entry, content: &Content) -> Option<bool> {
+        let digest = old.digest.as_ref()?;
+        if (&old.key, &old.keys) == (&fresh.key, &fresh.keys) {
+            return Some(old.digest != fresh.digest);
+        }
+        if digest == EMPTY {
+            return Some(content.hash(&old.keys).is_some());
+        }
+        let key = old.key.as_deref().and_then(|id| self.keys.find(id));
+        Some(content.digest(self.id, &old.keys, key)? != *digest)
+    }
+
+    /// Pods disagree while a rotation passes through them, so each digest that one rotates to counts once.
+    fn compare_reports(&self, reports: &[Report]) -> Compared {
+        let Some(newest) = reports.first() else { return self.unknown(Finding::Unseen) };
+        let entry = |digest: &String| {
+            let others = reports.iter().filter(|report| report.changed && report.digest != *digest);
+            let seen = others.take(MAX_SEEN).map(|report| report.digest.clone()).collect();
+            Some(Entry { digest: Some(digest.clone()), key: None, keys: Keys::all(), seen })
+        };
+        let Some((old, recorded)) = self.old.and_then(|old| Some((old, old.digest.as_ref()?))) else {
+            return Compared { finding: Finding::New, fresh: entry(&newest.digest), comparable: false };
+        };
+        let mut rotated = reports.iter().filter(|report| report.changed && report.digest != *recorded).take(MAX_SEEN);
+        let (finding, fresh) = match rotated.find(|report| !old.seen.contains(&report.digest)) {
+            Some(report) => (Finding::Changed, entry(&report.digest)),
+            None if reports.iter().any(|report| report.digest == *recorded) => (Finding::Same, entry(recorded)),
+            None => (Finding::New, entry(&newest.digest)),
+        };
+        Compared { finding, fresh, comparable: true }
+    }
+}

@@ -1,0 +1,1 @@
+//! What the webhook, the daemon and the sidecar must agree on.

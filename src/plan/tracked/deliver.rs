@@ -1,0 +1,281 @@
+//! The second half of a pass: turning a draft into at most one write.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, Tracked, gate::Gate};
+use crate::{
+    plan::{
+        Cause, Command, Notice, NoticeKind, Probe, Read, Record, Restart, Task, Trial, Verdict, Waiting, Write,
+        staging::Version,
+        stamp,
+        timing::{self, Change, Wait, after},
+    },
+    source::{self, SourceId},
+    workload::{Pod, Strategy},
+};
+
+/// A wait that ends sooner than this is not worth a write.
+const BRIEF: Duration = Duration::from_millis(500);
+
+impl Tracked {
+    /// `staged` is what staging makes it wait for, and `versions` is what the changed sources hold.
+    pub fn deliver(
+        &mut self,
+        mut draft: Draft,
+        staged: Option<Wait>,
+        versions: &BTreeMap<SourceId, Version>,
+        pass: &mut Pass<'_>,
+    ) {
+        if let Some(retry) = self.retry.filter(|retry| *retry > pass.now) {
+            return pass.out.wake_at(retry);
+        }
+        let (Some(mut gate), Some(change)) = (draft.gate.take(), self.change.clone()) else {
+            self.confirming = None;
+            self.note_loss(&mut draft, pass);
+            return self.save(draft, pass);
+        };
+        let wait = match gate.wait.take() {
+            // A halt is the news, however long the workload would wait anyway.
+            own if staged.as_ref().is_some_and(|wait| wait.cause == Cause::Halt) => staged.or(own),
+            None if gate.strategy == Strategy::Notify => {
+                Some(Wait::new(Cause::Notified, "its strategy is notify, so it waits to be restarted by other means"))
+            }
+            own => own.or(staged),
+        };
+        if let Some(wait) = wait {
+            self.confirming = None;
+            self.note_wait(&mut draft, &change, wait, gate.ready_at, pass);
+            self.save(draft, pass);
+        } else if self.confirm(&draft, gate.strategy, pass) {
+            self.restart(draft, &gate, &change, versions, pass);
+        } else if draft.record.trial.as_ref() != self.remembered.as_ref().and_then(|record| record.trial.as_ref()) {
+            self.save(draft, pass);
+        }
+    }
+
+    /// Looks at everything again, live. Watches may lag, and a restart cannot be taken back.
+    fn confirm(&mut self, draft: &Draft, strategy: Strategy, pass: &mut Pass<'_>) -> bool {
+        let tick = *self.confirming.get_or_insert(pass.inputs.tick);
+        let (subject, facts) = (&draft.view.subject, &draft.view.subject.workload.facts);
+        let reads = draft.view.reads.iter().filter(|read| !matches!(read, Read::Names(_)));
+        let read = pass.inputs.fresh(reads.chain([&Read::Scope]), tick);
+        let cautious =
+            strategy == Strategy::Reload || self.caution.since(tick, Probe::Caution, subject, pass).is_some();
+        let mixed = (facts.stale > 0 && draft.record.restart.is_some())
+            || (pass.settings.pacing.staged() && (1..facts.desired).contains(&facts.ready));
+        read && cautious && (!mixed || self.pods.since(tick, Probe::Pods, subject, pass).is_some())
+    }
+
+    fn restart(
+        &mut self,
+        draft: Draft,
+        gate: &Gate,
+        change: &Change,
+        versions: &BTreeMap<SourceId, Version>,
+        pass: &mut Pass<'_>,
+    ) {
+        let (strategy, now) = (gate.strategy, pass.now);
+        let trial = self.next_trial(&draft, strategy, versions, pass);
+        let Draft { view, assessment, mut record, mut notices, .. } = draft;
+        let (workload, facts) = (&view.subject.workload, &view.subject.workload.facts);
+        let last = record.restart.take();
+        let mut sources = assessment.changed.clone();
+        if record.task.is_some() {
+            sources.extend(last.iter().flat_map(|last| last.sources.iter().cloned()));
+        }
+        let unfinished = last.as_ref().filter(|_| facts.stale > 0 || facts.ready < facts.desired);
+        let since = last.as_ref().filter(|_| facts.stale > 0).map_or(change.since, |last| last.since);
+        let stamp = (strategy == Strategy::Rollout).then(|| {
+            let pods = self.pods.latest().filter(|_| facts.stale > 0).map_or(&[][..], Vec::as_slice);
+            unused_stamp(&stamp(&assessment.fresh), workload.stamp.as_deref(), pods, since)
+        });
+        // A Rollout spares a pod made in the very second that it is given.
+        let restart_at = (strategy == Strategy::Restart && workload.driver.is_none()).then(|| next_second(now));
+        let cutoff = match strategy {
+            Strategy::Evict => next_second(change.edited),
+            Strategy::Restart => next_second(now),
+            _ => now,
+        };
+        record.task = (stamp.is_none() && restart_at.is_none()).then_some(Task { strategy, cutoff, note: None });
+        record.restart = Some(Restart {
+            at: now,
+            since,
+            strategy,
+            sources,
+            template: view.subject.fingerprint.clone(),
+            streak: timing::streak(last.as_ref(), change.since, view.min_interval(pass)),
+            unfinished: unfinished.filter(|_| facts.jams).map(|last| last.unfinished.unwrap_or(last.at)),
+        });
+        (record.sources, record.trial, record.waiting) = (assessment.fresh.clone(), trial, None);
+
+        let action = match strategy {
+            Strategy::Rollout if facts.paused => "restamped; one rollout follows the resume".to_owned(),
+            Strategy::Rollout => {
+                facts.partial.map_or("started a rollout".to_owned(), |why| format!("restamped, but {why}"))
+            }
+            Strategy::Restart => "restarting its pods".to_owned(),
+            Strategy::Evict => "evicting its pods, one at a time".to_owned(),
+            Strategy::Trigger => "starting a Job".to_owned(),
+            Strategy::Recreate => "running it again".to_owned(),
+            Strategy::Reload | Strategy::Notify => "reloading in place".to_owned(),
+        };
+        let why = gate.detour.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+        let message = format!("{} changed{why}: {action}", source::list(&assessment.changed));
+        notices.push(Notice::new(NoticeKind::Restarted, message).about(&assessment.changed));
+        let subject = Arc::clone(&view.subject);
+        self.write(Write { subject, record, stamp, restart_at, delivers: Some(strategy), notices }, pass);
+    }
+
+    fn next_trial(
+        &self,
+        draft: &Draft,
+        strategy: Strategy,
+        versions: &BTreeMap<SourceId, Version>,
+        pass: &Pass<'_>,
+    ) -> Option<Trial> {
+        let last = draft.record.trial.as_ref().filter(|trial| trial.blames() || trial.running());
+        let culprit = last.is_some_and(Trial::blames);
+        if !pass.settings.pacing.staged() || pass.settings.dry_run || !(culprit || self.healthy(draft, strategy)) {
+            return None;
+        }
+        // A culprit was broken before these changes, so it is no evidence against them.
+        let new = draft.assessment.changed.iter().filter(|_| !culprit);
+        let ids = last.into_iter().flat_map(|trial| trial.sources.keys()).chain(new);
+        let digest = |id: &SourceId| versions.get(id).map(|version| version.digest.clone()).unwrap_or_default();
+        Some(Trial {
+            since: pass.now,
+            sources: ids.map(|id| (id.clone(), digest(id))).collect(),
+            verdict: Verdict::Running,
+            failure: last.and_then(|trial| trial.failure.clone()),
+        })
+    }
+
+    /// Puts a wait in the record once it has outlasted the quiet period, so that `status` can tell of it.
+    fn note_wait(
+        &mut self,
+        draft: &mut Draft,
+        change: &Change,
+        mut wait: Wait,
+        ready_at: Option<Timestamp>,
+        pass: &mut Pass<'_>,
+    ) {
+        let old = draft.record.waiting.as_ref();
+        let worth_telling = after(change.since, draft.view.debounce(pass));
+        if old.is_none() && change.forced.is_none() && wait.halt.is_none() && pass.now < worth_telling {
+            return pass.out.wake_at(worth_telling);
+        }
+        let brief = wait.cause != Cause::Editing || draft.view.debounce(pass) < BRIEF;
+        let ends_soon = wait.until.is_some() && brief && ready_at.is_some_and(|at| at < after(pass.now, BRIEF));
+        // A further edit does not hide what the workload was waiting for before it.
+        if ends_soon || (wait.cause == Cause::Editing && old.is_some_and(|old| old.cause == Cause::Notified)) {
+            return;
+        }
+        if wait.cause != Cause::Staging {
+            wait.halt = wait.halt.or_else(|| old?.halt.clone());
+        }
+        let sources = &draft.assessment.changed;
+        let kind = match wait.cause {
+            Cause::Editing => None,
+            Cause::Notified => Some(NoticeKind::Changed),
+            Cause::Hold => Some(NoticeKind::Held),
+            Cause::Halt => Some(NoticeKind::Halted),
+            Cause::Backoff => Some(NoticeKind::BackOff),
+            _ => Some(NoticeKind::Waiting),
+        };
+        // Each new content is reported once, so the record says which one was.
+        let reported = (wait.cause == Cause::Notified).then(|| stamp(&draft.assessment.fresh));
+        let repeats = |old: &Waiting| {
+            old.cause == wait.cause && old.reported == reported && (old.reason == wait.reason || !wait.cause.holds())
+        };
+        if let Some(kind) = kind.filter(|_| !old.is_some_and(repeats)) {
+            let until = wait.until.map(|until| format!(", until {until:.0}")).unwrap_or_default();
+            let message = format!("{} changed; {}{until}", source::list(sources), wait.reason);
+            draft.notices.push(Notice::new(kind, message).about(sources));
+            self.notified_on = reported.as_ref().map(|_| draft.view.subject.fingerprint.clone());
+        }
+        let Wait { cause, reason, until, halt } = wait;
+        let (since, sources, forced) = (change.since, sources.clone(), change.forced.clone());
+        draft.record.waiting = Some(Waiting { since, sources, cause, reason, until, forced, halt, reported });
+    }
+
+    /// With no change waiting, the record tells only of a source that has been gone for longer than the quiet period.
+    fn note_loss(&self, draft: &mut Draft, pass: &mut Pass<'_>) {
+        if self.change.is_some() {
+            return;
+        }
+        let old = draft.record.waiting.take();
+        let (Some(since), Some(reason)) = (self.lost, draft.assessment.blocker()) else { return };
+        let worth_telling = after(since, draft.view.debounce(pass));
+        if old.is_none() && pass.now < worth_telling {
+            return pass.out.wake_at(worth_telling);
+        }
+        if old.as_ref().is_none_or(|old| old.reason != reason) {
+            draft.notices.push(Notice::new(NoticeKind::Held, &reason));
+        }
+        let since = old.map_or(since, |old| old.since);
+        let sources = std::collections::BTreeSet::new();
+        draft.record.waiting = Some(Waiting {
+            since,
+            sources,
+            cause: Cause::Hold,
+            reason,
+            until: None,
+            forced: None,
+            halt: None,
+            reported: None,
+        });
+    }
+
+    /// Writes the record if it differs: any write raises a Deployment's generation.
+    fn save(&mut self, draft: Draft, pass: &mut Pass<'_>) {
+        let Draft { view, record, mut notices, .. } = draft;
+        let fits = |record: &Record| record.encode().len() <= view.subject.workload.record_room;
+        let known = self.remembered.as_ref() == Some(&record);
+        if known && (pass.settings.dry_run || self.seen.stored.record() == Some(&record) || !fits(&record)) {
+            let stamped = view.subject.workload.stamp.as_deref().unwrap_or_default();
+            let version = format!("{}{stamped}{}", view.subject.fingerprint, stamp(&record.sources));
+            if self.settled.as_ref() != Some(&version) {
+                self.settled = Some(version);
+                pass.out.commands.push(Command::Settled(Arc::clone(&view.subject)));
+            }
+            let open =
+                record.trial.as_ref().is_some_and(|trial| matches!(trial.verdict, Verdict::Running | Verdict::Failed));
+            let jammed = record.restart.as_ref().is_some_and(|restart| restart.unfinished.is_some());
+            self.idle = self.change.is_none() && self.lost.is_none() && record.task.is_none() && !open && !jammed;
+            if self.idle {
+                self.pods.forget();
+                self.caution.forget();
+            }
+            return;
+        }
+        if !fits(&record) {
+            let message =
+                "its annotations leave no room for the record, so a change while the daemon is down would be missed";
+            notices.push(Notice::new(NoticeKind::InvalidAnnotation, message));
+        }
+        let subject = Arc::clone(&view.subject);
+        self.write(Write { subject, record, stamp: None, restart_at: None, delivers: None, notices }, pass);
+    }
+
+    fn write(&mut self, write: Write, pass: &mut Pass<'_>) {
+        (self.writing, self.in_flight) = (Some(write.record.clone()), true);
+        pass.out.commands.push(Command::Write(Box::new(write)));
+    }
+}
+
+/// `base`, or `base` with a suffix if it would leave the template as it is, or return to a revision that has a pod which
+/// started on other content.
+fn unused_stamp(base: &str, current: Option<&str>, pods: &[Pod], since: Timestamp) -> String {
+    let tainted = |stamp: &str| {
+        pods.iter().any(|pod| pod.stamp.as_deref() == Some(stamp) && pod.started_between(since, Timestamp::MAX))
+    };
+    let suffixed = (1..=pods.len() + 1).map(|n| format!("{base}-{n}"));
+    let mut stamps = std::iter::once(base.to_owned()).chain(suffixed);
+    stamps.find(|stamp| current != Some(stamp) && !tainted(stamp)).unwrap_or_else(|| base.to_owned())
+}
+
+fn next_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second() + 1).unwrap_or(time)
+}

@@ -1,0 +1,116 @@
+//! A source reduced to hashes. Values are dropped as soon as they have been hashed.
+
+use std::{collections::BTreeMap, fmt};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use super::{EMPTY, Hash, Key, Keys, SourceId, SourceKind, hash, hex};
+
+/// Annotations that steer restamp are single words. Longer ones may hold a copy of the values.
+const MAX_MARK: usize = 16;
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Content {
+    values: BTreeMap<String, Hash>,
+    pub labels: BTreeMap<String, String>,
+    /// The annotations with short values.
+    pub marks: BTreeMap<String, String>,
+    /// The field managers that own some of its data.
+    pub writers: Vec<String>,
+}
+
+impl Content {
+    /// From each key and the [`hash`] of its value as one part.
+    pub fn from_hashes(values: impl IntoIterator<Item = (String, Hash)>) -> Self {
+        Self { values: values.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn from_values<K: Into<String>, V: AsRef<[u8]>>(values: impl IntoIterator<Item = (K, V)>) -> Self {
+        Self::from_hashes(values.into_iter().map(|(key, value)| (key.into(), hash([value]))))
+    }
+
+    /// From a ConfigMap or Secret, as the API server returns it or as a manifest has it.
+    pub fn read(kind: SourceKind, object: &Value) -> Result<Self, String> {
+        let entries = |field: &str| object[field].as_object().into_iter().flatten();
+        let (encoded, plain) = if kind == SourceKind::Secret { ("data", "stringData") } else { ("binaryData", "data") };
+        let mut values = BTreeMap::new();
+        for (key, value) in entries(encoded) {
+            // Kubernetes allows line breaks in base64.
+            let text = value.as_str().unwrap_or_default().replace(['\r', '\n'], "");
+            let bytes = BASE64_STANDARD.decode(text).map_err(|_| format!("{encoded} key {key:?} is not base64"))?;
+            values.insert(key.clone(), hash([bytes]));
+        }
+        for (key, value) in entries(plain) {
+            values.insert(key.clone(), hash([value.as_str().unwrap_or_default()]));
+        }
+
+        let metadata = &object["metadata"];
+        let short = |map: &Value, limit: usize| {
+            let text = |value: &Value| value.as_str().filter(|text| text.len() <= limit).map(str::to_owned);
+            map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect()
+        };
+        let managers = metadata["managedFields"].as_array().into_iter().flatten();
+        let writers = managers
+            .filter(|entry| ["f:data", "f:binaryData"].iter().any(|field| entry["fieldsV1"][field].is_object()))
+            .filter_map(|entry| entry["manager"].as_str().map(str::to_owned))
+            .collect();
+        let (labels, marks) = (short(&metadata["labels"], usize::MAX), short(&metadata["annotations"], MAX_MARK));
+        Ok(Self { values, labels, marks, writers })
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    /// A hash of the chosen keys and their values, or `None` if it has none of them. For a Secret it is as sensitive as
+    /// the values, and never leaves the process.
+    pub fn hash(&self, keys: &Keys) -> Option<Hash> {
+        let mut chosen = self.values.iter().filter(|(key, _)| keys.covers(key)).peekable();
+        chosen.peek()?;
+        Some(hash(chosen.flat_map(|(key, value)| [key.as_bytes(), value])))
+    }
+
+    /// The digest of the chosen keys, or `None` if that takes an HMAC key and there is none.
+    pub fn digest(&self, id: &SourceId, keys: &Keys, key: Option<&Key>) -> Option<String> {
+        let Some(content) = self.hash(keys) else { return Some(EMPTY.to_owned()) };
+        if id.kind().keyed() {
+            // With the name mixed in, equal digests do not give away that two Secrets are equal.
+            key.map(|key| key.sign(&hash([id.to_string().as_bytes(), &content])))
+        } else {
+            Some(hex(&content[..16]))
+        }
+    }
+}
+
+impl fmt::Debug for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.values.keys()).finish()
+    }
+}
+
+/// One pod's view of a source that exists only in pods.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub digest: String,
+    /// Whether the pod started with something else. Only then is a restart due, so new pods never set one off.
+    pub changed: bool,
+}
+
+impl Report {
+    /// What the SecretProviderClassPodStatus objects of a namespace say of `class`, newest first.
+    pub fn of_class(class: &str, statuses: &[Value]) -> Vec<Self> {
+        let mut statuses: Vec<_> =
+            statuses.iter().filter(|status| status["status"]["secretProviderClassName"] == class).collect();
+        let written = |status: &Value| status["metadata"]["resourceVersion"].as_str()?.parse::<u64>().ok();
+        statuses.sort_by_key(|status| std::cmp::Reverse(written(status)));
+        let report = |status: &Value| {
+            let objects = status["status"]["objects"].as_array()?.iter();
+            let versions = objects.filter_map(|object| Some((object["id"].as_str()?, object["version"].as_str()?)));
+            let digest = hex(&Content::from_values(versions).hash(&Keys::all())?[..16]);
+            // The resource has no status subresource, so a rotation raises its generation.
+            Some(Self { digest, changed: status["metadata"]["generation"].as_u64() > Some(1) })
+        };
+        statuses.into_iter().filter_map(report).collect()
+    }
+}

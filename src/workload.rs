@@ -1,0 +1,147 @@
+//! The kind abstraction: where a workload keeps its pod template, how it is doing, and how it may be restarted.
+//!
+//! Objects are read as JSON and never encoded again, so fields of newer Kubernetes versions survive. Each kind is one
+//! file here, and nothing outside this module asks which kind it has.
+
+mod cronjob;
+mod custom;
+mod daemonset;
+mod deployment;
+mod deploymentconfig;
+mod facts;
+pub mod job;
+pub mod json;
+mod kind;
+mod knative;
+mod kruise;
+mod pod;
+pub mod rollout;
+mod scaledjob;
+mod statefulset;
+mod strategy;
+pub mod template;
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use cronjob::job_from;
+pub use facts::{Facts, Obstacle};
+pub use kind::{Kind, KindOptions, Kinds, Origin, Revisions};
+pub use pod::Pod;
+pub use strategy::Strategy;
+
+/// On the pod template: a short hash of the digests. Changing it replaces the pods.
+pub const STAMP: &str = "restamp.dev/config-hash";
+/// On the workload's own metadata: what was last delivered. Writing it restarts nothing.
+pub const RECORD: &str = "restamp.dev/applied";
+/// The field manager of restarts, which the webhook lets pass.
+pub const MANAGER: &str = "restamp";
+
+/// A copy of the whole manifest: large, and of no use here.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub type Annotations = BTreeMap<String, String>;
+
+/// A workload within its namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkloadId {
+    pub kind: &'static Kind,
+    pub name: String,
+}
+
+impl fmt::Display for WorkloadId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// Another object in the same namespace, as an owner reference or a `workloadRef` names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reference {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Reference {
+    fn read(value: &Value) -> Option<Self> {
+        let version = value["apiVersion"].as_str().unwrap_or_default();
+        Some(Self {
+            group: version.rsplit_once('/').map_or("", |(group, _)| group).to_owned(),
+            kind: value["kind"].as_str()?.to_owned(),
+            name: value["name"].as_str()?.to_owned(),
+        })
+    }
+
+    pub fn names(&self, id: &WorkloadId) -> bool {
+        self.name == id.name && id.kind.is(&self.group, &self.kind)
+    }
+}
+
+/// What restamp keeps of a workload: a summary, never the object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub id: WorkloadId,
+    pub namespace: String,
+    pub api_version: String,
+    pub uid: String,
+    pub version: String,
+    pub generation: u64,
+    pub deleting: bool,
+    pub labels: Annotations,
+    /// Without the record.
+    pub annotations: Annotations,
+    /// Without the stamp.
+    pub template_annotations: Annotations,
+    pub has_template: bool,
+    pub stamp: Option<String>,
+    /// Bytes that each may take before the annotations around it pass Kubernetes' limit.
+    pub record_room: usize,
+    pub stamp_room: usize,
+    pub owners: Vec<Reference>,
+    pub facts: Facts,
+    /// The workload that makes pods from this one's template, with its UID. `facts` are then that workload's.
+    pub driver: Option<(WorkloadId, String)>,
+}
+
+impl Workload {
+    /// Summarises `object`. Whatever is missing or of the wrong type reads as absent.
+    pub fn read(kind: &'static Kind, object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        let text = |field: &str| metadata[field].as_str().unwrap_or_default().to_owned();
+        let template = kind.template_of(object);
+        let on_template = template.map_or(&Value::Null, |template| &template["metadata"]["annotations"]);
+        Self {
+            id: WorkloadId { kind, name: text("name") },
+            namespace: text("namespace"),
+            api_version: object["apiVersion"].as_str().unwrap_or_default().to_owned(),
+            uid: text("uid"),
+            version: text("resourceVersion"),
+            generation: metadata["generation"].as_u64().unwrap_or_default(),
+            deleting: metadata["deletionTimestamp"].is_string(),
+            labels: strings(&metadata["labels"], &[]),
+            annotations: strings(&metadata["annotations"], &[RECORD, LAST_APPLIED]),
+            template_annotations: strings(on_template, &[STAMP]),
+            has_template: template.is_some(),
+            stamp: on_template[STAMP].as_str().map(str::to_owned),
+            record_room: template::room(&metadata["annotations"], RECORD),
+            stamp_room: template::room(on_template, STAMP),
+            owners: json::items(&metadata["ownerReferences"]).filter_map(Reference::read).collect(),
+            facts: kind.facts(object),
+            driver: None,
+        }
+    }
+
+    /// The workload that owns the pods, with its UID.
+    pub fn runner(&self) -> (&WorkloadId, &str) {
+        self.driver.as_ref().map_or((&self.id, &self.uid), |(id, uid)| (id, uid))
+    }
+}
+
+/// The string values of a JSON object, but for the keys in `skip`.
+pub fn strings(map: &Value, skip: &[&str]) -> Annotations {
+    let entries = map.as_object().into_iter().flatten().filter(|(key, _)| !skip.contains(&key.as_str()));
+    entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+}

@@ -1,0 +1,31 @@
+//! Deployments.
+
+use serde_json::Value;
+
+use super::{
+    Facts, Kind, Origin, Revisions,
+    facts::{condition, count},
+};
+
+pub static KIND: Kind = Kind {
+    group: "apps",
+    name: "Deployment",
+    plural: "deployments",
+    aliases: &["deploy"],
+    origin: Origin::BuiltIn,
+    revisions: Revisions::ReplicaSets {
+        number_annotation: "deployment.kubernetes.io/revision",
+        hash_label: "pod-template-hash",
+    },
+    pause_field: Some("paused"),
+    inspect,
+    ..Kind::USUAL
+};
+
+pub(super) fn inspect(object: &Value, facts: &mut Facts) {
+    facts.ready = count(&object["status"]["availableReplicas"]);
+    facts.surges = object["spec"]["strategy"]["type"] != "Recreate";
+    if condition(object, "Progressing")["reason"] == "ProgressDeadlineExceeded" {
+        facts.failure = Some("its rollout passed the progress deadline".to_owned());
+    }
+}

@@ -1,0 +1,102 @@
+//! Reading objects as JSON trees within a fixed budget of memory.
+
+use std::{cell::Cell, fmt};
+
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+/// A tree can be eighty times the size of its text, so the text's size is no bound on it.
+const BUDGET: usize = 8 << 20;
+/// Roughly what the allocator hands out: a slot in a list that doubles, and one node of a B-tree for six entries.
+const VALUE_COST: usize = 72;
+const MAP_NODE_COST: usize = 640;
+
+/// The elements of a list, or none if `value` is something else.
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Parses an object without its `managedFields`, which are often most of it.
+pub fn parse(text: &str) -> Result<Value, serde_json::Error> {
+    Tree { left: &Cell::new(BUDGET), depth: 0 }.deserialize(&mut serde_json::Deserializer::from_str(text))
+}
+
+#[derive(Clone, Copy)]
+struct Tree<'a> {
+    left: &'a Cell<usize>,
+    depth: usize,
+}
+
+impl Tree<'_> {
+    fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
+        self.left.set(self.left.get().checked_sub(bytes).ok_or_else(|| E::custom("the object is too large"))?);
+        Ok(())
+    }
+
+    fn inner(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Tree<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.spend(VALUE_COST)?;
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Tree<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
+        self.spend(value.len())?;
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut list = Vec::new();
+        while let Some(item) = access.next_element_seed(self.inner())? {
+            list.push(item);
+        }
+        Ok(list.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some(key) = access.next_key::<String>()? {
+            if self.depth == 1 && key == "managedFields" {
+                access.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            self.spend(key.len() + if map.len().is_multiple_of(6) { MAP_NODE_COST } else { 0 })?;
+            map.insert(key, access.next_value_seed(self.inner())?);
+        }
+        Ok(map.into())
+    }
+}

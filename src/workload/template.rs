@@ -1,0 +1,83 @@
+//! Comparing pod templates, and the narrow patches that write the stamp and the record.
+
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
+use serde_json::{Value, json};
+
+use super::{RECORD, STAMP};
+
+/// Kubernetes' limit on the keys and values of one object's annotations.
+const ANNOTATION_LIMIT: usize = 256 * 1024;
+/// Left free for the annotations that controllers add, such as a Deployment's revision.
+const HEADROOM: usize = 256;
+
+/// How long a value of `key` may be among these annotations.
+pub fn room(annotations: &Value, key: &str) -> usize {
+    let others = annotations.as_object().into_iter().flatten().filter(|(other, _)| *other != key);
+    let used: usize = others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+    ANNOTATION_LIMIT.saturating_sub(used + key.len() + HEADROOM)
+}
+
+/// Whether two templates differ in nothing but the stamp.
+pub fn same(a: &Value, b: &Value) -> bool {
+    // An absent map, a null and an empty map all mean the same to a controller.
+    fn entries<'a>(map: &'a Value, skip: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        let filled = |value: &Value| !value.is_null() && !value.as_object().is_some_and(serde_json::Map::is_empty);
+        map.as_object().into_iter().flatten().filter(move |(key, value)| *key != skip && filled(value))
+    }
+    let (meta_a, meta_b) = (&a["metadata"], &b["metadata"]);
+    entries(a, "metadata").eq(entries(b, "metadata"))
+        && entries(meta_a, "annotations").eq(entries(meta_b, "annotations"))
+        && entries(&meta_a["annotations"], STAMP).eq(entries(&meta_b["annotations"], STAMP))
+}
+
+/// `object` cut down to the way to its record and to the stamp at `pointer`. [`annotate`] answers the same for both.
+pub fn skeleton(object: &Value, pointer: &str) -> Value {
+    fn cut(value: &Value, paths: &[&[&str]]) -> Value {
+        match value {
+            Value::Object(map) => (map.iter())
+                .filter_map(|(key, inner)| {
+                    let rest = paths.iter().filter_map(|path| path.strip_prefix(&[key.as_str()])).collect::<Vec<_>>();
+                    (!rest.is_empty()).then(|| (key.clone(), cut(inner, &rest)))
+                })
+                .collect(),
+            Value::Array(_) => json!([]),
+            scalar => scalar.clone(),
+        }
+    }
+    let to_stamp: Vec<_> = pointer.split('/').skip(1).chain(["metadata", "annotations", STAMP]).collect();
+    cut(object, &[&["metadata", "annotations", RECORD], &to_stamp])
+}
+
+/// The JSON Patch operation that sets or removes the annotation `key` on the object at `pointer`.
+///
+/// `None` if it is so already, or if something on the way is no map: a patch that fails would fail the user's write.
+pub fn annotate(object: &Value, pointer: &str, key: &str, value: Option<&str>) -> Option<PatchOperation> {
+    let mut path = PointerBuf::parse(pointer).ok()?;
+    let mut at = object.pointer(pointer)?;
+    let steps = ["metadata", "annotations", key];
+    for (depth, step) in steps.iter().enumerate() {
+        path.push_back(*step);
+        match at.as_object()?.get(*step) {
+            Some(next) if !next.is_null() => at = next,
+            _ => {
+                let value = nest(&steps[depth + 1..], value?.into());
+                return Some(PatchOperation::Add(AddOperation { path, value }));
+            }
+        }
+    }
+    match value {
+        Some(value) if at == value => None,
+        Some(value) => Some(PatchOperation::Add(AddOperation { path, value: value.into() })),
+        None => Some(PatchOperation::Remove(RemoveOperation { path })),
+    }
+}
+
+/// A merge patch that sets or removes the annotation `key` on the object at `pointer`.
+pub fn annotation_patch(pointer: &str, key: &str, value: Option<&str>) -> Value {
+    let path: Vec<_> = pointer.split('/').skip(1).chain(["metadata", "annotations", key]).collect();
+    nest(&path, value.into())
+}
+
+fn nest(path: &[&str], leaf: Value) -> Value {
+    path.iter().rev().fold(leaf, |inner, key| json!({ *key: inner }))
+}
