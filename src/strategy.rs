@@ -1,0 +1,69 @@
+//! Carrying out what the core has decided.
+//!
+//! A delivery begins with one patch that holds the record, and for `rollout` and `restart` that is all of it. The
+//! others leave a task in the record and go on in steps, each of which is safe to repeat after a crash.
+
+mod evict;
+mod jobs;
+pub mod reload;
+
+use crate::{
+    cluster::{Cluster, Resource, Result},
+    plan::{Progress, Subject, Task, Write, Written},
+    workload::{MANAGER, Obstacle, Pod, Strategy, rollout},
+};
+
+pub async fn write(cluster: &Cluster, write: &Write) -> Written {
+    let workload = &write.subject.workload;
+    let summary = |object| Box::new(Subject::read(workload.id.kind, &object));
+    let attempt = async {
+        let path = cluster.workload_path(&workload.namespace, &workload.id).await?;
+        match cluster.merge_patch(&path, &write.merge_patch(), MANAGER).await {
+            Err(error) if error.is_not_found() => Ok(Written::Gone),
+            Err(error) if error.is_conflict() => {
+                Ok(cluster.get(&path).await?.map(summary).map_or(Written::Gone, Written::Conflict))
+            }
+            object => object.map(|object| Written::Applied(Some(summary(object)))),
+        }
+    };
+    attempt.await.unwrap_or_else(|error| Written::Failed(error.to_string()))
+}
+
+/// Takes the next step of `task`.
+pub async fn advance(cluster: &Cluster, reloads: &reload::Args, subject: &Subject, task: &Task) -> Result<Progress> {
+    match task.strategy {
+        Strategy::Evict => evict::advance(cluster, &subject.workload, task).await,
+        Strategy::Trigger => jobs::trigger(cluster, &subject.workload, task).await,
+        Strategy::Recreate => jobs::recreate(cluster, subject).await,
+        Strategy::Reload => reload::advance(cluster, reloads, subject, task).await,
+        // With a borrowed template, the record and `restartAt` are on different objects.
+        Strategy::Restart => {
+            let path = cluster.workload_path(&subject.workload.namespace, subject.workload.runner().0).await?;
+            cluster.merge_patch(&path, &rollout::restart_patch(task.cutoff), MANAGER).await?;
+            Ok(Progress::Finished)
+        }
+        Strategy::Rollout | Strategy::Notify => Ok(Progress::Finished),
+    }
+}
+
+/// Whether the workload is in an update that changes nothing but the stamp, and so is ours to start again.
+pub async fn only_restamped(cluster: &Cluster, subject: &Subject) -> Result<bool> {
+    let workload = &subject.workload;
+    if !matches!(workload.facts.obstacle, Some(Obstacle::Updating | Obstacle::Aborted)) {
+        return Ok(false);
+    }
+    let namespace = &workload.namespace;
+    let (runner, holder) =
+        (cluster.workload(namespace, workload.runner().0), cluster.workload(namespace, &workload.id));
+    let (Some(runner), Some(holder)) = tokio::try_join!(runner, holder)? else { return Ok(false) };
+    let Some((template, selector)) = workload.id.kind.template_of(&holder).zip(rollout::live_revisions(&runner)) else {
+        return Ok(false);
+    };
+    let sets = cluster.list(&Resource::REPLICA_SETS.matching(Some(namespace), &selector), Some).await?;
+    Ok(rollout::only_restamped(&runner, template, &sets))
+}
+
+/// A plain delete, because a disruption budget that the pod itself has used up would refuse its eviction.
+pub async fn unjam(cluster: &Cluster, subject: &Subject, pod: &Pod) -> Result<()> {
+    cluster.delete(&Resource::PODS.one(&subject.workload.namespace, &pod.name), &pod.uid).await
+}
