@@ -1,0 +1,98 @@
+//! The commands that a person or a pipeline runs.
+
+mod holds;
+pub mod migrate;
+pub mod operate;
+pub mod output;
+pub mod release;
+mod status;
+pub mod survey;
+pub mod workloads;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+
+use crate::{
+    cluster::{self, Cluster},
+    source::valid_name,
+    workload::{KindOptions, Kinds, WorkloadId},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show each workload's state and the reason for it, or explain one
+    Status(status::Args),
+    #[command(flatten)]
+    Holds(holds::Command),
+    #[command(flatten)]
+    Workloads(workloads::Command),
+    #[command(flatten)]
+    Release(release::Command),
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// Say how to switch from a running Reloader or Wave; this changes nothing
+    Migrate(migrate::Args),
+}
+
+impl Command {
+    /// `program` describes the whole command line, for shell completions.
+    pub async fn run(self, cluster: cluster::Args, program: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Status(args) => Box::pin(status::run(args, &cluster)).await,
+            Self::Holds(command) => Box::pin(command.run(&cluster)).await,
+            Self::Workloads(command) => Box::pin(command.run(&cluster)).await,
+            Self::Release(command) => Box::pin(command.run(&cluster)).await,
+            Self::Operate(command) => Box::pin(command.run(&cluster, program)).await,
+            Self::Migrate(args) => Box::pin(migrate::run(args, &cluster)).await,
+        }
+    }
+}
+
+/// The flags of a command that works in one namespace.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Place {
+    /// The namespace; by default that of the kubeconfig's context
+    #[arg(short, long, value_name = "NS", value_parser = cluster::namespace_name)]
+    pub namespace: Option<String>,
+
+    #[command(flatten)]
+    pub kinds: KindOptions,
+}
+
+/// A connection, with the namespace and the kinds that a command works on.
+pub struct Session {
+    pub cluster: Cluster,
+    pub namespace: String,
+    pub kinds: Kinds,
+}
+
+impl Place {
+    pub async fn connect(&self, cluster: &cluster::Args) -> anyhow::Result<Session> {
+        let cluster = Cluster::connect(cluster).await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.default_namespace().to_owned());
+        Ok(Session { cluster, namespace, kinds: Kinds::from(&self.kinds) })
+    }
+}
+
+impl Session {
+    /// The workload that `KIND/NAME` or `KIND NAME` stands for.
+    pub fn target(&self, words: &[String]) -> anyhow::Result<WorkloadId> {
+        let text = words.join("/");
+        let (kind, name) =
+            text.split_once('/').with_context(|| format!("{text:?} is not KIND/NAME, such as deploy/web"))?;
+        let kind = self.kinds.named(kind).map_err(anyhow::Error::msg)?;
+        if !valid_name(name) {
+            bail!("{name:?} is not a valid name");
+        }
+        Ok(WorkloadId { kind, name: name.to_owned() })
+    }
+
+    /// The whole object, which must exist.
+    pub async fn object(&self, id: &WorkloadId) -> anyhow::Result<serde_json::Value> {
+        self.cluster
+            .workload(&self.namespace, id)
+            .await?
+            .with_context(|| format!("{id} not found in namespace {}", self.namespace))
+    }
+}

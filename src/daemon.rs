@@ -1,0 +1,214 @@
+//! `restamp daemon`: feeds what happens in the cluster to a [`Fleet`], and carries out its commands.
+
+mod executor;
+pub mod feeds;
+mod gauges;
+mod leader;
+pub mod notify;
+mod report;
+pub mod snapshots;
+mod watches;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use crate::{
+    cluster::{self, Cluster, access},
+    plan::{Done, Fleet, Pacing, Role, Settings, Subject},
+    policy::{Rules, Scope},
+    runtime::{self, Runtime},
+    source::{SourceId, SourceKind},
+    strategy::reload,
+    workload::{Kind, KindOptions, Kinds},
+};
+
+/// Watches wait when this many of their events are unread.
+const QUEUE: usize = 256;
+/// The rules go by the wall clock, which can jump, so no timer is trusted for longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+#[group(id = "daemon")]
+pub struct Args {
+    /// Serve this namespace (repeatable); by default that of the pod or the kubeconfig's context
+    #[arg(short, long, env = "RESTAMP_NAMESPACE", value_delimiter = ',', value_parser = cluster::namespace_name)]
+    pub namespace: Vec<String>,
+
+    /// Serve every namespace that has no daemon of its own
+    #[arg(short = 'A', long, env = "RESTAMP_ALL_NAMESPACES")]
+    pub all_namespaces: bool,
+
+    /// Write nothing, keep the records in memory, and log what would be done
+    #[arg(long, env = "RESTAMP_DRY_RUN")]
+    pub dry_run: bool,
+
+    #[command(flatten)]
+    pub pacing: Pacing,
+    #[command(flatten)]
+    pub rules: Rules,
+    #[command(flatten)]
+    pub kinds: KindOptions,
+    #[command(flatten)]
+    pub leader: leader::Args,
+    #[command(flatten)]
+    pub feeds: feeds::Args,
+    #[command(flatten)]
+    pub reload: reload::Args,
+    #[command(flatten)]
+    pub snapshots: snapshots::Args,
+    #[command(flatten)]
+    pub notify: notify::Args,
+    #[command(flatten)]
+    pub runtime: runtime::Args,
+}
+
+/// Something that the fleet must hear of. A namespace of `None` stands for all.
+pub enum Input {
+    Scope(String, Scope),
+    Namespaces(BTreeSet<String>),
+    /// With whether it came from a list.
+    Workload(Box<Subject>, bool),
+    WorkloadDeleted {
+        namespace: String,
+        uid: String,
+    },
+    Workloads {
+        namespace: Option<String>,
+        kind: &'static Kind,
+        uids: BTreeSet<String>,
+    },
+    Source {
+        namespace: String,
+        id: SourceId,
+        exists: bool,
+    },
+    Sources {
+        namespace: Option<String>,
+        kind: SourceKind,
+    },
+    Done(String, Done),
+    /// A first list has ended. This comes through the queue so that it cannot overtake the list.
+    Listed(leader::Unlisted),
+    /// A Lease has changed which namespaces this process serves.
+    Roles,
+}
+
+/// What every task of the daemon shares.
+#[derive(Clone)]
+pub struct Context {
+    pub cluster: Cluster,
+    pub runtime: Runtime,
+    pub settings: Settings,
+    /// The namespaces that it was given, or a single `None` for all.
+    pub scopes: Vec<Option<String>>,
+    pub roles: leader::Roles,
+    pub inputs: mpsc::Sender<Input>,
+}
+
+impl Context {
+    pub async fn send(&self, input: Input) {
+        // This fails only once the daemon is shutting down.
+        let _ = self.inputs.send(input).await;
+    }
+
+    /// Whether this process may write in `namespace` at this moment.
+    pub fn leads(&self, namespace: &str) -> bool {
+        self.roles.of(namespace) == Role::Lead
+    }
+}
+
+pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !args.all_namespaces || args.namespace.is_empty(),
+        "give --namespace or --all-namespaces, not both"
+    );
+    let cluster = Cluster::connect(cluster).await?;
+    let scopes = match &args.namespace[..] {
+        _ if args.all_namespaces => vec![None],
+        [] => vec![Some(cluster.default_namespace().to_owned())],
+        names => names.iter().cloned().map(Some).collect::<BTreeSet<_>>().into_iter().collect(),
+    };
+    let runtime = Runtime::start(&args.runtime, None).await?;
+    let (rules, kinds) = (args.rules.clone(), Kinds::from(&args.kinds));
+    let settings = Settings { pacing: args.pacing.clone(), rules, kinds, dry_run: args.dry_run };
+    let (inputs, receiver) = mpsc::channel(QUEUE);
+    let context = Context { cluster, runtime, settings, scopes, roles: leader::Roles::default(), inputs };
+
+    let executor = executor::Executor::start(&args, &context)?;
+    let leases = leader::start(&args.leader, &context);
+    watches::start(&context);
+    context.runtime.readiness.set("permissions", Some("not checked yet".to_owned()));
+    tokio::spawn(check_permissions(context.clone()));
+    context.runtime.started();
+
+    context.runtime.shutdown.run_until_cancelled(serve(&context, &executor, receiver)).await;
+    // The next leader must not start while a write of ours is still on its way.
+    executor.drain().await;
+    leases.release().await;
+    executor.flush().await;
+    Ok(())
+}
+
+async fn serve(context: &Context, executor: &executor::Executor, mut receiver: mpsc::Receiver<Input>) {
+    let mut fleet = Fleet::new(context.settings.clone());
+    let mut gauges = gauges::Gauges::new(context);
+    let mut batch = Vec::new();
+    loop {
+        let now = clock();
+        for (namespace, command) in fleet.step(now, |namespace| context.roles.of(namespace)) {
+            executor.run(namespace, command);
+        }
+        let until = |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
+        let wakes = [fleet.wake(now).map(until), gauges.refresh(&fleet, now), context.roles.next_change()];
+        let sleep = wakes.into_iter().flatten().fold(LONGEST_SLEEP, Duration::min);
+        let _ = tokio::time::timeout(sleep, receiver.recv_many(&mut batch, QUEUE)).await;
+        let now = clock();
+        batch.drain(..).for_each(|input| feed(&mut fleet, input, now));
+    }
+}
+
+/// Whole milliseconds keep the record short.
+fn clock() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
+fn feed(fleet: &mut Fleet, input: Input, now: Timestamp) {
+    match input {
+        Input::Scope(namespace, scope) => fleet.scope(&namespace, scope),
+        Input::Namespaces(names) => fleet.namespaces_listed(&names),
+        Input::Workload(subject, listed) => fleet.workload(*subject, listed, now),
+        Input::WorkloadDeleted { namespace, uid } => fleet.workload_deleted(&namespace, &uid),
+        Input::Workloads { namespace, kind, uids } => fleet.workloads_listed(namespace.as_deref(), kind, &uids),
+        Input::Source { namespace, id, exists } => fleet.source_touched(&namespace, &id, exists),
+        Input::Sources { namespace, kind } => fleet.sources_touched(namespace.as_deref(), kind),
+        Input::Done(namespace, done) => fleet.finish(&namespace, done, now),
+        Input::Listed(unlisted) => drop(unlisted),
+        Input::Roles => {}
+    }
+}
+
+/// A missing right to write would otherwise show only at the first change, when it is too late.
+async fn check_permissions(context: Context) {
+    let (Settings { rules, kinds, dry_run, .. }, readiness) = (&context.settings, &context.runtime.readiness);
+    let scopes = context.scopes.iter().map(Option::as_deref);
+    let needed: Vec<_> = scopes.flat_map(|namespace| access::for_daemon(namespace, rules, kinds, !dry_run)).collect();
+    loop {
+        let lacking = context.cluster.lacks(&needed).await.map_err(|error| error.to_string());
+        let pause = match lacking
+            .and_then(|lacking| if lacking.is_empty() { Ok(()) } else { Err(access::describe(&lacking)) })
+        {
+            Ok(()) => {
+                readiness.set("permissions", None);
+                Duration::from_mins(5)
+            }
+            Err(problem) => {
+                readiness.fail("permissions", problem);
+                Duration::from_secs(3)
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}

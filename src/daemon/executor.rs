@@ -1,0 +1,242 @@
+//! Carrying out the fleet's commands, each as a task of its own, so that one that is slow delays no other.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+
+use super::{Args, Context, Input, feeds::Feeds, report::Reporter, snapshots::Snapshots};
+use crate::{
+    cluster::{self, Error},
+    gitops,
+    plan::{Answer, Caution, Command, Done, Probe, Progress, Read, Subject, Task, Write, Written},
+    source::{KEY_SECRET, Key},
+    strategy,
+    workload::Pod,
+};
+
+/// How many reads, and how many writes, may be under way. Each workload and source has at most one waiting.
+const CONCURRENT: usize = 16;
+const PROBE_TRIES: u32 = 3;
+const DRAIN: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Executor(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    reporter: Reporter,
+    feeds: Feeds,
+    reloads: strategy::reload::Args,
+    snapshots: Snapshots,
+    reads: Semaphore,
+    writes: Semaphore,
+    writing: TaskTracker,
+    /// The keys of a dry run, for namespaces that have none.
+    pretended: Mutex<BTreeMap<String, Key>>,
+    probe_failed: AtomicBool,
+}
+
+impl Executor {
+    pub fn start(args: &Args, context: &Context) -> anyhow::Result<Self> {
+        for category in ["read", "write", "watch", "strategy"] {
+            context.runtime.metrics.errors(category);
+        }
+        Ok(Self(Arc::new(Shared {
+            context: context.clone(),
+            reporter: Reporter::start(&args.notify, context)?,
+            feeds: Feeds::start(&args.feeds, context)?,
+            reloads: args.reload.clone(),
+            snapshots: Snapshots::start(&args.snapshots, context),
+            reads: Semaphore::new(CONCURRENT),
+            writes: Semaphore::new(CONCURRENT),
+            writing: TaskTracker::new(),
+            pretended: Mutex::default(),
+            probe_failed: AtomicBool::new(false),
+        })))
+    }
+
+    pub fn run(&self, namespace: String, command: Command) {
+        let shared = Arc::clone(&self.0);
+        match command {
+            Command::Tell(subject, notice) => shared.reporter.tell(&subject, &notice),
+            Command::Settled(subject) => {
+                shared.feeds.settled(&subject);
+                if !shared.context.settings.dry_run {
+                    shared.snapshots.settled(&subject);
+                }
+            }
+            Command::Read(_) | Command::Probe(..) => drop(tokio::spawn(shared.carry_out(namespace, command))),
+            _ => drop(self.0.writing.spawn(shared.carry_out(namespace, command))),
+        }
+    }
+
+    /// Lets the writes under way finish, and starts no more.
+    pub async fn drain(&self) {
+        self.0.writes.close();
+        self.0.writing.close();
+        let _ = tokio::time::timeout(DRAIN, self.0.writing.wait()).await;
+    }
+
+    /// Sends what is still to be told.
+    pub async fn flush(&self) {
+        self.0.reporter.flush().await;
+    }
+}
+
+impl Shared {
+    async fn carry_out(self: Arc<Self>, namespace: String, command: Command) {
+        let lane = if matches!(command, Command::Read(_) | Command::Probe(..)) { &self.reads } else { &self.writes };
+        let Ok(permit) = lane.acquire().await else { return };
+        // Boxed, so that the many tasks that wait above stay small.
+        let done = Box::pin(self.dispatch(&namespace, command)).await;
+        drop(permit);
+        if let Some(done) = done {
+            self.context.send(Input::Done(namespace, done)).await;
+        }
+    }
+
+    async fn dispatch(&self, namespace: &str, command: Command) -> Option<Done> {
+        let id = |subject: &Subject| subject.workload.id.clone();
+        Some(match command {
+            Command::Read(read) => {
+                let answer = self.read(namespace, &read).await.map_err(|error| self.failed("read", namespace, &error));
+                Done::Read(read, answer)
+            }
+            Command::Probe(subject, Probe::Pods) => Done::Pods(id(&subject), self.pods(&subject).await),
+            Command::Probe(subject, Probe::Caution) => Done::Caution(id(&subject), self.caution(&subject).await),
+            Command::Write(write) => Done::Written(id(&write.subject), self.write(&write).await),
+            Command::Advance(subject, task) => {
+                let progress =
+                    self.advance(&subject, &task).await.map_err(|error| self.failed("strategy", namespace, &error));
+                Done::Advanced(id(&subject), task, progress)
+            }
+            Command::Unjam(subject, pod) => {
+                self.unjam(&subject, &pod).await;
+                return None;
+            }
+            Command::Tell(..) | Command::Settled(_) => return None,
+        })
+    }
+
+    fn failed(&self, category: &'static str, namespace: &str, error: &impl std::fmt::Display) -> String {
+        self.context.runtime.metrics.errors(category).inc();
+        tracing::warn!(namespace, "a {category} failed: {error}");
+        error.to_string()
+    }
+
+    /// Asked just before each write, since the Lease may have run out while the write waited its turn.
+    fn may_write(&self, namespace: &str) -> cluster::Result<()> {
+        if self.context.leads(namespace) {
+            Ok(())
+        } else {
+            Err(Error::Other("this daemon is not the leader".to_owned()))
+        }
+    }
+
+    async fn read(&self, namespace: &str, read: &Read) -> cluster::Result<Answer> {
+        let cluster = &self.context.cluster;
+        Ok(match read {
+            Read::Scope => Answer::Scope(cluster.scope(namespace).await?),
+            Read::Key => self.key(namespace).await?,
+            Read::Names(kind) => Answer::Names(match self.feeds.names(*kind) {
+                Some(names) => names,
+                None => cluster.source_names(namespace, *kind).await?,
+            }),
+            Read::Source(id) => Answer::Source(match self.feeds.read(namespace, id).await {
+                Some(reading) => reading,
+                None => cluster.source(namespace, id).await?,
+            }),
+        })
+    }
+
+    async fn key(&self, namespace: &str) -> cluster::Result<Answer> {
+        let (cluster, dry_run) = (&self.context.cluster, self.context.settings.dry_run);
+        let pretended = || self.pretended.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(key) = cluster.key(namespace).await?.or_else(|| pretended().get(namespace).cloned()) {
+            return Ok(Answer::Key(Ok(key)));
+        }
+        if !self.context.leads(namespace) {
+            return Ok(Answer::Key(Err(format!("the namespace has no {KEY_SECRET} yet"))));
+        }
+        let key = cluster.make_key(namespace, dry_run).await?;
+        if dry_run {
+            pretended().insert(namespace.to_owned(), key.clone());
+        } else {
+            tracing::info!(namespace, "made {KEY_SECRET}");
+        }
+        Ok(Answer::Key(Ok(key)))
+    }
+
+    /// A probe refines a decision. One that cannot be answered must not stop every restart, so it finds nothing.
+    async fn probe<T: Default, F: Future<Output = cluster::Result<T>>>(&self, what: &str, ask: impl Fn() -> F) -> T {
+        for attempt in 1..=PROBE_TRIES {
+            match ask().await {
+                Ok(found) => return found,
+                Err(error) if error.is_forbidden() || attempt == PROBE_TRIES => {
+                    self.context.runtime.metrics.errors("read").inc();
+                    if !error.is_forbidden() || !self.probe_failed.swap(true, Ordering::Relaxed) {
+                        tracing::warn!("going on without a look at {what}: {error}");
+                    }
+                    break;
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+            }
+        }
+        T::default()
+    }
+
+    async fn pods(&self, subject: &Subject) -> Vec<Pod> {
+        self.probe("pods", || self.context.cluster.pods(&subject.workload)).await
+    }
+
+    async fn caution(&self, subject: &Subject) -> Caution {
+        let cluster = &self.context.cluster;
+        Caution {
+            only_restamped: self.probe("revisions", || strategy::only_restamped(cluster, subject)).await,
+            syncing: self.probe("its GitOps owner", || gitops::applying(cluster, &subject.workload)).await,
+        }
+    }
+
+    async fn write(&self, write: &Write) -> Written {
+        let namespace = &write.subject.workload.namespace;
+        let written = match self.may_write(namespace) {
+            Err(error) => Written::Failed(error.to_string()),
+            Ok(()) if self.context.settings.dry_run => Written::Applied(None),
+            Ok(()) => strategy::write(&self.context.cluster, write).await,
+        };
+        match &written {
+            Written::Applied(_) => self.reporter.written(write),
+            Written::Failed(why) => {
+                drop(self.failed("write", namespace, &format!("{}: {why}", write.subject.workload.id)))
+            }
+            Written::Conflict(_) | Written::Gone => {}
+        }
+        written
+    }
+
+    async fn advance(&self, subject: &Subject, task: &Task) -> cluster::Result<Progress> {
+        if self.context.settings.dry_run {
+            return Ok(Progress::Finished);
+        }
+        self.may_write(&subject.workload.namespace)?;
+        strategy::advance(&self.context.cluster, &self.reloads, subject, task).await
+    }
+
+    async fn unjam(&self, subject: &Subject, pod: &Pod) {
+        let namespace = &subject.workload.namespace;
+        if self.may_write(namespace).is_ok() {
+            match strategy::unjam(&self.context.cluster, subject, pod).await {
+                Ok(()) => tracing::info!(namespace, "deleted pod {}, which an earlier restart left unready", pod.name),
+                Err(error) => drop(self.failed("strategy", namespace, &error)),
+            }
+        }
+    }
+}

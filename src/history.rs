@@ -1,0 +1,1 @@
+//! Revisions, snapshots and undo plans.

@@ -1,0 +1,165 @@
+//! Answering one review: the core decides, and this does the reads that it asks for.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use prometheus_client::metrics::{
+    counter::Counter,
+    family::Family,
+    histogram::{Histogram, exponential_buckets},
+};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Args,
+    body::{Body, Refusal},
+    inject,
+    review::{self, Heading, Review},
+};
+use crate::{
+    cluster::{self, Cluster, Error},
+    plan::admission::{self, Decision, Opened, Outcome, Request, Step},
+    runtime::{Metrics, http},
+    source::{Keyring, Reading, SourceId},
+    workload::Kinds,
+};
+
+/// Over all requests. Each read under way can hold a few megabytes.
+const CONCURRENT_READS: usize = 16;
+
+pub struct Admitter {
+    cluster: Cluster,
+    args: Args,
+    kinds: Kinds,
+    reads: Semaphore,
+    admissions: Family<[(&'static str, &'static str); 2], Counter>,
+    durations: Histogram,
+    refusals: Counter,
+    failed_reads: Counter,
+}
+
+impl Admitter {
+    pub fn new(cluster: Cluster, args: Args, metrics: &Metrics) -> Self {
+        let durations = Histogram::new(exponential_buckets(0.000_25, 2.5, 11));
+        let admissions: Family<_, Counter> =
+            metrics.register("restamp_admissions", "Reviews answered", Family::default());
+        for result in ["stamped", "degraded"] {
+            drop(admissions.get_or_create(&[("operation", "UPDATE"), ("result", result)]));
+        }
+        Self {
+            cluster,
+            kinds: Kinds::from(&args.kinds),
+            args,
+            reads: Semaphore::new(CONCURRENT_READS),
+            admissions,
+            durations: metrics.register(
+                "restamp_admission_duration_seconds",
+                "Time taken to answer a review",
+                durations,
+            ),
+            refusals: metrics.errors("request"),
+            failed_reads: metrics.errors("read"),
+        }
+    }
+
+    pub fn refuse(&self, Refusal(status, why): Refusal) -> http::Response {
+        self.refusals.inc();
+        tracing::debug!("refused a request: {why}");
+        let mut response = http::text(status, format!("{why}\n"));
+        response.headers_mut().insert(::http::header::CONNECTION, ::http::HeaderValue::from_static("close"));
+        response
+    }
+
+    /// `timeout` is how long the API server will wait.
+    pub async fn admit(&self, body: Body, timeout: Option<Duration>) -> Result<String, Refusal> {
+        let began = Instant::now();
+        // It rounds its timeout up to seconds, so less may be left than it says.
+        let deadline = began + timeout.map_or(self.args.deadline, |timeout| self.args.deadline.min(timeout * 2 / 3));
+        let review = Review::parse(&body.bytes)?;
+        let heading = review.heading();
+        let (step, uid) = (self.open(&review, &heading), review.uid);
+        drop(body);
+        let decision = match step {
+            Step::Done(decision) => decision,
+            Step::Next(opened) => self.stamp(opened, &heading.namespace, deadline).await,
+        };
+
+        let operation = ["CREATE", "UPDATE"].into_iter().find(|known| *known == heading.operation).unwrap_or("other");
+        let result = match decision.outcome {
+            Outcome::Passed => "passed",
+            Outcome::Kept => "kept",
+            Outcome::Stamped => "stamped",
+            Outcome::Injected => "injected",
+            Outcome::Unmanaged => "unmanaged",
+            Outcome::Degraded => "degraded",
+        };
+        self.admissions.get_or_create(&[("operation", operation), ("result", result)]).inc();
+        self.durations.observe(began.elapsed().as_secs_f64());
+        tracing::debug!(namespace = ?heading.namespace, kind = ?heading.kind, operation, result, "admitted");
+        Ok(review::reply(&uid, &decision))
+    }
+
+    fn open(&self, review: &Review<'_>, heading: &Heading) -> Step<Opened> {
+        let creates = heading.operation == "CREATE";
+        let is_pod = creates && heading.group.is_empty() && heading.kind == "Pod";
+        let kind = self.kinds.get(&heading.group, &heading.kind);
+        if !(is_pod || kind.is_some())
+            || !(creates || heading.operation == "UPDATE")
+            || !heading.sub_resource.is_empty()
+        {
+            return Step::Done(Decision::unchanged(Outcome::Passed, Vec::new()));
+        }
+        let Some((object, old)) = review.objects() else {
+            let warning = "the object is too large to look into, so it is left to the daemon".to_owned();
+            return Step::Done(Decision::unchanged(Outcome::Degraded, vec![warning]));
+        };
+        let Some(kind) = kind else { return Step::Done(inject::admit(&self.args.inject, &object)) };
+        let field_manager = Some(heading.field_manager.as_str());
+        let request = Request { kind, object: &object, old: (!creates).then_some(&old), field_manager };
+        admission::open(request, &self.args.rules, &self.kinds)
+    }
+
+    async fn stamp(&self, opened: Opened, namespace: &str, deadline: Instant) -> Decision {
+        let scope = match cluster::namespace_name(namespace) {
+            Ok(_) => self.read(deadline, self.cluster.scope(namespace)).await,
+            Err(why) => Err(why),
+        };
+        let managed = match opened.with_scope(scope, &self.args.rules, &self.kinds) {
+            Step::Done(decision) => return decision,
+            Step::Next(managed) => managed,
+        };
+        let ids: Vec<_> = managed.sources().cloned().collect();
+        let keyed = ids.iter().any(|id| id.kind().keyed());
+        let key = async {
+            match if keyed { self.read(deadline, self.cluster.key(namespace)).await.transpose() } else { None } {
+                Some(key) => Keyring::new(key),
+                None => Keyring::default(),
+            }
+        };
+        let read = |id: SourceId| async move {
+            let reading =
+                self.read(deadline, self.cluster.source(namespace, &id)).await.unwrap_or_else(Reading::Failed);
+            (id, reading)
+        };
+        let (keys, readings) =
+            tokio::join!(key, stream::iter(ids).map(read).buffer_unordered(CONCURRENT_READS).collect());
+        managed.with_sources(&readings, &keys)
+    }
+
+    /// Always live: deploy tools write config a moment before the workload, and a stale read would cost a rollout.
+    async fn read<T>(&self, deadline: Instant, read: impl Future<Output = cluster::Result<T>>) -> Result<T, String> {
+        let in_turn = async {
+            let _permit = self.reads.acquire().await;
+            read.await
+        };
+        timeout_at(deadline, in_turn).await.unwrap_or(Err(Error::Timeout)).map_err(|error| {
+            self.failed_reads.inc();
+            tracing::debug!("a read failed: {error}");
+            // Whoever gets the warning need not learn the name of the webhook's account.
+            if error.is_forbidden() { "the webhook may not read it".to_owned() } else { error.to_string() }
+        })
+    }
+}

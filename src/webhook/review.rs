@@ -1,0 +1,120 @@
+//! The `AdmissionReview` wire format.
+//!
+//! Only the UID must be well formed. Everything else is left raw until it is needed, so that no oddity in an object
+//! costs the review its answer.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+
+use super::body::Refusal;
+use crate::{plan::admission::Decision, workload::json};
+
+/// Far beyond any real object.
+const MAX_DEPTH: usize = 256;
+const MAX_UID: usize = 1024;
+/// The API server cuts longer warnings, and drops them once there are too many.
+const MAX_WARNING: usize = 256;
+const MAX_WARNINGS: usize = 12;
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    request: Review<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Review<'a> {
+    pub uid: String,
+    #[serde(borrow)]
+    kind: Option<&'a RawValue>,
+    operation: Option<&'a RawValue>,
+    namespace: Option<&'a RawValue>,
+    sub_resource: Option<&'a RawValue>,
+    options: Option<&'a RawValue>,
+    object: Option<&'a RawValue>,
+    old_object: Option<&'a RawValue>,
+}
+
+/// What a review is about. A field that is missing or odd is empty.
+pub struct Heading {
+    pub group: String,
+    pub kind: String,
+    pub operation: String,
+    pub namespace: String,
+    pub sub_resource: String,
+    pub field_manager: String,
+}
+
+impl<'a> Review<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
+        if depth(body) > MAX_DEPTH {
+            return Err(Refusal(StatusCode::BAD_REQUEST, "the body is nested too deeply"));
+        }
+        // The parser's own message may quote the body.
+        let review = serde_json::from_slice(body).ok().map(|Envelope { request }| request);
+        let unreadable =
+            Refusal(StatusCode::BAD_REQUEST, "the body is not an AdmissionReview with a request and a uid");
+        review.filter(|review| review.uid.len() <= MAX_UID).ok_or(unreadable)
+    }
+
+    pub fn heading(&self) -> Heading {
+        let tree = |raw| tree(raw).unwrap_or_default();
+        let text = |value: &Value| value.as_str().filter(|text| text.len() <= 253).unwrap_or_default().to_owned();
+        let kind = tree(self.kind);
+        Heading {
+            group: text(&kind["group"]),
+            kind: text(&kind["kind"]),
+            operation: text(&tree(self.operation)),
+            namespace: text(&tree(self.namespace)),
+            sub_resource: text(&tree(self.sub_resource)),
+            field_manager: text(&tree(self.options)["fieldManager"]),
+        }
+    }
+
+    /// The new object and the old one, or `None` if either is too large or too deep to look into.
+    pub fn objects(&self) -> Option<(Value, Value)> {
+        Some((tree(self.object)?, tree(self.old_object)?))
+    }
+}
+
+fn tree(raw: Option<&RawValue>) -> Option<Value> {
+    raw.map_or(Some(Value::Null), |raw| json::parse(raw.get()).ok())
+}
+
+fn depth(json: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut in_string, mut escaped) = (0_usize, 0, false, false);
+    for byte in json {
+        match (in_string, byte) {
+            (true, _) if escaped => escaped = false,
+            (true, b'\\') => escaped = true,
+            (_, b'"') => in_string = !in_string,
+            (false, b'{' | b'[') => {
+                depth += 1;
+                deepest = deepest.max(depth);
+            }
+            (false, b'}' | b']') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
+/// The answer, which always allows.
+pub fn reply(uid: &str, decision: &Decision) -> String {
+    let mut response = json!({ "uid": uid, "allowed": true });
+    if !decision.patch.is_empty() {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = BASE64_STANDARD.encode(json!(decision.patch).to_string()).into();
+    }
+    if !decision.warnings.is_empty() {
+        // The API server drops a warning that has a control character in it.
+        let tidy = |warning: &String| {
+            "restamp: ".chars().chain(warning.chars()).filter(|c| !c.is_control()).take(MAX_WARNING).collect::<String>()
+        };
+        response["warnings"] = decision.warnings.iter().take(MAX_WARNINGS).map(tidy).collect();
+    }
+    json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }).to_string()
+}
