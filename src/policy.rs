@@ -1,16 +1,24 @@
 //! Labels, annotations and flags, resolved to one [`Policy`] for a workload.
 
 mod annotations;
+mod choice;
+mod dialects;
 mod pattern;
+pub mod reloader;
 mod scope;
 mod selector;
 pub mod value;
 mod wanted;
+pub mod wave;
 mod window;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 pub use annotations::{ENABLED, HOLD, IGNORE, PREFIX, RELOAD, STOP, STRATEGY, WATCH_FILES, WINDOW};
+pub use choice::{Choice, Presence};
+use dialects::Verdict;
 pub use pattern::Pattern;
 pub use scope::{Mode, Rules, Scope, Unlabelled};
 pub use selector::Selector;
@@ -22,6 +30,9 @@ use crate::{
     workload::{Kinds, Strategy, Workload},
 };
 
+/// One mistake repeated must not flood a warning or an Event.
+const MAX_PROBLEMS: usize = 10;
+
 /// What the user wants for one workload.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -30,6 +41,7 @@ pub struct Policy {
     pub strategy: Strategy,
     pub include: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
+    pub choice: Choice,
     /// Whether its pods' own files count as a source.
     pub own_files: bool,
     pub debounce: Option<Duration>,
@@ -40,21 +52,41 @@ pub struct Policy {
     /// Why restarts must not happen.
     pub hold: Option<String>,
     pub windows: Option<Windows>,
+    pub resume: Option<Resume>,
     /// Annotations that are invalid or have no effect.
     pub problems: Vec<String>,
 }
 
+/// A pause that another tool began, and will never end now that it is gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resume {
+    pub at: Timestamp,
+    /// The annotation that marks the pause as that tool's.
+    pub mark: String,
+}
+
 impl Policy {
     pub fn resolve(workload: &Workload, references: &References, scope: &Scope, rules: &Rules, kinds: &Kinds) -> Self {
-        let asked = annotations::read(workload, references, scope);
+        let mut asked = annotations::read(workload, scope);
+        let mode = rules.mode(scope);
+        let verdict = dialects::apply(&mut asked, workload, mode.as_ref().ok().copied(), rules);
         let mut policy = asked.policy;
+        policy.problems.extend(annotations::ineffective(&policy, workload, references));
+        policy.problems.truncate(MAX_PROBLEMS);
+        policy.choice.ignored = rules.ignore_sources.iter().copied().collect();
+        policy.choice.selector.clone_from(&rules.source_selector);
+        if rules.notify_only {
+            (policy.strategy, policy.resume) = (Strategy::Notify, None);
+        }
         let kind = workload.runner().0.kind;
-        let opted_in = || match (rules.mode(scope), &asked.enabled) {
-            (Err(why), _) => Err(why),
-            (_, Some(Err(invalid))) => Err(invalid.clone()),
-            (_, Some(Ok(false))) => Err(format!("it is annotated {ENABLED}: false")),
-            (Ok(Mode::Annotated), None) => Err(format!("this namespace needs the annotation {ENABLED}: true")),
-            (Ok(_), _) => Ok(()),
+        let opted_in = || match (mode, &asked.enabled, verdict) {
+            (Err(why), ..) | (_, None, Verdict::OptsOut(why)) => Err(why),
+            (_, Some(Err(invalid)), _) => Err(invalid.clone()),
+            (_, Some(Ok(false)), _) => Err(format!("it is annotated {ENABLED}: false")),
+            (Ok(Mode::Annotated), None, Verdict::Silent) => {
+                Err(format!("this namespace needs the annotation {ENABLED}: true"))
+            }
+            (Ok(_), ..) => Ok(()),
         };
         let suitable = || {
             if let Some(owner) = workload.owners.iter().find(|owner| kinds.is_workload(owner)) {
@@ -87,5 +119,5 @@ impl Policy {
 
 /// Whether an annotation of this name can affect a policy.
 pub fn is_setting(key: &str) -> bool {
-    key.starts_with(PREFIX)
+    key.starts_with(PREFIX) || key.contains(reloader::DOMAIN)
 }

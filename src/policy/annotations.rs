@@ -3,7 +3,7 @@
 //! An invalid value never causes a restart. Where it may have been meant to prevent one, it holds the workload;
 //! elsewhere the default applies.
 
-use super::{Pattern, Policy, Scope, Windows, value};
+use super::{Choice, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
 use crate::{
     source::References,
     workload::{Annotations, RECORD, STAMP, Strategy, Workload},
@@ -29,8 +29,6 @@ const ON_WORKLOAD: [&str; 9] = [ENABLED, INCLUDE, EXCLUDE, STRATEGY, DEBOUNCE, M
 const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
 /// Written by restamp itself.
 const WRITTEN: [&str; 4] = [RECORD, STAMP, "restamp.dev/rendered-hash", "restamp.dev/copy-of"];
-/// One mistake repeated must not flood a warning or an Event.
-const MAX_PROBLEMS: usize = 10;
 
 /// What the annotations ask for, before the namespace and the kind have their say.
 pub(super) struct Asked {
@@ -41,7 +39,7 @@ pub(super) struct Asked {
     pub annotated: bool,
 }
 
-pub(super) fn read(workload: &Workload, references: &References, scope: &Scope) -> Asked {
+pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
     let mut reader = Reader { annotations: &workload.annotations, problems: Vec::new(), hold: None };
     let enabled = reader.parse(ENABLED, value::boolean);
     let kind = workload.runner().0.kind;
@@ -66,6 +64,8 @@ pub(super) fn read(workload: &Workload, references: &References, scope: &Scope) 
         own_files: workload.template_annotations.contains_key(WATCH_FILES) && !reloads,
         debounce: reader.parse(DEBOUNCE, value::duration).and_then(Result::ok),
         delay: None,
+        choice: Choice::default(),
+        resume: None,
         min_interval: reader.parse(MIN_INTERVAL, value::duration).and_then(Result::ok),
         order: reader.parse(ORDER, order).and_then(Result::ok),
         hold: None,
@@ -75,8 +75,7 @@ pub(super) fn read(workload: &Workload, references: &References, scope: &Scope) 
     reader.holds(scope);
     (policy.hold, policy.problems) = (reader.hold, reader.problems);
     policy.problems.extend(misplaced(workload));
-    policy.problems.extend(ineffective(&policy, workload, references));
-    policy.problems.truncate(MAX_PROBLEMS);
+
     let annotated = ON_WORKLOAD.iter().any(|key| workload.annotations.contains_key(*key));
     Asked { policy, enabled, has_strategy: asked_strategy.is_some(), annotated }
 }
@@ -169,8 +168,9 @@ fn misplaced(workload: &Workload) -> impl Iterator<Item = String> {
 }
 
 /// Valid settings that do not do what they seem to.
-fn ineffective(policy: &Policy, workload: &Workload, references: &References) -> Vec<String> {
-    let read = |id: &_| references.uses.contains_key(id) || policy.include.iter().any(|pattern| pattern.matches(id));
+pub(super) fn ineffective(policy: &Policy, workload: &Workload, references: &References) -> Vec<String> {
+    let named = || policy.include.iter().chain(&policy.choice.named);
+    let read = |id: &_| references.uses.contains_key(id) || named().any(|pattern| pattern.matches(id));
     let mut problems: Vec<_> = (policy.exclude.iter().filter_map(Pattern::exact))
         .filter(|id| workload.has_template && !read(id))
         .take(MAX_PROBLEMS)

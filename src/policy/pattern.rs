@@ -1,7 +1,13 @@
-//! The entries of `restamp.dev/include` and `restamp.dev/exclude`.
+//! Names and patterns of sources: the entries of `restamp.dev/include` and `exclude`, and of Reloader's lists.
+
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::value::{nearest, quote};
 use crate::source::{SourceId, SourceKind, valid_name};
+
+/// Anybody who can write a workload can hand us an expression, so its length and its compiled size are bounded.
+const MAX_EXPRESSION: usize = 1024;
+const MAX_COMPILED: usize = 64 * 1024;
 
 /// `KIND/NAME[:KEY]`, where `*` in the name stands for any text.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,7 +15,25 @@ pub struct Pattern {
     pub kind: SourceKind,
     name: String,
     pub key: Option<String>,
+    syntax: Syntax,
 }
+
+#[derive(Clone, Debug)]
+enum Syntax {
+    Glob,
+    /// A name that is also a regular expression, since each of its dots matches any character.
+    Dotted,
+    Expression(Regex),
+}
+
+/// An expression is compiled from the name, which is compared too.
+impl PartialEq for Syntax {
+    fn eq(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+    }
+}
+
+impl Eq for Syntax {}
 
 impl Pattern {
     pub fn parse(entry: &str) -> Result<Self, String> {
@@ -31,11 +55,30 @@ impl Pattern {
         } else if key.is_some_and(|key| key.is_empty() || !key.chars().all(key_character)) {
             Err(format!("{} is not valid; a key has letters, digits, '-', '_' and '.'", quote(entry)))
         } else {
-            Ok(Self { kind, name: name.to_owned(), key: key.map(str::to_owned) })
+            Ok(Self { kind, name: name.to_owned(), key: key.map(str::to_owned), syntax: Syntax::Glob })
         }
     }
 
-    /// The one source that it names, unless it has a wildcard.
+    pub(super) fn exactly(id: &SourceId) -> Self {
+        Self { kind: id.kind(), name: id.name().to_owned(), key: None, syntax: Syntax::Glob }
+    }
+
+    /// A regular expression, anchored as Reloader does it: with no group, so that `a|b` is `^a` or `b$`.
+    pub(super) fn expression(kind: SourceKind, text: &str) -> Result<Self, String> {
+        let syntax = if valid_name(text) {
+            if text.contains('.') { Syntax::Dotted } else { Syntax::Glob }
+        } else {
+            Syntax::Expression(compile(text).map_err(|why| format!("{} is left out: {why}", quote(text)))?)
+        };
+        Ok(Self { kind, name: text.to_owned(), key: None, syntax })
+    }
+
+    /// Whether it can match a source other than [`Self::exact`].
+    pub fn is_open(&self) -> bool {
+        self.syntax != Syntax::Glob || self.name.contains('*')
+    }
+
+    /// The source that it spells out, if any.
     pub fn exact(&self) -> Option<SourceId> {
         SourceId::new(self.kind, &self.name)
     }
@@ -44,6 +87,18 @@ impl Pattern {
         if id.kind() != self.kind {
             return false;
         }
+        let name = id.name().as_bytes();
+        match &self.syntax {
+            Syntax::Glob => self.globs(id),
+            Syntax::Dotted => {
+                name.len() == self.name.len()
+                    && self.name.bytes().zip(name).all(|(ours, it)| [*it, b'.'].contains(&ours))
+            }
+            Syntax::Expression(expression) => expression.is_match(name),
+        }
+    }
+
+    fn globs(&self, id: &SourceId) -> bool {
         let mut parts = self.name.split('*');
         let Some(rest) = id.name().strip_prefix(parts.next().unwrap_or_default()) else { return false };
         let Some(last) = parts.next_back() else { return rest.is_empty() };
@@ -56,6 +111,25 @@ impl std::fmt::Display for Pattern {
         write!(f, "{}/{}", self.kind.name(), self.name)?;
         self.key.iter().try_for_each(|key| write!(f, ":{key}"))
     }
+}
+
+fn compile(text: &str) -> Result<Regex, &'static str> {
+    if text.len() > MAX_EXPRESSION {
+        return Err("it is too long for a regular expression");
+    }
+    // Go has \Q...\E for literal text.
+    let mut parts = text.split("\\Q");
+    let head = parts.next().unwrap_or_default().to_owned();
+    let unquoted = parts.fold(head, |done, part| {
+        let (literal, rest) = part.split_once("\\E").unwrap_or((part, ""));
+        done + &regex::escape(literal) + rest
+    });
+    let mut builder = RegexBuilder::new(&format!("^{unquoted}$"));
+    builder.unicode(false).size_limit(MAX_COMPILED).dfa_size_limit(MAX_COMPILED).nest_limit(32);
+    builder.build().map_err(|error| match error {
+        regex::Error::CompiledTooBig(_) => "it is too large a regular expression",
+        _ => "it is not a valid regular expression",
+    })
 }
 
 /// A mount's keys are paths, so they may have slashes.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ENABLED, PREFIX, Selector, value};
+use super::{ENABLED, PREFIX, Selector, reloader, value};
 use crate::{
     source::SourceKind,
     workload::{Annotations, strings},
@@ -73,6 +73,25 @@ pub struct Rules {
     #[arg(long, env = "RESTAMP_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
     #[serde(skip_serializing_if = "is_default")]
     pub namespace_selector: Option<Selector>,
+
+    /// Count only ConfigMaps and Secrets whose labels match this selector
+    #[arg(long, env = "RESTAMP_SOURCE_SELECTOR", value_name = "SELECTOR")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub source_selector: Option<Selector>,
+
+    /// Never read these kinds of source, which then need no permission: configmaps, secrets, secretproviderclasses
+    #[arg(long, env = "RESTAMP_IGNORE_SOURCES", value_name = "KINDS", value_delimiter = ',', value_parser = source_kind)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_sources: Vec<SourceKind>,
+
+    /// Give every workload the notify strategy, so that changes are reported and nothing is restarted
+    #[arg(long, env = "RESTAMP_NOTIFY_ONLY")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub notify_only: bool,
+
+    #[command(flatten)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub reloader: reloader::Settings,
 }
 
 impl Rules {
@@ -100,9 +119,28 @@ impl Rules {
         }
     }
 
-    /// Whether sources of this kind are read at all.
-    pub fn reads(&self, _kind: SourceKind) -> bool {
-        true
+    /// Whether sources of this kind may be read at all. Without Secrets there is no HMAC key either.
+    pub fn reads(&self, kind: SourceKind) -> bool {
+        !self.ignore_sources.contains(&kind)
+    }
+
+    /// These rules, with whatever else `other` sets.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        let (ours, theirs) = (self.reloader, other.reloader);
+        Self {
+            unlabelled: if is_default(&other.unlabelled) { self.unlabelled } else { other.unlabelled },
+            namespace_selector: self.namespace_selector.or(other.namespace_selector),
+            source_selector: self.source_selector.or(other.source_selector),
+            ignore_sources: [self.ignore_sources, other.ignore_sources].concat(),
+            notify_only: self.notify_only || other.notify_only,
+            reloader: reloader::Settings {
+                auto_reload_all: ours.auto_reload_all || theirs.auto_reload_all,
+                reload_on_create: ours.reload_on_create || theirs.reload_on_create,
+                reload_on_delete: ours.reload_on_delete || theirs.reload_on_delete,
+                renames: [theirs.renames, ours.renames].concat(),
+            },
+        }
     }
 
     pub fn is_default(&self) -> bool {
@@ -110,6 +148,14 @@ impl Rules {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+fn source_kind(text: &str) -> Result<SourceKind, String> {
+    let kinds = [SourceKind::ConfigMap, SourceKind::Secret, SourceKind::SecretProviderClass];
+    match SourceKind::parse(text).filter(|kind| kinds.contains(kind)) {
+        Some(kind) => Ok(kind),
+        None => value::choice(text, &["configmaps", "secrets", "secretproviderclasses"]).map(|at| kinds[at]),
+    }
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

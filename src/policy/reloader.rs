@@ -1,0 +1,174 @@
+//! Stakater Reloader's annotations, with the precedence that its v1.4 code gives them.
+
+mod flags;
+mod keys;
+mod runs;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use flags::{Flags, Translation};
+pub use keys::{Key, Rename, Settings};
+pub use runs::ran_with;
+
+use super::{Pattern, Resume, value};
+use crate::{
+    source::{SourceId, SourceKind},
+    workload::{Annotations, Origin, Strategy, Workload},
+};
+
+/// Every default key has this in it.
+pub(super) const DOMAIN: &str = "reloader.stakater.com/";
+/// Each is compiled whenever the workload changes, and stays in memory.
+const MAX_EXPRESSIONS: usize = 32;
+/// For each kind of source: its typed auto, reload and exclude annotations.
+const TYPED: [(SourceKind, Key, Key, &str); 3] = [
+    (
+        SourceKind::ConfigMap,
+        Key::ConfigmapAuto,
+        Key::ConfigmapReload,
+        "configmaps.exclude.reloader.stakater.com/reload",
+    ),
+    (SourceKind::Secret, Key::SecretAuto, Key::SecretReload, "secrets.exclude.reloader.stakater.com/reload"),
+    (
+        SourceKind::SecretProviderClass,
+        Key::ClassAuto,
+        Key::ClassReload,
+        "secretproviderclasses.exclude.reloader.stakater.com/reload",
+    ),
+];
+
+pub(super) struct Asked {
+    pub wishes: Vec<Wish>,
+    pub restarts_in_place: bool,
+    pub pause: Option<Result<Duration, String>>,
+    pub resume: Option<Resume>,
+    pub problems: Vec<String>,
+}
+
+/// What a workload asks for one kind of source.
+pub(super) struct Wish {
+    pub kind: SourceKind,
+    /// The auto annotation that decides, and how. `None` if both are absent or empty.
+    pub auto: Option<(Key, bool)>,
+    pub search: bool,
+    pub named: Vec<Pattern>,
+    pub excluded: Vec<(SourceId, &'static str)>,
+}
+
+impl Wish {
+    pub fn opts_in(&self) -> bool {
+        matches!(self.auto, Some((_, true))) || self.search || !self.named.is_empty()
+    }
+}
+
+pub(super) fn read(workload: &Workload, settings: &Settings) -> Asked {
+    let mut reader = Reader { workload, settings, problems: Vec::new() };
+    let wishes = TYPED.into_iter().map(|typed| reader.wish(typed)).collect();
+    let in_place = reader.own(Key::RolloutStrategy) == Some("restart");
+    let pause = reader.pause();
+    Asked {
+        wishes,
+        restarts_in_place: in_place && workload.runner().0.kind.strategies.contains(&Strategy::Restart),
+        resume: reader.resume(pause.as_ref()),
+        pause,
+        problems: reader.problems,
+    }
+}
+
+struct Reader<'a> {
+    workload: &'a Workload,
+    settings: &'a Settings,
+    problems: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn own(&self, key: Key) -> Option<&'a str> {
+        self.workload.annotations.get(self.settings.key(key)).map(String::as_str)
+    }
+
+    fn warn(&mut self, key: Key, problem: &str) {
+        let problem = format!("{}: {problem}", self.settings.key(key));
+        if self.problems.len() < super::MAX_PROBLEMS && !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn wish(&mut self, (kind, typed_auto, reload, exclude): (SourceKind, Key, Key, &'static str)) -> Wish {
+        let (workload, settings) = (self.workload, self.settings);
+        // The two places are never merged: any of these keys on the workload hides all of the template's.
+        let on_workload = [reload, typed_auto, Key::Auto, Key::Search].into_iter().any(|key| self.own(key).is_some());
+        let place: &Annotations = if on_workload { &workload.annotations } else { &workload.template_annotations };
+        let get = |key| place.get(settings.key(key)).map(String::as_str).filter(|text| !text.is_empty());
+
+        let autos = [typed_auto, Key::Auto].into_iter().filter_map(|key| Some((key, self.boolean(key, get(key)?))));
+        let auto = autos.max_by_key(|(_, on)| *on);
+        if let Some(text) = get(Key::Search).filter(|text| !["true", "false"].contains(text)) {
+            self.warn(Key::Search, &format!("{} counts as false; did you mean \"true\"?", value::quote(text)));
+        }
+        let excluded = workload.annotations.get(exclude).into_iter().flat_map(|text| text.split(','));
+        Wish {
+            kind,
+            auto,
+            search: get(Key::Search) == Some("true"),
+            named: self.names(kind, reload, get(reload).unwrap_or_default()),
+            excluded: excluded.filter_map(|name| Some((SourceId::new(kind, name.trim())?, exclude))).collect(),
+        }
+    }
+
+    /// As Go's `ParseBool` reads it, with an error taken for false.
+    fn boolean(&mut self, key: Key, text: &str) -> bool {
+        let on = ["1", "t", "T", "true", "TRUE", "True"].contains(&text);
+        if !on && !["0", "f", "F"].contains(&text) && value::boolean(text) != Ok(false) {
+            self.warn(key, &format!("{} counts as false; did you mean \"true\"?", value::quote(text)));
+        }
+        on
+    }
+
+    fn names(&mut self, kind: SourceKind, key: Key, list: &str) -> Vec<Pattern> {
+        let (mut names, mut expressions) = (Vec::new(), 0);
+        for piece in list.split(',').map(str::trim).filter(|piece| !piece.is_empty()) {
+            expressions += usize::from(!crate::source::valid_name(piece));
+            let parsed = if expressions > MAX_EXPRESSIONS && !crate::source::valid_name(piece) {
+                Err(format!("only the first {MAX_EXPRESSIONS} regular expressions count"))
+            } else {
+                Pattern::expression(kind, piece)
+            };
+            match parsed {
+                Ok(pattern) => names.push(pattern),
+                Err(problem) => self.warn(key, &problem),
+            }
+        }
+        names
+    }
+
+    /// Whether it is the one kind that Reloader pauses.
+    fn pausable(&self) -> bool {
+        let kind = self.workload.id.kind;
+        kind.origin == Origin::BuiltIn && kind.pause_field == Some("paused")
+    }
+
+    fn pause(&mut self) -> Option<Result<Duration, String>> {
+        let text = self.own(Key::PausePeriod)?;
+        if !self.pausable() {
+            self.warn(Key::PausePeriod, "it has no effect on this kind; use restamp.dev/debounce");
+            return None;
+        }
+        let period = match text.strip_prefix('-') {
+            Some(negative) => value::duration(negative).map(|_| Duration::ZERO),
+            None => value::duration(text),
+        };
+        Some(period.map_err(|error| format!("{}: {error}", self.settings.key(Key::PausePeriod))))
+    }
+
+    fn resume(&mut self, pause: Option<&Result<Duration, String>>) -> Option<Resume> {
+        let text = self.own(Key::PausedAt).filter(|_| self.pausable())?;
+        let Ok(since) = text.parse::<Timestamp>() else {
+            self.warn(Key::PausedAt, &format!("{} is not a time, so resuming is left to you", value::quote(text)));
+            return None;
+        };
+        let period = pause.and_then(|period| period.as_ref().ok()).copied().unwrap_or_default();
+        Some(Resume { at: since.checked_add(period).ok()?, mark: self.settings.key(Key::PausedAt).to_owned() })
+    }
+}
