@@ -151,7 +151,7 @@ impl Cluster {
         body: Option<(&str, &Value)>,
     ) -> Result<Response<Body>> {
         let writes_secret = method != Method::GET && path.contains("/secrets");
-        let mut request = Request::builder().method(method).uri(path).header(header::ACCEPT, accept);
+        let mut request = Request::builder().method(&method).uri(path).header(header::ACCEPT, accept);
         request = request.header(header::USER_AGENT, concat!("restamp/", env!("CARGO_PKG_VERSION")));
         if let Some((content_type, _)) = body {
             request = request.header(header::CONTENT_TYPE, content_type);
@@ -160,6 +160,7 @@ impl Cluster {
         let request = request.body(Body::from(body)).map_err(|error| Error::Other(error.to_string()))?;
         let response = self.client.send(request).await.map_err(|error| Error::transport(&error))?;
         let code = response.status();
+        tracing::debug!(%method, path, status = code.as_u16(), "called the API");
         if code.is_success() {
             return Ok(response);
         }

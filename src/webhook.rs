@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(value_name = "DURATION")]
     shutdown_delay: Duration,
 
-    /// Check for permissions in this namespace rather than in all (repeatable)
+    /// Check for permissions in this namespace rather than in its own (repeatable)
     #[arg(short, long, env = "RESTAMP_NAMESPACE", value_delimiter = ',', value_parser = cluster::namespace_name)]
     namespace: Vec<String>,
 
@@ -83,12 +83,10 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     }
     let listener = server::bind("webhook", args.listen).await?;
 
-    let scopes = if args.namespace.is_empty() {
-        vec![None]
-    } else {
-        args.namespace.iter().map(|name| Some(name.as_str())).collect()
-    };
-    let needed = scopes.into_iter().flat_map(|namespace| access::for_webhook(namespace, &args.rules)).collect();
+    // A grant for all namespaces holds in its own too.
+    let own = [cluster.default_namespace().to_owned()];
+    let scopes = if args.namespace.is_empty() { &own[..] } else { &args.namespace };
+    let needed = scopes.iter().flat_map(|namespace| access::for_webhook(Some(namespace), &args.rules)).collect();
     runtime.readiness.set("permissions", Some("not checked yet".to_owned()));
     tokio::spawn(check_permissions(cluster.clone(), needed, runtime.clone()));
     runtime.started();

@@ -21,6 +21,8 @@ use crate::{
 
 /// A Role can grant `get` on its own Namespace, but not `watch`.
 const NAMESPACE_POLL: Duration = Duration::from_secs(5);
+/// An extra that was not granted was most likely left out on purpose.
+const REFUSED_RETRY: Duration = Duration::from_mins(2);
 const DISCOVERY_POLL: Duration = Duration::from_secs(15);
 
 pub fn start(context: &Context) {
@@ -94,12 +96,20 @@ impl Follower {
             } else {
                 readiness.set(&self.part, None);
                 if news {
-                    tracing::warn!("going on without the {}: {error}", self.part);
+                    let why = if error.is_forbidden() {
+                        "it may not list and watch them".to_owned()
+                    } else {
+                        error.to_string()
+                    };
+                    tracing::warn!("going on without the {}: {why}", self.part);
                 }
             }
             // What may not be seen at all must not keep the daemon from the rest.
             if error.is_forbidden() || !self.essential {
                 self.stop_waiting().await;
+            }
+            if error.is_forbidden() && !self.essential {
+                tokio::time::sleep(REFUSED_RETRY).await;
             }
         }
     }

@@ -68,7 +68,6 @@ pub struct Opened {
 pub struct Managed {
     opened: Opened,
     resolved: Resolved,
-    rules: Rules,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -129,7 +128,7 @@ impl Opened {
         };
         let resolved = self.subject.resolve(&scope, rules, kinds, [].iter());
         if resolved.policy.unmanaged.is_none() {
-            return Step::Next(Managed { opened: self, resolved, rules: rules.clone() });
+            return Step::Next(Managed { opened: self, resolved });
         }
         Step::Done(match self.old {
             Some(_) => self.write(Outcome::Unmanaged, Marks::default(), resolved.policy.problems),
@@ -159,7 +158,9 @@ impl Opened {
             warnings.push(format!("{STAMP} and {RECORD} are restamp's to write; remove them from the manifest"));
         }
         if marks.record != incoming.record && marks.record.take_if(|text| text.len() > workload.record_room).is_some() {
-            warnings.push(format!("{RECORD} is left out, because the annotations would pass Kubernetes' size limit"));
+            warnings.push(format!(
+                "the record, {RECORD}, is left out, because the annotations would pass Kubernetes' size limit"
+            ));
         }
         if marks.stamp.as_ref().is_some_and(|stamp| stamp.len() > workload.stamp_room) && marks.stamp != incoming.stamp
         {
@@ -184,7 +185,7 @@ impl Managed {
 
     /// Stamps afresh. A source that could not be read keeps its old digest, so the daemon still sees its change.
     pub fn with_sources(self, readings: &Readings, keys: &Keyring) -> Decision {
-        let Self { opened, resolved, rules } = self;
+        let Self { opened, resolved } = self;
         let mut record = opened.subject.stored.record().cloned().unwrap_or_else(Record::default);
         let assessment = Assessment::new(&resolved, &record.sources, readings, keys, None);
         let found = |test: fn(&Finding) -> bool| -> BTreeSet<_> {
@@ -210,7 +211,7 @@ impl Managed {
         } else {
             opened.old.as_ref().and_then(|old| old.stamp.clone())
         };
-        (record.sources, record.rules) = (assessment.fresh, rules);
+        (record.sources, record.rules) = (assessment.fresh, resolved.rules);
         let outcome = if failed.is_empty() { Outcome::Stamped } else { Outcome::Degraded };
         opened.write(outcome, Marks { stamp, record: Some(record.encode()) }, warnings)
     }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Driver, Stored, Undoing};
 use crate::{
-    policy::{self, Policy, Rules, Scope, Wanted},
+    policy::{self, Policy, Rules, Scope, Unlabelled, Wanted},
     source::{self, References, SourceId, SourceKind},
     workload::{Annotations, Kind, Kinds, RECORD, Reference, STAMP, Workload, WorkloadId, strings},
 };
@@ -23,6 +23,8 @@ pub struct Subject {
 pub struct Resolved {
     pub policy: Policy,
     pub wanted: Wanted,
+    /// The flags that the record must repeat. One that has no say here would only make it change.
+    pub rules: Rules,
 }
 
 /// A short hash of a pod template without its stamp.
@@ -64,7 +66,8 @@ impl Subject {
         if self.undoing().is_some() {
             policy.hold = Some("an undo has begun and not ended; run `restamp undo` again".to_owned());
         }
-        Resolved { policy, wanted: wanted.unwrap_or_default() }
+        let unlabelled = if scope.labelled() { Unlabelled::default() } else { rules.unlabelled };
+        Resolved { policy, wanted: wanted.unwrap_or_default(), rules: Rules { unlabelled, ..rules.clone() } }
     }
 
     pub fn undoing(&self) -> Option<&Undoing> {

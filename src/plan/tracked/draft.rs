@@ -47,7 +47,7 @@ impl Tracked {
         }
         let mut record = self.remembered.clone().unwrap_or_default();
         record.sources.clone_from(&assessment.kept);
-        record.rules.clone_from(&pass.settings.rules);
+        record.rules.clone_from(&view.resolved.rules);
         record.driver.clone_from(&view.driver);
         record.undo = view.subject.undoing().cloned();
         let agrees = self.remembered.as_ref() == Some(&record) && assessment.changed.is_empty() && !assessment.lost();

@@ -103,7 +103,7 @@ impl Tracked {
             } else {
                 add(
                     Cause::Interval,
-                    format!("restarts are at least {} apart", show_duration(gap)),
+                    format!("the minimum interval between restarts is {}", show_duration(gap)),
                     after(last.at, gap),
                 );
             }
