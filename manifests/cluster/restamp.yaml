@@ -297,6 +297,8 @@ spec:
             matchLabels:
               app.kubernetes.io/component: daemon
               app.kubernetes.io/name: restamp
+          matchLabelKeys:
+          - pod-template-hash
           maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
@@ -304,6 +306,8 @@ spec:
             matchLabels:
               app.kubernetes.io/component: daemon
               app.kubernetes.io/name: restamp
+          matchLabelKeys:
+          - pod-template-hash
           maxSkew: 1
           topologyKey: topology.kubernetes.io/zone
           whenUnsatisfiable: ScheduleAnyway
@@ -388,6 +392,8 @@ spec:
             matchLabels:
               app.kubernetes.io/component: webhook
               app.kubernetes.io/name: restamp
+          matchLabelKeys:
+          - pod-template-hash
           maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
@@ -395,6 +401,8 @@ spec:
             matchLabels:
               app.kubernetes.io/component: webhook
               app.kubernetes.io/name: restamp
+          matchLabelKeys:
+          - pod-template-hash
           maxSkew: 1
           topologyKey: topology.kubernetes.io/zone
           whenUnsatisfiable: ScheduleAnyway
