@@ -1,0 +1,169 @@
+//! `restamp cleanup`: removes what restamp wrote. Stamps stay, because taking one off a template is a rollout.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::{Daemons, meta, ours};
+use crate::{
+    cli::{Place, Session, output},
+    cluster::{self, Cluster, Resource},
+    policy::STOP,
+    workload::{MANAGER, RECORD},
+};
+
+const CONCURRENCY: usize = 8;
+/// Where restamp keeps objects of its own.
+const OWN: [Resource; 3] = [Resource::v1("apps", "controllerrevisions"), Resource::SECRETS, Resource::LEASES];
+
+#[derive(clap::Args)]
+#[group(id = "cleanup")]
+pub struct Args {
+    /// Every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+
+    /// Only list what would be removed
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Clone, Copy)]
+enum Removal {
+    Annotation(&'static str),
+    Object,
+}
+
+struct Leftover {
+    removal: Removal,
+    resource: Resource,
+    namespace: String,
+    name: String,
+    uid: String,
+}
+
+pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
+    let session = args.place.connect(cluster).await?;
+    let (cluster, scope) = (&session.cluster, (!args.all_namespaces).then_some(session.namespace.as_str()));
+    let daemons = Daemons::find(cluster, scope).await.context("cannot tell whether a daemon is running")?;
+    let own_daemon = daemons.own.iter().any(|namespace| scope.is_none_or(|scope| scope == namespace));
+    ensure!(
+        args.dry_run || !(own_daemon || daemons.cluster_wide == Some(true)),
+        "a daemon is still running, and would write everything back; uninstall it, and allow 15s for its Lease to end"
+    );
+
+    let (batches, mut failures) = survey(&session, scope).await;
+    let count = batches.iter().map(Vec::len).sum::<usize>();
+    if count > 0 {
+        let row = |leftover: &Leftover| {
+            let action = match leftover.removal {
+                Removal::Annotation(key) => format!("remove {key}"),
+                Removal::Object => "delete".to_owned(),
+            };
+            vec![leftover.namespace.clone(), leftover.id(), action]
+        };
+        output::print(&output::table(&["NAMESPACE", "OBJECT", "ACTION"], batches.iter().flatten().map(row)))?;
+    } else if failures.is_empty() {
+        output::print(&format!("Nothing of restamp's is left in {}.", scope.unwrap_or("any namespace")))?;
+    }
+    if count > 0 && !args.dry_run {
+        if !args.yes {
+            confirm()?;
+        }
+        let before = failures.len();
+        // A kind at a time, so that no controller copies a record to a revision that is already done.
+        for batch in &batches {
+            let removals = stream::iter(batch).map(|leftover| leftover.remove(cluster)).buffered(CONCURRENCY);
+            failures.extend(removals.collect::<Vec<_>>().await.into_iter().filter_map(Result::err));
+        }
+        output::print(&format!(
+            "Removed {} of {count}. Stamps stay, so nothing restarts.",
+            count + before - failures.len()
+        ))?;
+    }
+    for failure in &failures {
+        output::note(&format!("error: {failure}"));
+    }
+    Ok(u8::from(!failures.is_empty()).into())
+}
+
+/// What is left, by resource and in the order of removal, and what could not be looked at.
+async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, Vec<String>) {
+    let (mut workloads, mut batches, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for kind in session.kinds.iter() {
+        match session.cluster.find(kind).await {
+            Ok(found) => workloads.extend(found),
+            Err(error) => failures.push(format!("cannot look for {kind}: {error}")),
+        }
+    }
+    // A Deployment's annotations are copied to its ReplicaSets, and a rollback copies them back.
+    let records = workloads.into_iter().chain([Resource::REPLICA_SETS]);
+    let records = records.map(|resource| (Removal::Annotation(RECORD), resource.all(scope), resource));
+    let objects = OWN.map(|resource| (Removal::Object, resource.matching(scope, &ours()), resource));
+    // The emergency stop is set on all namespaces at once, and only a caller with cluster rights can lift it.
+    let stops =
+        scope.is_none().then(|| (Removal::Annotation(STOP), Resource::NAMESPACES.all(None), Resource::NAMESPACES));
+    for (removal, path, resource) in records.chain(objects).chain(stops) {
+        let read = |object: Value| {
+            let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| meta(&object, field));
+            let clean = matches!(removal, Removal::Annotation(key) if object["metadata"]["annotations"][key].is_null());
+            (!clean).then(|| Leftover { removal, resource: resource.clone(), namespace, name, uid })
+        };
+        match session.cluster.list_metadata(&path, read).await {
+            Ok(batch) => batches.push(batch),
+            Err(error) => failures.push(format!("cannot list {resource}: {error}")),
+        }
+    }
+    (batches, failures)
+}
+
+fn confirm() -> anyhow::Result<()> {
+    ensure!(io::stdin().is_terminal(), "nothing was removed; give --yes to go ahead without being asked");
+    output::note("Remove these? [y/N]");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("nothing was removed");
+    }
+    Ok(())
+}
+
+impl Leftover {
+    fn id(&self) -> String {
+        format!("{}/{}", self.resource.plural.trim_end_matches('s'), self.name)
+    }
+
+    async fn remove(&self, cluster: &Cluster) -> Result<(), String> {
+        let path = if self.namespace.is_empty() {
+            self.resource.global(&self.name)
+        } else {
+            self.resource.one(&self.namespace, &self.name)
+        };
+        let outcome = match self.removal {
+            Removal::Object => cluster.delete(&path, &self.uid).await,
+            // As the daemon's field manager, which a webhook that is still registered lets pass.
+            Removal::Annotation(key) => {
+                let patch = json!({ "metadata": { "annotations": { key: null } } });
+                cluster.merge_patch(&path, &patch, MANAGER).await.map(drop)
+            }
+        };
+        match outcome {
+            Err(error) if !error.is_not_found() => {
+                Err(format!("{}: {error}", format!("{} {}", self.namespace, self.id()).trim_start()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
