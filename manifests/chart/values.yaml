@@ -15,11 +15,41 @@ namespaces: []
 # What a namespace without the restamp.dev/enabled label gets: ignore, annotated or all.
 unlabelledNamespaces: ignore
 
-# The workload kinds, by resource name. Permissions, webhook rules and flags all come from here.
+# Kinds of source to leave alone: secrets or configmaps. restamp then gets no permission to read them.
+ignoreSources: []
+
+# Follow rotations of the Secrets Store CSI driver.
+secretsStoreCSI: false
+
+# The workload kinds. Permissions, webhook rules and flags all come from here, so a kind that is off gets none.
+# `resource` defaults to the key, and `rules` are what the daemon needs beyond reading and patching the kind.
+# A kind of your own needs `kind` and `template` too:
+#   apps: {enabled: true, group: example.com, kind: App, template: spec.template}
 kinds:
   deployments: {enabled: true, group: apps}
   statefulsets: {enabled: true, group: apps}
   daemonsets: {enabled: true, group: apps}
+  cronjobs:
+    enabled: false
+    group: batch
+    rules: [{apiGroups: [batch], resources: [jobs], verbs: [create]}]
+  jobs:
+    enabled: false
+    group: batch
+    rules: [{apiGroups: [batch], resources: [jobs], verbs: [create, delete]}]
+  rollouts:
+    enabled: false
+    group: argoproj.io
+    rules: [{apiGroups: [apps], resources: [replicasets], verbs: [list]}]
+  clonesets: {enabled: false, group: apps.kruise.io}
+  kruise-statefulsets: {enabled: false, group: apps.kruise.io, resource: statefulsets}
+  kruise-daemonsets: {enabled: false, group: apps.kruise.io, resource: daemonsets}
+  deploymentconfigs: {enabled: false, group: apps.openshift.io}
+  knative-services: {enabled: false, group: serving.knative.dev, resource: services}
+  scaledjobs: {enabled: false, group: keda.sh}
+
+# Flags for both the webhook and the daemon, which must agree on them, such as --namespace-selector.
+sharedArgs: []
 
 log:
   level: info
@@ -76,6 +106,14 @@ daemon:
   debounce: ""
   maxWait: ""
   minInterval: ""
+  maxConcurrent: null
+  soak: ""
+  # Only log what it would do, with no permission to write. See values-observe.yaml.
+  dryRun: false
+  # Permission to evict pods, which the evict strategy needs.
+  evictPods: true
+  # Permission to delete pods. A StatefulSet's pod that a bad config left unready is otherwise never replaced.
+  deleteStuckPods: true
   adminPort: 9090
   resources:
     requests: {cpu: 10m, memory: 32Mi}

@@ -21,21 +21,31 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [get, list, watch]
+  # In a Role, this covers the Role's own namespace only.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: ["apps"]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [get, list, watch, patch]
+  # To see whether a restart's new pods fail.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # Server-side apply names the object, so even its creation is limited to this one Secret.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [restamp-key]
     verbs: [create, patch]
-  - apiGroups: ["apps"]
-    resources: [daemonsets, deployments, statefulsets]
-    verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [events]
+    resources: [pods/eviction]
     verbs: [create]
-  # In a Role, this covers the Role's own namespace only.
   - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [get]
+    resources: [pods]
+    verbs: [delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -105,6 +115,15 @@ spec:
             - --unlabelled-namespaces=ignore
             - --log-level=info
             - --log-format=text
+            - --disable-kind=clonesets.apps.kruise.io
+            - --disable-kind=cronjobs.batch
+            - --disable-kind=deploymentconfigs.apps.openshift.io
+            - --disable-kind=jobs.batch
+            - --disable-kind=services.serving.knative.dev
+            - --disable-kind=daemonsets.apps.kruise.io
+            - --disable-kind=statefulsets.apps.kruise.io
+            - --disable-kind=rollouts.argoproj.io
+            - --disable-kind=scaledjobs.keda.sh
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

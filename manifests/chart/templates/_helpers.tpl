@@ -32,9 +32,9 @@ labels:
 {{/* The enabled kinds, as a JSON object from API group to resources. */}}
 {{- define "restamp.resourcesByGroup" -}}
 {{- $groups := dict }}
-{{- range $resource, $kind := .Values.kinds }}
+{{- range $key, $kind := .Values.kinds }}
 {{- if $kind.enabled }}
-{{- $_ := set $groups $kind.group (append (get $groups $kind.group | default list) $resource) }}
+{{- $_ := set $groups $kind.group (append (get $groups $kind.group | default list) ($kind.resource | default $key)) }}
 {{- end }}
 {{- end }}
 {{- toJson $groups }}
@@ -62,6 +62,24 @@ labels:
 - --unlabelled-namespaces={{ .Values.unlabelledNamespaces }}
 - --log-level={{ .Values.log.level }}
 - --log-format={{ .Values.log.format }}
+{{- range $key, $kind := .Values.kinds }}
+{{- if and $kind.enabled $kind.kind }}
+- --custom-kind={{ $kind.group }}/{{ $kind.kind }}={{ $kind.template }}
+{{- else if not (or $kind.enabled $kind.kind) }}
+- --disable-kind={{ $kind.resource | default $key }}.{{ $kind.group }}
+{{- end }}
+{{- end }}
+{{- range .Values.ignoreSources }}
+- --ignore-sources={{ . }}
+{{- end }}
+{{- with .Values.sharedArgs }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The resources that are read as sources, with commas between. */}}
+{{- define "restamp.sources" -}}
+{{ without (list "configmaps" "secrets") (first .Values.ignoreSources) | join ", " }}
 {{- end }}
 
 {{/*

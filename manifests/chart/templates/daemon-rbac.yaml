@@ -1,21 +1,57 @@
 {{/* What a daemon needs wherever it serves. */}}
 {{- define "restamp.daemon.rules" }}
 - apiGroups: [""]
-  resources: [configmaps, secrets]
+  resources: [{{ include "restamp.sources" . }}]
   verbs: [get, list, watch]
+# In a Role, this covers the Role's own namespace only.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+{{- range $group, $resources := include "restamp.resourcesByGroup" . | fromJson }}
+- apiGroups: [{{ $group | quote }}]
+  resources: [{{ join ", " $resources }}]
+  verbs: [{{ ternary "list, watch" "get, list, watch, patch" $.Values.daemon.dryRun }}]
+{{- end }}
+# To see whether a restart's new pods fail.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+{{- if .Values.secretsStoreCSI }}
+- apiGroups: [secrets-store.csi.x-k8s.io]
+  resources: [secretproviderclasspodstatuses]
+  verbs: [list, watch]
+{{- end }}
+{{- if not .Values.daemon.dryRun }}
+{{- include "restamp.daemon.writeRules" . }}
+{{- end }}
+{{- end }}
+
+{{- define "restamp.daemon.writeRules" }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- if not (has "secrets" .Values.ignoreSources) }}
 # Server-side apply names the object, so even its creation is limited to this one Secret.
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [restamp-key]
   verbs: [create, patch]
-{{- range $group, $resources := include "restamp.resourcesByGroup" . | fromJson }}
-- apiGroups: [{{ $group | quote }}]
-  resources: [{{ join ", " $resources }}]
-  verbs: [get, list, watch, patch]
 {{- end }}
+{{- if .Values.daemon.evictPods }}
 - apiGroups: [""]
-  resources: [events]
+  resources: [pods/eviction]
   verbs: [create]
+{{- end }}
+{{- if and .Values.daemon.deleteStuckPods .Values.kinds.statefulsets.enabled }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+{{- end }}
+{{- range .Values.kinds }}
+{{- if and .enabled .rules }}
+{{ toYaml .rules }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Holding the Lease of the given name. */}}
@@ -31,11 +67,9 @@
 
 {{- define "restamp.daemon.namespaceRules" }}
 {{- include "restamp.daemon.rules" . }}
-# In a Role, this covers the Role's own namespace only.
-- apiGroups: [""]
-  resources: [namespaces]
-  verbs: [get]
+{{- if not .Values.daemon.dryRun }}
 {{- include "restamp.daemon.leaseRules" "restamp" }}
+{{- end }}
 {{- end }}
 
 {{- define "restamp.daemon.clusterRules" }}
@@ -56,6 +90,8 @@
 {{- include "restamp.grant" (merge (dict "name" "restamp-daemon" "namespace" $namespace "rules" (include "restamp.daemon.namespaceRules" $)) $account) }}
 {{- else }}
 {{- include "restamp.grant" (merge (dict "name" "restamp-daemon" "namespace" "" "rules" (include "restamp.daemon.clusterRules" $)) $account) }}
+{{- if not $.Values.daemon.dryRun }}
 {{- include "restamp.grant" (merge (dict "name" "restamp-daemon-election" "namespace" $namespace "rules" (include "restamp.daemon.leaseRules" "restamp-cluster")) $account) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -4,10 +4,11 @@
 {{- else }}
 - --all-namespaces
 {{- end }}
-- --leader-elect
-{{- range $value := list "debounce" "maxWait" "minInterval" }}
-{{- with get $.Values.daemon $value }}
-- --{{ kebabcase $value }}={{ . }}
+- {{ ternary "--dry-run" "--leader-elect" .Values.daemon.dryRun }}
+{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" }}
+{{- $given := index $.Values.daemon $value }}
+{{- if not (or (kindIs "invalid" $given) (eq (toString $given) "")) }}
+- --{{ kebabcase $value }}={{ $given }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- define "restamp.webhook.readRules" }}
 # No list or watch: the webhook reads only what the workload under review names.
 - apiGroups: [""]
-  resources: [namespaces, configmaps, secrets]
+  resources: [namespaces, {{ include "restamp.sources" . }}]
   verbs: [get]
 {{- end }}
 

@@ -14,9 +14,15 @@
 - --tls-client-ca=/client-ca/ca.crt
 {{- end }}
 {{- end }}
+{{- range .Values.namespaces }}
+- --namespace={{ . }}
+{{- end }}
 {{- end }}
 
 {{- if .Values.webhook.enabled }}
+{{- if .Values.daemon.dryRun }}
+{{- fail "daemon.dryRun needs webhook.enabled=false, since the webhook would still stamp workloads" }}
+{{- end }}
 {{- $webhook := dict "root" . "component" "webhook" "namespace" .Release.Namespace }}
 {{- $volumes := list }}
 {{- if ne .Values.webhook.certificate.source "self-managed" }}
