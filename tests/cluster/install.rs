@@ -1,0 +1,100 @@
+//! What is shipped for installing and operating restamp. What needs real pods is in `tests/e2e`.
+
+mod certificates;
+mod chart;
+mod cleanup;
+mod doctor;
+mod election;
+mod monitoring;
+mod plugin;
+mod roles;
+
+use std::path::PathBuf;
+
+use restamp_kit::api::{items, text};
+use restamp_kit::server::Launch;
+use restamp_kit::{Account, Cluster, Namespace, Object, Run, Server, Tool, Value, json, object, scratch, until};
+
+fn shipped(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn helm_template(namespace: &str, values: &Value) -> Run {
+    let helm = Run::new(Tool::Helm.find().unwrap()).args(["template", "restamp"]).arg(shipped("manifests/chart"));
+    helm.args(["--namespace", namespace, "--kube-version", "1.34.0", "--values", "-"]).stdin(values.to_string())
+}
+
+/// The objects that a command prints as YAML.
+fn printed(command: Run) -> Vec<Object> {
+    object::load(&scratch::file("objects.yaml", command.succeed().stdout))
+}
+
+fn find<'a>(objects: &'a [Object], kind: &str, name: &str) -> &'a Object {
+    let found = objects.iter().find(|object| object.kind() == kind && object.name() == name);
+    found.unwrap_or_else(|| panic!("no {kind} {name}"))
+}
+
+fn registration(name: &str) -> Object {
+    Object::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", name)
+}
+
+/// The chart on a control plane of its own. With no node to run its pods, the test runs their commands.
+struct Release {
+    /// The namespace `restamp`, which is not enabled.
+    home: Namespace,
+    /// The namespace `team`, which is.
+    team: Namespace,
+    objects: Vec<Object>,
+}
+
+impl Release {
+    fn install(values: &Value) -> Self {
+        let cluster = Cluster::start().unwrap();
+        let [home, team] = ["restamp", "team"].map(|name| Namespace::named(&cluster, crate::RESTAMP, name));
+        home.label(restamp_kit::ENABLED, None);
+        let objects = printed(helm_template("restamp", values));
+        for object in &objects {
+            home.api().apply(text(&object["metadata"]["namespace"]), object, "fieldManager=test").json();
+        }
+        Self { home, team, objects }
+    }
+
+    /// A component's command line and account, as its Deployment has them, but on free ports.
+    fn launch(&self, component: &str) -> (Launch<'_>, Account<'_>) {
+        let deployment = find(&self.objects, "Deployment", &format!("restamp-{component}"));
+        let ns = if deployment["metadata"]["namespace"] == "team" { &self.team } else { &self.home };
+        let pod = &deployment.template()["spec"];
+        let account = ns.account(text(&pod["serviceAccountName"]), &[]);
+        let args = items(&pod["containers"][0]["args"])[1..].iter().map(|arg| match text(arg).split_once('=') {
+            Some((flag, _)) if flag.ends_with("listen") => format!("{flag}=127.0.0.1:0"),
+            Some(("--log-format", _)) => "--log-format=json".into(),
+            _ => text(arg).replace("$(POD_NAMESPACE)", ns.name()),
+        });
+        (ns.launch(component).args(args).account(&account), account)
+    }
+
+    /// Starts the webhook, points the registration at it in place of the Service, and waits until it stamps.
+    fn webhook(&self) -> (Server, Account<'_>) {
+        let point_at = |address: &str| {
+            let config = json!({"service": null, "url": format!("https://{address}/mutate")});
+            let patch =
+                json!({"webhooks": [{"name": "workloads.restamp.dev", "clientConfig": config, "timeoutSeconds": 30}]});
+            let url = self.home.path(&registration("restamp"));
+            self.home.api().send("PATCH", &url, "application/strategic-merge-patch+json", &patch).json();
+        };
+        // Before it starts too, since its certificate is made for the registered host.
+        point_at("127.0.0.1:1");
+        let (launch, account) = self.launch("webhook");
+        let mut server = launch.start();
+        point_at(&server.address("webhook"));
+        until("the webhook to stamp", || is_stamped(&self.team));
+        (server, account)
+    }
+}
+
+/// Whether a dry run in this namespace comes back with a stamp.
+fn is_stamped(ns: &Namespace) -> bool {
+    let source = ns.apply(&restamp_kit::config_map("probe", &[("key", "value")]));
+    let reply = ns.post(&restamp_kit::deployment("probe").env_from(&source), "dryRun=All");
+    reply.is_success() && Object(reply.json()).stamp().is_some()
+}

@@ -1,0 +1,96 @@
+//! What the chart renders, judged by the API server.
+
+use restamp_kit::api::{items, text};
+use restamp_kit::{Object, Run, Tool, Value, json};
+
+use super::{find, helm_template, printed, shipped};
+use crate::namespace;
+
+#[test]
+fn every_option_gives_valid_objects_and_restricted_pods() {
+    let ns = namespace();
+    ns.label("pod-security.kubernetes.io/warn", Some("restricted"));
+    let peers = json!([{"ipBlock": {"cidr": "192.0.2.0/24"}}]);
+    let pods = json!({
+        "extraArgs": ["--log-level=debug"],
+        "extraEnv": [{"name": "A", "value": "b"}],
+        "extraVolumes": [{"name": "extra", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+        "podAnnotations": {"a": "b"},
+        "podLabels": {"a": "b"},
+        "priorityClassName": "system-cluster-critical",
+        "nodeSelector": {"a": "b"},
+        "tolerations": [{"operator": "Exists"}],
+        "topologySpreadConstraints": [{"topologyKey": "rack", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}],
+    });
+    let everything = json!({
+        "namespaces": [ns.name()],
+        "unlabelledNamespaces": "annotated",
+        "image": {"digest": format!("sha256:{}", "0".repeat(64))},
+        "imagePullSecrets": [{"name": "pull"}],
+        "webhook": Object(pods.clone()).with("/clientCAConfigMap", "callers").with("/certificate/source", "secret").0,
+        "daemon": Object(pods).with("/maxWait", "2m").0,
+        "networkPolicy": {"enabled": true, "webhookFrom": peers, "metricsFrom": peers, "egress": [{"to": peers}]},
+        "monitoring": {"dashboard": {"enabled": true}},
+    });
+    for values in [json!({}), everything] {
+        for object in printed(helm_template(ns.name(), &values)) {
+            let reply = ns.post(&object, "dryRun=All&fieldValidation=Strict");
+            assert!(
+                reply.is_success() && reply.warnings.is_empty(),
+                "{}: {:?} {}",
+                object.id(),
+                reply.warnings,
+                reply.body
+            );
+        }
+    }
+}
+
+#[test]
+fn a_wrong_value_is_refused_by_name() {
+    for (values, named) in [
+        (json!({"webhok": {}}), "webhok"),
+        (json!({"unlabelledNamespaces": "yes"}), "unlabelledNamespaces"),
+        (json!({"daemon": {"debounce": "soon"}}), "debounce"),
+        (json!({"networkPolicy": {"enabled": true}}), "webhookFrom"),
+    ] {
+        let output = helm_template("restamp", &values).output();
+        assert!(!output.status.success() && output.stderr.contains(named), "{output}");
+    }
+}
+
+#[test]
+fn one_list_of_kinds_gives_permissions_and_webhook_rules() {
+    let objects = printed(helm_template("restamp", &json!({"kinds": {"daemonsets": {"enabled": false}}})));
+    let resources = |rules: &Value| {
+        items(rules).iter().find(|rule| rule["apiGroups"] == json!(["apps"])).map(|rule| rule["resources"].clone())
+    };
+    let expected = Some(json!(["deployments", "statefulsets"]));
+    assert_eq!(resources(&find(&objects, "ClusterRole", "restamp-daemon")["rules"]), expected);
+    assert_eq!(resources(&find(&objects, "MutatingWebhookConfiguration", "restamp")["webhooks"][0]["rules"]), expected);
+}
+
+#[test]
+fn listed_namespaces_and_a_supplied_certificate_need_no_cluster_role() {
+    let values = json!({"namespaces": ["a", "b"], "webhook": {"certificate": {"source": "secret"}}});
+    let objects = printed(helm_template("restamp", &values));
+    assert!(!objects.iter().any(|object| object.kind().starts_with("ClusterRole")));
+    let daemons = objects.iter().filter(|object| object.id() == "deployment/restamp-daemon");
+    assert_eq!(daemons.map(|daemon| text(&daemon["metadata"]["namespace"])).collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(find(&objects, "Role", "restamp-webhook")["rules"][0]["verbs"], json!(["get"]));
+}
+
+#[test]
+fn the_overlays_in_certs_say_what_the_chart_says() {
+    let sorted = |mut objects: Vec<Object>| {
+        objects.retain(|object| object.kind() != "Namespace");
+        objects.sort_by_key(Object::id);
+        objects
+    };
+    for (overlay, source) in [("certs/cert-manager", "cert-manager"), ("certs/own-ca", "secret")] {
+        let kustomize = Run::new(Tool::Kubectl.find().unwrap()).arg("kustomize").arg(shipped(overlay));
+        let chart = helm_template("restamp", &json!({"webhook": {"certificate": {"source": source}}}));
+        assert_eq!(sorted(printed(kustomize)), sorted(printed(chart)), "{overlay}");
+    }
+}

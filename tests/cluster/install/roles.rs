@@ -1,0 +1,164 @@
+//! Each shipped role lets its component do the whole job, and the audit log shows every permission in use.
+
+use std::collections::BTreeSet;
+
+use restamp_kit::api::{items, text};
+use restamp_kit::{
+    Account, ENABLED, KEY, Namespace, Object, Server, Value, config_map, daemon_set, deployment, json, object,
+    scratch::serial, secret, stateful_set, until, wait,
+};
+
+use super::{Release, is_stamped, shipped};
+use crate::RESTAMP;
+
+/// What the release's roles give a component, as `VERB RESOURCE/NAME`, where an empty name is any.
+fn granted(release: &Release, component: &str) -> BTreeSet<String> {
+    let roles = release.objects.iter().filter(|object| object.kind().ends_with("Role"));
+    let own = roles.filter(|role| role["metadata"]["labels"]["app.kubernetes.io/component"] == component);
+    let mut grants = BTreeSet::new();
+    for rule in own.flat_map(|role| items(&role["rules"])) {
+        let names = rule.get("resourceNames").cloned().unwrap_or(json!([""]));
+        for verb in items(&rule["verbs"]) {
+            for resource in items(&rule["resources"]) {
+                // The kit's audit names a subresource by its parent.
+                let resource = text(resource).trim_end_matches("/eviction");
+                grants.extend(items(&names).iter().map(|name| format!("{} {resource}/{}", text(verb), text(name))));
+            }
+        }
+    }
+    grants
+}
+
+#[track_caller]
+fn assert_exact_fit(release: &Release, component: &str, server: &Server, account: &Account) {
+    let grants = granted(release, component);
+    let covers = |grant: &str, request: &str| request == grant || (grant.ends_with('/') && request.starts_with(grant));
+    let requests = || {
+        let mut requests: BTreeSet<String> = account.requests().into_iter().collect();
+        // An apply that creates is logged as a patch, and authorised as both.
+        if requests.contains(&format!("patch secrets/{KEY}")) {
+            requests.insert(format!("create secrets/{KEY}"));
+        }
+        // Everybody may ask what they may do.
+        requests.retain(|request| !request.starts_with("create selfsubjectaccessreviews"));
+        requests
+    };
+    let spare = || {
+        let requests = requests();
+        grants.iter().filter(|grant| !requests.iter().any(|request| covers(grant, request))).collect::<Vec<_>>()
+    };
+    wait::poll(|| spare().is_empty().then_some(()));
+    assert_eq!(spare(), [""; 0], "permissions that the {component} did not use");
+    let refused: Vec<_> = requests().into_iter().filter(|r| !grants.iter().any(|grant| covers(grant, r))).collect();
+    assert_eq!(refused, [""; 0], "requests of the {component} that no rule allows");
+    assert!(server.is_ready() && !server.log().contains("is forbidden"), "{}", server.log());
+}
+
+/// Has a workload of each kind stamped, and restarted for each kind of source.
+fn do_the_job(release: &Release) {
+    let ns = &release.team;
+    let (webhook, webhook_account) = release.webhook();
+    let (launch, daemon_account) = release.launch("daemon");
+    let daemon = launch.start();
+    ns.wait_for(&secret(KEY, &[]), "to be made", |_| true);
+
+    let sources = [config_map("settings", &[("key", "1")]), secret("password", &[("key", "1")])];
+    let workloads = [deployment("web"), stateful_set("db"), daemon_set("agent")];
+    let workloads = workloads.map(|workload| sources.iter().fold(workload, Object::env_from));
+    ns.create_all(sources.iter().chain(&workloads));
+    assert!(workloads.iter().all(|workload| ns.get(workload).stamp().is_some()));
+    for (source, rollouts) in sources.iter().zip(2..) {
+        ns.set(source, "key", "2");
+        ns.expect_rollouts(&workloads.each_ref().map(|workload| (workload, rollouts)));
+    }
+
+    race_with_a_user(ns, &daemon_account, &sources[0], &workloads);
+    evict(ns);
+    free_a_stuck_pod(ns);
+
+    assert_exact_fit(release, "webhook", &webhook, &webhook_account);
+    assert_exact_fit(release, "daemon", &daemon, &daemon_account);
+
+    release.home.label(ENABLED, Some("true"));
+    let system = Object::new("v1", "Namespace", "kube-system").label(ENABLED, "true");
+    release.home.apply(&system);
+    let in_system = release.home.api().apply("kube-system", &workloads[0], "fieldManager=test&dryRun=All").json();
+    assert_eq!(Object(in_system).record(), None, "the webhook is never called for kube-system");
+    assert!(!is_stamped(&release.home), "nor for its own namespace");
+}
+
+/// Keeps writing to each workload until a write of the daemon's has met a conflict, and it has read the object again.
+fn race_with_a_user(ns: &Namespace, daemon: &Account, source: &Object, workloads: &[Object]) {
+    for workload in workloads {
+        let reread = format!("get {}s/{}", workload.kind().to_lowercase(), workload.name());
+        until(&reread, || {
+            let stamp = ns.get(workload).stamp().map(str::to_owned);
+            ns.set(source, "key", &serial().to_string());
+            let write = || ns.annotate(workload, "race", Some(&serial().to_string())).stamp() != stamp.as_deref();
+            (0..100).any(|_| write());
+            daemon.requests().contains(&reread)
+        });
+    }
+}
+
+fn pod_uids(ns: &Namespace, app: &Object) -> Vec<Value> {
+    let pods = ns.list("v1", "Pod").into_iter().filter(|pod| pod["metadata"]["labels"]["app"] == app.name());
+    pods.map(|pod| pod["metadata"]["uid"].clone()).collect()
+}
+
+fn evict(ns: &Namespace) {
+    let source = ns.create(&config_map("evicted", &[("key", "1")]));
+    let workload = deployment("evicted").replicas(1).annotate("restamp.dev/strategy", "evict").env_from(&source);
+    ns.finish_rollout(&ns.create(&workload));
+    let old = pod_uids(ns, &workload);
+    ns.barrier();
+    ns.set(&source, "key", "2");
+    until("the pod to be evicted", || !pod_uids(ns, &workload).contains(&old[0]));
+}
+
+/// The first change leaves a pod that never gets ready, and only the daemon can make the second one replace it.
+fn free_a_stuck_pod(ns: &Namespace) {
+    let source = ns.create(&config_map("stuck", &[("key", "good")]));
+    let workload = ns.create(&stateful_set("stuck").replicas(1).env_from(&source));
+    ns.finish_rollout(&workload);
+    ns.barrier();
+    for value in ["bad", "fixed"] {
+        let old = pod_uids(ns, &workload);
+        ns.set(&source, "key", value);
+        until("the pod to be replaced", || pod_uids(ns, &workload).iter().any(|uid| !old.contains(uid)));
+    }
+}
+
+#[test]
+fn the_roles_of_a_cluster_wide_install_fit_exactly() {
+    let release = Release::install(&json!({}));
+    do_the_job(&release);
+}
+
+/// `manifests/namespace` is generated from the same daemon Role.
+#[test]
+fn the_roles_of_an_install_for_listed_namespaces_fit_exactly() {
+    let release = Release::install(&json!({"namespaces": ["team"]}));
+    do_the_job(&release);
+    let _webhook = release.webhook();
+    assert!(!is_stamped(&Namespace::named(release.home.cluster(), RESTAMP, "unlisted")));
+}
+
+#[test]
+fn an_observer_can_write_nothing_and_says_what_it_would_do() {
+    let values = &object::load(&shipped("manifests/chart/values-observe.yaml"))[0];
+    let release = Release::install(values);
+    let writes = |grant: &&String| !["get ", "list ", "watch "].iter().any(|verb| grant.starts_with(verb));
+    assert_eq!(granted(&release, "daemon").iter().find(writes), None);
+
+    let ns = &release.team;
+    let source = ns.create(&secret("password", &[("key", "1")]));
+    let web = ns.create(&deployment("web").env_from(&source));
+    let daemon = release.launch("daemon").0.start();
+    until("a restart to be reported", || {
+        ns.set(&source, "key", &serial().to_string());
+        daemon.log().lines().any(|line| line.contains("dry run: secret/password changed"))
+    });
+    assert_eq!((ns.get(&web).record(), ns.rollouts(&web)), (None, 1));
+    assert!(!daemon.log().contains("is forbidden"), "{}", daemon.log());
+}
