@@ -228,6 +228,23 @@ fn a_source_that_it_cannot_read_is_allowed_with_a_warning_and_keeps_its_digest()
 }
 
 #[test]
+fn past_its_deadline_it_allows_keeps_the_old_values_and_warns() {
+    let ns = namespace();
+    let daemon = ns.daemon();
+    let App { config, web, .. } = App::adopted(&ns);
+    ns.set(&config, "colour", "green");
+    ns.wait_for_rollouts(&web, 2);
+    drop(daemon);
+    let before = ns.get(&web);
+    let _webhook = ns.launch("webhook").args(["--deadline", "0s"]).serve().registered(&ns, "Fail");
+
+    ns.set(&config, "colour", "blue");
+    let reply = ns.api().request("PUT", &ns.path(&web), &web.clone().image("localhost/app:2"));
+    assert_eq!(marks(&Object(reply.json())), marks(&before));
+    assert!(reply.warns(&["daemon"]), "{:?}", reply.warnings);
+}
+
+#[test]
 fn a_dead_webhook_fails_no_write_and_the_daemon_takes_over() {
     let ns = namespace();
     let mut webhook = ns.launch("webhook").serve().registered(&ns, "Ignore");

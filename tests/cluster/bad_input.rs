@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 
+use restamp_kit::pki::Authority;
 use restamp_kit::webhook::review;
 use restamp_kit::{Namespace, Object, Value, Webhook, config_map, deployment, json, rule, secret};
 
@@ -174,6 +175,21 @@ fn clients_that_stall_are_dropped_and_block_nobody() {
     }
     rest(&mut before_tls);
     rest(&mut in_head);
+}
+
+#[test]
+fn a_client_certificate_can_be_required() {
+    let ns = namespace();
+    let trusted = Authority::generate();
+    let ca = restamp_kit::scratch::file("clients.crt", trusted.pem());
+    let webhook = ns.launch("webhook").env("RESTAMP_TLS_CLIENT_CA", ca).serve();
+    let body = review("uid", ns.name(), &deployment("web"), None).to_string();
+    for (client, served) in [(None, false), (Some(Authority::generate().issue()), false), (Some(trusted.issue()), true)]
+    {
+        let mut stream = webhook.connect_as(client.as_ref());
+        let _ = write!(stream, "{HEAD}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        assert_eq!(rest(&mut stream).starts_with("HTTP/1.1 200"), served);
+    }
 }
 
 #[test]

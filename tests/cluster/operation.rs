@@ -60,6 +60,16 @@ fn both_servers_answer_probes_and_count_their_work() {
 }
 
 #[test]
+fn logs_are_plain_text_by_default() {
+    let ns = namespace();
+    let daemon = ns.restamp(&["daemon", "-n", ns.name(), "--admin-listen", "127.0.0.1:0"]).spawn();
+    App::adopted(&ns);
+    until("the adoption to be logged", || daemon.stderr().contains("Deployment/web"));
+    let log = daemon.stderr();
+    assert!(!log.starts_with('{') && !log.contains('\x1b'), "{log}");
+}
+
+#[test]
 fn metrics_can_move_to_a_port_of_their_own() {
     let ns = namespace();
     let mut daemon = ns.daemon_with(&["--metrics-listen", "127.0.0.1:0"]);

@@ -19,8 +19,8 @@ fn role_without_secrets() -> Vec<Value> {
         rule("", "namespaces", "get"),
         rule("", "configmaps", "get list watch"),
         rule("apps", "deployments statefulsets daemonsets", "get list watch patch"),
+        rule("batch", "jobs cronjobs", "get list watch patch"),
         rule("", "events", "create"),
-        rule("events.k8s.io", "events", "create"),
         rule("coordination.k8s.io", "leases", "get create update patch delete"),
     ]
 }

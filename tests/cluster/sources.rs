@@ -157,7 +157,7 @@ fn a_pattern_never_matches_the_key_or_a_helm_release() {
     ns.wait_for_key();
     let release: Object = secret("sh.helm.release.v1.shop.v1", &[("release", "1")]).with("/type", "helm.sh/release.v1");
     let (release, mine) = (release.label("owner", "helm"), secret("mine", &[("k", "1")]));
-    let web = deployment("web").annotate(INCLUDE, "secret/*");
+    let web = deployment("web").annotate(INCLUDE, "secret/*").annotate(EXCLUDE, "secret/barrier-*");
     adopt(&ns, &[&release, &mine, &web]);
     ns.set(&release, "release", "2");
     ns.expect_rollouts(&[(&web, 1)]);

@@ -81,7 +81,8 @@ fn the_minimum_interval_survives_a_crash_and_never_pauses_the_deployment() {
 
     // With no daemon and none of its flags, status still knows why.
     let status = ns.status(&web);
-    assert!(status["state"] == "Pending" && status["reason"].to_string().contains("interval"), "{status}");
+    assert!(status["state"] == "Pending" && status["reason"].to_string().contains("1h"), "{status}");
+    assert!(status["until"].is_string(), "{status}");
     assert_ne!(ns.get(&web)["spec"]["paused"], true);
 
     let daemon = ns.daemon_with(&["--min-interval", "1h"]);

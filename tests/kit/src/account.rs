@@ -74,10 +74,11 @@ impl Account<'_> {
         format!("system:serviceaccount:{}:{}", self.namespace.name(), self.name)
     }
 
-    /// Its requests for objects so far, from the audit log: `get configmaps/app`, `list secrets/`.
+    /// Its requests for objects so far, from the audit log: `get configmaps/app`, `list secrets/`. Asking what it may
+    /// do is left out.
     pub fn requests(&self) -> Vec<String> {
         let describe = |event: &Value| {
-            let object = event.get("objectRef")?;
+            let object = event.get("objectRef").filter(|object| object["resource"] != "selfsubjectaccessreviews")?;
             Some(format!("{} {}/{}", text(&event["verb"]), text(&object["resource"]), text(&object["name"])))
         };
         self.namespace.cluster().audit(&self.user()).iter().filter_map(describe).collect()

@@ -39,11 +39,15 @@ impl Authority {
     }
 
     /// TLS settings for a client that trusts this authority alone.
-    pub fn client_config(&self) -> rustls::ClientConfig {
+    pub fn client_config(&self, client: Option<&Identity>) -> rustls::ClientConfig {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.0.der().clone()).expect("a valid CA certificate");
         let builder = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        builder.expect("TLS versions").with_root_certificates(roots).with_no_client_auth()
+        let builder = builder.expect("TLS versions").with_root_certificates(roots);
+        match client {
+            Some(client) => builder.with_client_auth_cert(vec![client.der()], client.key_der()).expect("a pair"),
+            None => builder.with_no_client_auth(),
+        }
     }
 }
 
@@ -52,8 +56,12 @@ impl Identity {
         CertificateDer::from_pem_slice(self.cert.as_bytes()).expect("a PEM certificate")
     }
 
+    fn key_der(&self) -> PrivateKeyDer<'static> {
+        PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a PEM key")
+    }
+
     pub fn server_config(&self) -> rustls::ServerConfig {
-        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a PEM key");
+        let key = self.key_der();
         let builder = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         builder.expect("TLS versions").with_no_client_auth().with_single_cert(vec![self.der()], key).expect("a pair")
     }

@@ -9,7 +9,7 @@ use rustls::{ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use crate::http::{Client, Reply};
-use crate::pki::Authority;
+use crate::pki::{Authority, Identity};
 use crate::rollouts::BYPASS;
 use crate::server::Launch;
 use crate::{Api, Namespace, Object, Server, config_map, scratch, until, wait};
@@ -94,6 +94,8 @@ impl Launch<'_> {
         scratch::project(&cert_dir, &[("tls.crt", &identity.cert), ("tls.key", &identity.key)]);
         let mut server = self
             .env("RESTAMP_LISTEN", "127.0.0.1:0")
+            // On a busy machine the usual deadline would pass, and leave the stamp to the daemon.
+            .env("RESTAMP_DEADLINE", "20s")
             .env("RESTAMP_TLS_CERT", cert_dir.join("tls.crt"))
             .env("RESTAMP_TLS_KEY", cert_dir.join("tls.key"))
             .start();
@@ -127,11 +129,18 @@ impl Webhook {
     /// A new TLS connection, past its handshake, for clients that misbehave.
     #[track_caller]
     pub fn connect(&self) -> StreamOwned<ClientConnection, TcpStream> {
+        self.connect_as(None)
+    }
+
+    /// [`Self::connect`], perhaps with a client certificate.
+    #[track_caller]
+    pub fn connect_as(&self, client: Option<&Identity>) -> StreamOwned<ClientConnection, TcpStream> {
         let mut socket = TcpStream::connect(&self.address).expect("connecting to the webhook");
         socket.set_read_timeout(Some(wait::patience())).expect("setting a timeout");
         socket.set_write_timeout(Some(wait::patience())).expect("setting a timeout");
         let name = "localhost".try_into().expect("a valid name");
-        let mut tls = ClientConnection::new(Arc::new(self.authority.client_config()), name).expect("a TLS client");
+        let mut tls =
+            ClientConnection::new(Arc::new(self.authority.client_config(client)), name).expect("a TLS client");
         tls.complete_io(&mut socket).expect("a TLS handshake with the webhook");
         StreamOwned::new(tls, socket)
     }
