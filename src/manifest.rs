@@ -1,1 +1,91 @@
-//! Reading and writing manifest files.
+//! Reading manifests as kubectl does, and writing them back with small edits.
+//!
+//! A [`Document`] keeps its text beside its meaning, so whatever is not edited is written back as it came. No error
+//! quotes the input, which may hold a Secret.
+
+mod edit;
+mod files;
+mod limits;
+mod object;
+mod scalar;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+pub use files::read;
+pub use limits::Budget;
+pub use object::{Object, objects};
+pub use stream::{parse, write};
+
+/// A file, and a line in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub file: Arc<str>,
+    /// From 1. Zero stands for the whole file.
+    pub line: usize,
+}
+
+impl Place {
+    fn file(name: &str) -> Self {
+        Self { file: name.into(), line: 0 }
+    }
+
+    fn at(&self, line: usize) -> Self {
+        Self { file: Arc::clone(&self.file), line }
+    }
+
+    pub fn error(&self, cause: impl Into<String>) -> Error {
+        Error { place: self.clone(), cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.line == 0 { f.write_str(&self.file) } else { write!(f, "{}:{}", self.file, self.line) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct Error {
+    pub place: Place,
+    pub cause: String,
+}
+
+/// A cause, and its line within one document's text.
+type Fault = (usize, String);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Syntax {
+    Yaml,
+    Json,
+}
+
+/// One YAML document or top-level JSON value.
+pub struct Document {
+    /// Where `text` begins.
+    start: Place,
+    /// The line of `text`, from 1, on which the content begins.
+    first_line: usize,
+    /// The `---` line before it, if it has one.
+    separator: String,
+    text: String,
+    syntax: Syntax,
+    value: Value,
+}
+
+impl Document {
+    /// Null for a document that is empty, or holds only comments.
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    fn place(&self, line: usize) -> Place {
+        self.start.at(self.start.line + line.saturating_sub(1))
+    }
+}
