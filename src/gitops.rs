@@ -1,17 +1,47 @@
-//! Who manages an object.
+//! Who manages an object, and the operations of Argo CD and Flux.
+//!
+//! An object's own metadata names its [`Owner`]. Where that is itself an object in the cluster, a [`Finder`] gets a
+//! [`Handle`] on it, through which every operation is a plain API write: neither tool's server is involved.
 
-#![allow(clippy::unused_async, clippy::unused_self, clippy::unnecessary_wraps)]
+pub mod argocd;
+mod finder;
+pub mod flux;
+mod handle;
+mod owner;
+mod revert;
+
+use serde_json::Value;
+
+pub use finder::Finder;
+pub use handle::{Handle, Tool};
+pub use owner::{Identity, Owner};
+pub use revert::{Reverter, Switched};
 
 use crate::{
     cluster::{Cluster, Result},
     workload::Workload,
 };
 
-pub fn manager(_workload: &Workload) -> Option<&'static str> {
-    None
+/// The field manager of writes to Argo CD's and Flux's objects. Flux takes over any that begins with `kubectl`.
+const MANAGER: &str = "restamp-gitops";
+
+/// The owner that the workload's metadata alone shows. [`Finder::owner`] also knows Argo CD's default tracking label.
+pub fn manager(workload: &Workload) -> Option<Owner> {
+    Identity::from(workload).owner()
 }
 
-/// The owner that is applying a release to `workload` right now.
-pub async fn applying(_cluster: &Cluster, _workload: &Workload) -> Result<Option<String>> {
-    Ok(None)
+/// The owner that is applying a release to `workload` right now. A workload with no tool's mark costs no API call.
+pub async fn applying(cluster: &Cluster, workload: &Workload) -> Result<Option<String>> {
+    let identity = Identity::from(workload);
+    let mut finder = Finder::new(cluster);
+    let Some(owner) = finder.owner(&identity).await? else { return Ok(None) };
+    let busy = finder.handle(&owner, &identity).await?.filter(|handle| match handle.tool {
+        Tool::Application => argocd::has_yet_to_apply(&handle.object, &identity),
+        Tool::Kustomization | Tool::HelmRelease => flux::applying(&handle.object),
+    });
+    Ok(busy.map(|handle| handle.to_string()))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
