@@ -41,7 +41,7 @@ fn main() -> Result<()> {
     if options.stay {
         heading("Your turn. In another terminal:");
         let dirs = [&restamp, &kubectl].map(|program| program.parent().unwrap_or(program).display());
-        println!("export KUBECONFIG='{}' PATH='{}:{}':\"$PATH\"", ns.kubeconfig().display(), dirs[0], dirs[1]);
+        println!("export KUBECONFIG='{}' PATH='{}':\"$PATH\":'{}'", ns.kubeconfig().display(), dirs[0], dirs[1]);
         println!("kubectl edit configmap settings\nrestamp status deployment/web --wait\nkubectl get replicasets");
         println!("\nCtrl-C stops and removes everything.");
         loop {
