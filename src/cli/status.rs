@@ -13,7 +13,8 @@ use super::{
     survey::Surveyed,
 };
 use crate::{
-    cluster, gitops,
+    cluster,
+    gitops::{self, Finder},
     plan::{SourceStatus, State, Status},
     policy::value::{duration, show_duration},
 };
@@ -59,11 +60,10 @@ struct Item<'a> {
     managed_by: Option<String>,
 }
 
-fn item(workload: &Surveyed) -> Item<'_> {
-    Item {
-        status: &workload.status,
-        managed_by: gitops::manager(&workload.subject.workload).as_ref().map(ToString::to_string),
-    }
+async fn item<'a>(workload: &'a Surveyed, finder: &mut Finder<'_>) -> Item<'a> {
+    let own = &workload.subject.workload;
+    let owner = finder.owner(&own.into()).await.unwrap_or_else(|_| gitops::manager(own));
+    Item { status: &workload.status, managed_by: owner.as_ref().map(ToString::to_string) }
 }
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
@@ -71,6 +71,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
     let target = if args.target.is_empty() { None } else { Some(session.target(&args.target)?) };
     let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
     let (deadline, mut shown, mut first) = (Instant::now() + args.timeout, BTreeMap::new(), true);
+    let mut finder = Finder::new(&session.cluster);
     loop {
         let survey = match session.survey(namespace, target.as_ref()).await {
             // A pipeline should outlast a hiccup of the API server.
@@ -99,10 +100,10 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
         if args.watch {
             let changed: Vec<_> = workloads.iter().filter(&mut news).collect();
             if !changed.is_empty() {
-                print(&changed, &args, false, was_empty)?;
+                print(&changed, &mut finder, &args, false, was_empty).await?;
             }
         } else if ends {
-            print(&workloads.iter().collect::<Vec<_>>(), &args, target.is_some(), true)?;
+            print(&workloads.iter().collect::<Vec<_>>(), &mut finder, &args, target.is_some(), true).await?;
         } else {
             for workload in open.iter().copied().filter(&mut news) {
                 output::note(&format!("waiting for {}: {}", workload.id, workload.status.reason));
@@ -121,14 +122,24 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
     }
 }
 
-fn print(workloads: &[&Surveyed], args: &Args, explains: bool, header: bool) -> anyhow::Result<()> {
+async fn print(
+    workloads: &[&Surveyed],
+    finder: &mut Finder<'_>,
+    args: &Args,
+    explains: bool,
+    header: bool,
+) -> anyhow::Result<()> {
     if workloads.is_empty() && args.output == Format::Table {
         output::note("No workloads found.");
         return Ok(());
     }
-    let items: Vec<_> = workloads.iter().copied().map(item).collect();
-    args.output.print(&json!({ "items": items }), || match workloads {
-        [workload] if explains => explain(workload),
+    let mut items = Vec::new();
+    // A table does not show owners, and finding them can take a call each.
+    for workload in workloads.iter().filter(|_| explains || args.output != Format::Table) {
+        items.push(item(workload, finder).await);
+    }
+    args.output.print(&json!({ "items": items }), || match (workloads, &items[..]) {
+        ([workload], [item]) if explains => explain(workload, item),
         _ => table(workloads, args.all_namespaces, header),
     })
 }
@@ -144,14 +155,14 @@ fn table(workloads: &[&Surveyed], with_namespace: bool, header: bool) -> String 
     output::table(if header { &["NAMESPACE", "WORKLOAD", "STATE", "REASON"][skip..] } else { &[] }, rows)
 }
 
-fn explain(workload: &Surveyed) -> String {
-    let Item { status, managed_by } = item(workload);
+fn explain(workload: &Surveyed, item: &Item<'_>) -> String {
+    let Item { status, managed_by } = item;
     let managed = status.state != State::Unmanaged;
     let holder = &workload.subject.workload.id;
     let facts = [
         ("Workload:", Some(format!("{} in namespace {}", workload.id, status.namespace))),
         ("Template:", (*holder != workload.id).then(|| format!("in {holder}"))),
-        ("Managed by:", managed_by),
+        ("Managed by:", managed_by.clone()),
         ("State:", Some(status.state.to_string())),
         ("Reason:", Some(status.reason.clone())),
         ("Next:", Some(status.next.clone())),
