@@ -18,12 +18,18 @@ pub async fn write(cluster: &Cluster, write: &Write) -> Written {
     let summary = |object| Box::new(Subject::read(workload.id.kind, &object));
     let attempt = async {
         let path = cluster.workload_path(&workload.namespace, &workload.id).await?;
-        match cluster.merge_patch(&path, &write.merge_patch(), MANAGER).await {
-            Err(error) if error.is_not_found() => Ok(Written::Gone),
-            Err(error) if error.is_conflict() => {
-                Ok(cluster.get(&path).await?.map(summary).map_or(Written::Gone, Written::Conflict))
-            }
-            object => object.map(|object| Written::Applied(Some(summary(object)))),
+        let error = match cluster.merge_patch(&path, &write.merge_patch(), MANAGER).await {
+            Ok(object) => return Ok(Written::Applied(Some(summary(object)))),
+            Err(error) if error.is_not_found() => return Ok(Written::Gone),
+            Err(error) if !error.is_conflict() && error.code().is_some_and(|code| code < 500) => return Err(error),
+            Err(error) => error,
+        };
+        // A write can land and still lose its reply.
+        match cluster.get(&path).await?.map(summary) {
+            None => Ok(Written::Gone),
+            Some(latest) if error.is_conflict() => Ok(Written::Conflict(latest)),
+            Some(latest) if latest.stored.record() == Some(&write.record) => Ok(Written::Applied(Some(latest))),
+            Some(_) => Err(error),
         }
     };
     attempt.await.unwrap_or_else(|error| Written::Failed(error.to_string()))
@@ -33,7 +39,7 @@ pub async fn write(cluster: &Cluster, write: &Write) -> Written {
 pub async fn advance(cluster: &Cluster, reloads: &reload::Args, subject: &Subject, task: &Task) -> Result<Progress> {
     match task.strategy {
         Strategy::Evict => evict::advance(cluster, &subject.workload, task).await,
-        Strategy::Trigger => jobs::trigger(cluster, &subject.workload, task).await,
+        Strategy::Trigger => jobs::trigger(cluster, subject, task).await,
         Strategy::Recreate => jobs::recreate(cluster, subject).await,
         Strategy::Reload => reload::advance(cluster, reloads, subject, task).await,
         // With a borrowed template, the record and `restartAt` are on different objects.

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Digests, Entry, Resolved};
-use crate::source::{Content, EMPTY, Keyring, Keys, Reading, Readings, Report, SourceId, Use, Via};
+use crate::{
+    policy::Presence,
+    source::{Content, EMPTY, Keyring, Keys, Reading, Readings, Report, SourceId, Use, Via},
+};
 
 /// Bounds a record when every pod reports something else.
 const MAX_SEEN: usize = 64;
@@ -66,7 +69,8 @@ impl Assessment {
                 continue;
             }
             let old = recorded.get(id);
-            let Compared { mut finding, fresh, comparable } = Source { id, used, old, keys }.compare(reading);
+            let Compared { mut finding, fresh, comparable } =
+                Source { id, used, old, keys, presence: resolved.policy.presence(id) }.compare(reading);
             let waits = due.is_some_and(|due| due.sources.contains(id) && (due.forced || !comparable));
             if waits && matches!(finding, Finding::Same | Finding::New) {
                 finding = Finding::Changed;
@@ -105,6 +109,7 @@ struct Source<'a> {
     used: &'a Use,
     old: Option<&'a Entry>,
     keys: &'a Keyring,
+    presence: Presence,
 }
 
 struct Compared {
@@ -122,7 +127,7 @@ impl Source<'_> {
             Reading::Reports(reports) => self.compare_reports(reports),
             Reading::Absent if self.used.required => self.missing(format!("{} does not exist", self.id)),
             // A match that goes is no change, as one that comes is none. Its digest stays, in case it comes back.
-            Reading::Absent if self.used.via.iter().eq([&Via::Pattern]) => {
+            Reading::Absent if self.used.via.iter().eq([&Via::Pattern]) || !self.absence_counts() => {
                 Compared { finding: Finding::Same, fresh: None, comparable: true }
             }
             Reading::Absent => self.compare_content(&Content::default()),
@@ -131,6 +136,12 @@ impl Source<'_> {
                 None => self.compare_content(content),
             },
         }
+    }
+
+    /// Recording an absence makes a deletion a change now, or a creation a change later.
+    fn absence_counts(&self) -> bool {
+        let deleted = self.old.and_then(|old| old.digest.as_ref()).is_some_and(|digest| digest != EMPTY);
+        if deleted { self.presence.deleted } else { self.presence.created }
     }
 
     fn unknown(&self, finding: Finding) -> Compared {

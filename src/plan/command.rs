@@ -85,6 +85,8 @@ pub struct Write {
     pub record: Record,
     pub stamp: Option<String>,
     pub restart_at: Option<Timestamp>,
+    /// Ends another tool's pause, and removes this annotation, which marks it.
+    pub resumes: Option<String>,
     /// The strategy, if this write is a delivery.
     pub delivers: Option<Strategy>,
     /// To be told once the write has succeeded.
@@ -103,6 +105,10 @@ impl Write {
             .map(|stamp| template::annotation_patch(workload.id.kind.template, STAMP, Some(stamp)));
         for trigger in stamp.into_iter().chain(self.restart_at.map(rollout::restart_patch)) {
             json_patch::merge(&mut patch, &trigger);
+        }
+        if let Some((mark, field)) = self.resumes.as_ref().zip(workload.id.kind.pause_field) {
+            patch["metadata"]["annotations"][mark] = Value::Null;
+            patch["spec"][field] = Value::Null;
         }
         patch
     }

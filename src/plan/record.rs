@@ -85,7 +85,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restart {
     pub at: Timestamp,
-    /// When the change was first seen. A pod that started since then has read content that no stamp describes.
+    /// When the change was made. A pod that started since then has read content that no stamp describes.
     pub since: Timestamp,
     pub strategy: Strategy,
     pub sources: BTreeSet<SourceId>,
@@ -136,6 +136,9 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiting {
     pub since: Timestamp,
+    /// When the source was written, which can be long before the daemon saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made: Option<Timestamp>,
     pub sources: BTreeSet<SourceId>,
     pub cause: Cause,
     pub reason: String,

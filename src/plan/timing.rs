@@ -40,6 +40,8 @@ pub fn streak(last: Option<&Restart>, since: Timestamp, min_interval: Duration) 
 #[derive(Clone, Debug)]
 pub struct Change {
     pub since: Timestamp,
+    /// When it was made, as far as is known. A pod that started since then has read it.
+    pub made: Timestamp,
     /// The first and the last of the edits that have come without a quiet period between them.
     burst: Timestamp,
     pub edited: Timestamp,
@@ -54,13 +56,14 @@ pub struct Change {
 
 impl Change {
     pub fn new(now: Timestamp, sources: BTreeSet<SourceId>, forced: Option<String>) -> Self {
-        Self { since: now, burst: now, edited: now, target: String::new(), sources, forced, reverted: None }
+        Self { since: now, made: now, burst: now, edited: now, target: String::new(), sources, forced, reverted: None }
     }
 
     /// Takes up a change that an earlier process left waiting.
     pub fn resume(waiting: &Waiting, now: Timestamp) -> Self {
         let burst = if waiting.cause == Cause::Editing { waiting.since } else { now };
-        Self { since: waiting.since, burst, ..Self::new(now, waiting.sources.clone(), waiting.forced.clone()) }
+        let (since, made) = (waiting.since, waiting.made.unwrap_or(waiting.since));
+        Self { since, made, burst, ..Self::new(now, waiting.sources.clone(), waiting.forced.clone()) }
     }
 
     /// Takes note of what the sources hold now.

@@ -66,6 +66,8 @@ pub struct Tracked {
     /// Whether nothing is left to do until an input changes.
     idle: bool,
     pub change: Option<Change>,
+    /// Whether it has been compared with its sources before.
+    watched: bool,
     /// Since when a source has been gone or unreadable.
     lost: Option<Timestamp>,
     /// The tick at which it was let go. What it restarts on must be read from then on.
@@ -103,6 +105,7 @@ impl Tracked {
             assessment: None,
             idle: false,
             change: None,
+            watched: false,
             lost: None,
             confirming: None,
             writing: None,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{EMPTY, Hash, Key, Keys, SourceId, SourceKind, hash, hex};
@@ -18,6 +19,8 @@ pub struct Content {
     pub marks: BTreeMap<String, String>,
     /// The field managers that own some of its data.
     pub writers: Vec<String>,
+    /// When the last of them wrote, to the second.
+    pub written: Option<Timestamp>,
 }
 
 impl Content {
@@ -51,12 +54,12 @@ impl Content {
             map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect()
         };
         let managers = metadata["managedFields"].as_array().into_iter().flatten();
-        let writers = managers
-            .filter(|entry| ["f:data", "f:binaryData"].iter().any(|field| entry["fieldsV1"][field].is_object()))
-            .filter_map(|entry| entry["manager"].as_str().map(str::to_owned))
-            .collect();
+        let managers = managers
+            .filter(|entry| ["f:data", "f:binaryData"].iter().any(|field| entry["fieldsV1"][field].is_object()));
+        let writers = managers.clone().filter_map(|entry| entry["manager"].as_str().map(str::to_owned)).collect();
+        let written = managers.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max();
         let (labels, marks) = (short(&metadata["labels"], usize::MAX), short(&metadata["annotations"], MAX_MARK));
-        Ok(Self { values, labels, marks, writers })
+        Ok(Self { values, labels, marks, writers, written })
     }
 
     pub fn has(&self, key: &str) -> bool {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Draft, Pass, Tracked, gate::Gate};
+use super::{Draft, Pass, Tracked, View, gate::Gate};
 use crate::{
     plan::{
         Cause, Command, Notice, NoticeKind, Probe, Read, Record, Restart, Task, Trial, Verdict, Waiting, Write,
@@ -86,7 +86,7 @@ impl Tracked {
             sources.extend(last.iter().flat_map(|last| last.sources.iter().cloned()));
         }
         let unfinished = last.as_ref().filter(|_| facts.stale > 0 || facts.ready < facts.desired);
-        let since = last.as_ref().filter(|_| facts.stale > 0).map_or(change.since, |last| last.since);
+        let since = last.as_ref().filter(|_| facts.stale > 0).map_or(change.made, |last| last.since);
         let stamp = (strategy == Strategy::Rollout).then(|| {
             let pods = self.pods.latest().filter(|_| facts.stale > 0).map_or(&[][..], Vec::as_slice);
             unused_stamp(&stamp(&assessment.fresh), workload.stamp.as_deref(), pods, since)
@@ -125,7 +125,10 @@ impl Tracked {
         let message = format!("{} changed{why}: {action}", source::list(&assessment.changed));
         notices.push(Notice::new(NoticeKind::Restarted, message).about(&assessment.changed));
         let subject = Arc::clone(&view.subject);
-        self.write(Write { subject, record, stamp, restart_at, delivers: Some(strategy), notices }, pass);
+        self.write(
+            Write { subject, record, stamp, restart_at, resumes: None, delivers: Some(strategy), notices },
+            pass,
+        );
     }
 
     fn next_trial(
@@ -197,7 +200,8 @@ impl Tracked {
         }
         let Wait { cause, reason, until, halt } = wait;
         let (since, sources, forced) = (change.since, sources.clone(), change.forced.clone());
-        draft.record.waiting = Some(Waiting { since, sources, cause, reason, until, forced, halt, reported });
+        draft.record.waiting =
+            Some(Waiting { since, made: Some(change.made), sources, cause, reason, until, forced, halt, reported });
     }
 
     /// With no change waiting, the record tells only of a source that has been gone for longer than the quiet period.
@@ -218,6 +222,7 @@ impl Tracked {
         let sources = std::collections::BTreeSet::new();
         draft.record.waiting = Some(Waiting {
             since,
+            made: None,
             sources,
             cause: Cause::Hold,
             reason,
@@ -233,7 +238,11 @@ impl Tracked {
         let Draft { view, record, mut notices, .. } = draft;
         let fits = |record: &Record| record.encode().len() <= view.subject.workload.record_room;
         let known = self.remembered.as_ref() == Some(&record);
-        if known && (pass.settings.dry_run || self.seen.stored.record() == Some(&record) || !fits(&record)) {
+        let resumes = self.resumes(&view, pass);
+        if known
+            && resumes.is_none()
+            && (pass.settings.dry_run || self.seen.stored.record() == Some(&record) || !fits(&record))
+        {
             let stamped = view.subject.workload.stamp.as_deref().unwrap_or_default();
             let version = format!("{}{stamped}{}", view.subject.fingerprint, stamp(&record.sources));
             if self.settled.as_ref() != Some(&version) {
@@ -243,7 +252,9 @@ impl Tracked {
             let open =
                 record.trial.as_ref().is_some_and(|trial| matches!(trial.verdict, Verdict::Running | Verdict::Failed));
             let jammed = record.restart.as_ref().is_some_and(|restart| restart.unfinished.is_some());
-            self.idle = self.change.is_none() && self.lost.is_none() && record.task.is_none() && !open && !jammed;
+            let paused = view.resolved.policy.resume.is_some();
+            self.idle =
+                !paused && self.change.is_none() && self.lost.is_none() && record.task.is_none() && !open && !jammed;
             if self.idle {
                 self.pods.forget();
                 self.caution.forget();
@@ -256,7 +267,21 @@ impl Tracked {
             notices.push(Notice::new(NoticeKind::InvalidAnnotation, message));
         }
         let subject = Arc::clone(&view.subject);
-        self.write(Write { subject, record, stamp: None, restart_at: None, delivers: None, notices }, pass);
+        self.write(Write { subject, record, stamp: None, restart_at: None, resumes, delivers: None, notices }, pass);
+    }
+
+    /// The mark of another tool's pause, once it is time to end it. A waiting change goes first, to share the rollout.
+    fn resumes(&self, view: &View, pass: &mut Pass<'_>) -> Option<String> {
+        let policy = &view.resolved.policy;
+        let free = policy.hold.is_none() && self.change.is_none() && self.lost.is_none() && !pass.settings.dry_run;
+        let resume = policy.resume.as_ref().filter(|_| free)?;
+        let at = resume.at.max(pass.now);
+        let at = policy.windows.as_ref().map_or(at, |windows| windows.next_open(at));
+        if at > pass.now {
+            pass.out.wake_at(at);
+            return None;
+        }
+        Some(resume.mark.clone())
     }
 
     fn write(&mut self, write: Write, pass: &mut Pass<'_>) {

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::{SignedDuration, Timestamp};
+
 use super::{Pass, Tracked, View, gate::Gate};
 use crate::{
     plan::{
@@ -11,7 +13,7 @@ use crate::{
         timing::{Change, after},
         trial::{self, Observation},
     },
-    source,
+    source::{self, Reading},
     workload::{Pod, Strategy},
 };
 
@@ -19,6 +21,9 @@ use crate::{
 const POD_POLL: Duration = Duration::from_secs(3);
 /// The same for one that waits to be restarted by other means.
 const NOTIFIED_POLL: Duration = Duration::from_secs(15);
+
+/// The furthest that a watch is taken to lag.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(30);
 
 /// What the record should say if nothing restarts, and whether something should.
 pub struct Draft {
@@ -56,8 +61,13 @@ impl Tracked {
         }
 
         self.lost = assessment.lost().then(|| self.lost.unwrap_or(pass.now));
+        let watched = std::mem::replace(&mut self.watched, true);
         if !assessment.changed.is_empty() {
-            let change = self.change.get_or_insert_with(|| Change::new(pass.now, assessment.changed.clone(), None));
+            let change = self.change.get_or_insert_with(|| {
+                let mut change = Change::new(pass.now, assessment.changed.clone(), None);
+                change.made = made(&assessment, watched, pass);
+                change
+            });
             change.follow(&stamp(&assessment.fresh), &assessment.changed, pass.now, view.debounce(pass));
         }
         if !pass.leads {
@@ -220,7 +230,7 @@ impl Tracked {
         if !sources.is_empty() && draft.view.resolved.policy.strategy.replaces_pods() && subject.workload.facts.pods > 0
         {
             let Some(pods) = self.pods.since(tick, Probe::Pods, subject, pass) else { return };
-            tainted = pods.iter().find(|pod| pod.started_between(change.since, ended)).map(|pod| pod.name.clone());
+            tainted = pods.iter().find(|pod| pod.started_between(change.made, ended)).map(|pod| pod.name.clone());
         }
         if let Some(pod) = tainted {
             self.force(sources, format!("it was reverted, but pod {pod} started in between"), pass.now);
@@ -248,4 +258,15 @@ impl Tracked {
         self.change = None;
         true
     }
+}
+
+/// When the changed sources were written. Removing a key can leave that time as it was, so it is doubted if the daemon
+/// has `watched` all along.
+fn made(assessment: &Assessment, watched: bool, pass: &Pass<'_>) -> Timestamp {
+    let written = assessment.changed.iter().filter_map(|id| match pass.inputs.readings.get(id)? {
+        Reading::Present(content) => content.written,
+        _ => None,
+    });
+    let plausible = |time: &Timestamp| !watched || pass.now.duration_since(*time) < WATCH_LAG;
+    written.filter(plausible).fold(pass.now, Timestamp::min)
 }
