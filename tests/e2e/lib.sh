@@ -47,8 +47,9 @@ await_restamp() {
 
 # The webhook needs an enabled namespace to be called at all, so this has one of its own.
 webhook_answers() {
-  kubectl apply -f - >/dev/null <<<'{apiVersion: v1, kind: Namespace,
-    metadata: {name: e2e-probe, labels: {restamp.dev/enabled: "true", restamp.dev/e2e: "true"}}}' || true
+  jq -n '{apiVersion: "v1", kind: "Namespace",
+    metadata: {name: "e2e-probe", labels: {"restamp.dev/enabled": "true", "restamp.dev/e2e": "true"}}}' |
+    kubectl apply -f - || return
   app_manifest probe configMapRef probe |
     mentions restamp.dev/applied kubectl create --namespace e2e-probe --dry-run=server -o yaml -f -
 }
