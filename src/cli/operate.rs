@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::output;
 use crate::cluster::{
     self, Cluster, MANAGED_BY, Resource,
-    lease::{self, CLUSTER_LEASE},
+    lease::{self, CLUSTER_LEASE, NAMESPACE_LEASE},
 };
 
 #[derive(clap::Subcommand)]
@@ -50,28 +50,31 @@ fn meta(object: &Value, field: &str) -> String {
 }
 
 /// The daemons that hold a live Lease.
-#[derive(Default)]
 struct Daemons {
-    /// The namespaces that have one of their own.
-    own: Vec<String>,
-    /// Whether there is one for all namespaces. `None` if the caller may not see its Lease.
-    cluster_wide: Option<bool>,
+    leases: Vec<Value>,
+    /// Whether the caller may see the Leases of all namespaces.
+    saw_all: bool,
 }
 
 impl Daemons {
     /// Looks everywhere, or in `namespace` alone if that is all that the caller may.
     async fn find(cluster: &Cluster, namespace: Option<&str>) -> cluster::Result<Self> {
-        let live = |lease: Value| {
-            lease::remaining(&lease, Timestamp::now()).map(|_| (meta(&lease, "namespace"), meta(&lease, "name")))
-        };
+        let live = |lease: Value| lease::remaining(&lease, Timestamp::now()).map(|_| lease);
         let (leases, saw_all) = match cluster.list(&Resource::LEASES.matching(None, &ours()), live).await {
             Err(error) if error.is_forbidden() && namespace.is_some() => {
                 (cluster.list(&Resource::LEASES.matching(namespace, &ours()), live).await?, false)
             }
             leases => (leases?, true),
         };
-        let cluster_wide = saw_all.then(|| leases.iter().any(|(_, name)| name == CLUSTER_LEASE));
-        let own = leases.into_iter().filter(|(_, name)| name == lease::NAMESPACE_LEASE);
-        Ok(Self { own: own.map(|(namespace, _)| namespace).collect(), cluster_wide })
+        Ok(Self { leases, saw_all })
+    }
+
+    /// The Leases of those that serve `namespace`, or any namespace.
+    fn serving(&self, namespace: Option<&str>) -> impl Iterator<Item = &Value> {
+        self.leases.iter().filter(move |lease| {
+            let metadata = &lease["metadata"];
+            let own = namespace.is_none_or(|name| metadata["namespace"] == name && metadata["name"] == NAMESPACE_LEASE);
+            own || metadata["name"] == CLUSTER_LEASE
+        })
     }
 }

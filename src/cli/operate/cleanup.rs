@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Daemons, meta, ours};
 use crate::{
     cli::{Place, Session, output},
-    cluster::{self, Cluster, Resource},
+    cluster::{self, Cluster, Resource, lease},
     policy::STOP,
     workload::{MANAGER, RECORD},
 };
@@ -57,12 +58,9 @@ struct Leftover {
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
     let session = args.place.connect(cluster).await?;
     let (cluster, scope) = (&session.cluster, (!args.all_namespaces).then_some(session.namespace.as_str()));
-    let daemons = Daemons::find(cluster, scope).await.context("cannot tell whether a daemon is running")?;
-    let own_daemon = daemons.own.iter().any(|namespace| scope.is_none_or(|scope| scope == namespace));
-    ensure!(
-        args.dry_run || !(own_daemon || daemons.cluster_wide == Some(true)),
-        "a daemon is still running, and would write everything back; uninstall it, and allow 15s for its Lease to end"
-    );
+    if !args.dry_run {
+        await_daemons(cluster, scope).await?;
+    }
 
     let (batches, mut failures) = survey(&session, scope).await;
     let count = batches.iter().map(Vec::len).sum::<usize>();
@@ -97,6 +95,29 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
         output::note(&format!("error: {failure}"));
     }
     Ok(u8::from(!failures.is_empty()).into())
+}
+
+/// An uninstall takes away a daemon's right to release its Lease, so a live one only counts once it is seen renewed.
+async fn await_daemons(cluster: &Cluster, scope: Option<&str>) -> anyhow::Result<()> {
+    let look = async || {
+        let daemons = Daemons::find(cluster, scope).await.context("cannot tell whether a daemon is running")?;
+        anyhow::Ok(daemons.serving(scope).cloned().collect::<Vec<_>>())
+    };
+    let first = look().await?;
+    let Some(term) = first.iter().filter_map(lease::term).max() else { return Ok(()) };
+    output::note("Waiting for a daemon's Lease to run out.");
+    for _ in 0..term.as_secs() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let live = look().await?;
+        if let Some(renewed) = live.iter().find(|lease| !first.contains(lease)) {
+            let home = meta(renewed, "namespace");
+            bail!("a daemon is still running in {home}, and would write everything back; uninstall it first");
+        }
+        if live.is_empty() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// What is left, by resource and in the order of removal, and what could not be looked at.

@@ -80,16 +80,15 @@ fn misspelt(scope: &Scope) -> bool {
 }
 
 fn served(managed: &[String], daemons: &Daemons) -> Finding {
-    let without: Vec<_> = managed.iter().filter(|name| !daemons.own.contains(name)).collect();
-    match daemons.cluster_wide {
-        _ if without.is_empty() => DAEMON.ok("each managed namespace has a live daemon of its own"),
-        Some(true) => DAEMON.ok("a daemon for all namespaces holds its Lease"),
-        Some(false) => DAEMON.problem(
+    let without: Vec<_> = managed.iter().filter(|name| daemons.serving(Some(name)).next().is_none()).collect();
+    match daemons.saw_all {
+        _ if without.is_empty() => DAEMON.ok("each managed namespace has a daemon that holds its Lease"),
+        true => DAEMON.problem(
             format!("no daemon holds a Lease for {}, so changes there wait", some_of(&without)),
             "install one with the chart or manifests/namespace, or read the log of the one that you have; \
              a daemon for all namespaces is seen only if it runs with --leader-elect",
         ),
-        None => DAEMON.warning(
+        false => DAEMON.warning(
             format!("{} has no daemon of its own, and you may not see whether the cluster has one", some_of(&without)),
             "ask a cluster admin to run this, or apply manifests/namespace",
         ),
