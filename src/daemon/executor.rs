@@ -68,7 +68,6 @@ impl Executor {
         match command {
             Command::Tell(subject, notice) => shared.reporter.tell(&subject, &notice),
             Command::Settled(subject) => {
-                shared.feeds.settled(&subject);
                 if !shared.context.settings.dry_run {
                     shared.snapshots.settled(&subject);
                 }

@@ -16,6 +16,8 @@ pub struct Subject {
     pub stored: Stored,
     /// A hash of the template without its stamp.
     pub fingerprint: String,
+    /// Why its pods get no sidecar though they ask for one. A warning about a pod would reach only its controller.
+    no_sidecar: Option<String>,
 }
 
 /// A workload's policy, and the sources that count under it.
@@ -43,6 +45,7 @@ impl Subject {
             references: source::references(&template["spec"]),
             stored: Stored::parse(object["metadata"]["annotations"][RECORD].as_str()),
             fingerprint: fingerprint(template),
+            no_sidecar: super::sidecar::Layout::problem(template),
         }
     }
 
@@ -55,6 +58,7 @@ impl Subject {
         names: impl Iterator<Item = &'a SourceId> + Clone,
     ) -> Resolved {
         let mut policy = Policy::resolve(&self.workload, &self.references, scope, rules, kinds);
+        policy.problems.extend(self.no_sidecar.clone());
         let recorded = self.stored.record().into_iter().flat_map(|record| record.sources.keys());
         let wanted = policy.wanted(&self.references, self.own_files(), &names.chain(recorded));
         if policy.unmanaged.is_none()

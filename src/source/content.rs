@@ -62,6 +62,11 @@ impl Content {
         Ok(Self { values, labels, marks, writers, written })
     }
 
+    /// Each key, and the [`hash`] of its value.
+    pub fn values(&self) -> &BTreeMap<String, Hash> {
+        &self.values
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.values.contains_key(key)
     }

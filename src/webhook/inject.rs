@@ -1,13 +1,53 @@
-//! Adding the sidecar to pods.
+//! Adding the sidecar to pods as they are created, so that no workload differs from what is in Git.
 
-#![allow(clippy::unused_async, clippy::unused_self, clippy::unnecessary_wraps)]
+mod mesh;
+mod patch;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
 
 use crate::plan::admission::{Decision, Outcome};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "inject")]
-pub struct Args {}
+pub struct Args {
+    /// The image of the sidecar that is added to pods which ask for it
+    #[arg(long, env = "RESTAMP_SIDECAR_IMAGE", value_name = "IMAGE", value_parser = image)]
+    #[arg(default_value = concat!("localhost/restamp:", env!("CARGO_PKG_VERSION")))]
+    sidecar_image: String,
 
-pub fn admit(_args: &Args, _pod: &serde_json::Value) -> Decision {
-    Decision::unchanged(Outcome::Passed, Vec::new())
+    /// Its requests and limits, as a container's `resources` in JSON
+    #[arg(long, env = "RESTAMP_SIDECAR_RESOURCES", value_name = "JSON", value_parser = resources)]
+    sidecar_resources: Option<Value>,
+}
+
+pub fn admit(args: &Args, pod: &Value) -> Decision {
+    let (new, warning) = patch::inject(pod, args);
+    let patch = json_patch::diff(pod, &new).0;
+    let outcome = if patch.is_empty() || warning.is_some() { Outcome::Passed } else { Outcome::Injected };
+    Decision { outcome, patch, warnings: warning.into_iter().collect() }
+}
+
+// A value that the API server rejects would fail the creation of every pod that gets it, so both are checked at start.
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let valid = !text.is_empty() && !text.contains(char::is_whitespace);
+    valid.then(|| text.to_owned()).ok_or("expected the name of an image")
+}
+
+fn resources(text: &str) -> Result<Value, &'static str> {
+    const SUFFIXES: [&str; 9] = ["", "m", "k", "M", "G", "Ki", "Mi", "Gi", "Ti"];
+    let quantity = |value: &Value| {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let number = text.trim_end_matches(char::is_alphabetic);
+        number.parse::<f64>().is_ok_and(|number| number >= 0.0) && SUFFIXES.contains(&&text[number.len()..])
+    };
+    let list = |(field, list): (&String, &Value)| {
+        ["requests", "limits"].contains(&field.as_str())
+            && list.as_object().is_some_and(|list| list.values().all(quantity))
+    };
+    let parsed = serde_json::from_str::<Value>(text).ok();
+    let valid = parsed.filter(|resources| resources.as_object().is_some_and(|fields| fields.iter().all(list)));
+    valid.ok_or(r#"expected JSON such as {"requests": {"cpu": "5m"}, "limits": {"memory": "32Mi"}}"#)
 }

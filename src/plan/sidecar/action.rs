@@ -1,0 +1,166 @@
+//! How an app is told to reload.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    str::FromStr,
+};
+
+use crate::{
+    policy::value::{self, quote},
+    source::valid_name,
+};
+
+pub const SIGNALS: [&str; 7] = ["HUP", "USR1", "USR2", "WINCH", "INT", "QUIT", "TERM"];
+const METHODS: [&str; 3] = ["POST", "PUT", "GET"];
+
+/// The value of `restamp.dev/reload`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Signal(Signal),
+    Http(Endpoint),
+}
+
+impl FromStr for Action {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match value::tidy(text).split_once(':') {
+            Some((word, signal)) if word.trim().eq_ignore_ascii_case("signal") => signal.parse().map(Self::Signal),
+            Some((_, rest)) if rest.starts_with("//") => text.parse().map(Self::Http),
+            _ => Err(format!(
+                "{} is neither signal:HUP@CONTAINER nor a URL such as http://localhost:9090/-/reload",
+                quote(text)
+            )),
+        }
+    }
+}
+
+/// `NAME` or `NAME@CONTAINER`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signal {
+    /// One of [`SIGNALS`].
+    pub name: &'static str,
+    pub container: Option<String>,
+}
+
+impl FromStr for Signal {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, container) = text.split_once('@').map_or((text, None), |(name, to)| (name, Some(to.trim())));
+        if let Some(container) = container.filter(|container| !valid_name(container)) {
+            return Err(format!("{} is not the name of a container", quote(container)));
+        }
+        let name = name.trim().to_ascii_uppercase();
+        let name = name.strip_prefix("SIG").unwrap_or(&name);
+        let lower = SIGNALS.map(str::to_ascii_lowercase);
+        let index = value::choice(name, &lower.each_ref().map(String::as_str))?;
+        Ok(Self { name: SIGNALS[index], container: container.map(str::to_owned) })
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)?;
+        self.container.iter().try_for_each(|container| write!(f, "@{container}"))
+    }
+}
+
+/// `URL` or `METHOD URL`, on loopback. A pod's annotation must not be able to send requests anywhere else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub method: &'static str,
+    /// To be tried in turn: an app may listen on either family's `localhost`.
+    pub addresses: Vec<SocketAddr>,
+    pub authority: String,
+    /// With the query.
+    pub path: String,
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = value::tidy(text);
+        let (method, url) =
+            text.split_once(char::is_whitespace).filter(|(word, _)| !word.contains(':')).unwrap_or(("POST", text));
+        let method = METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(method));
+        let method = method.ok_or_else(|| format!("the method must be one of {}", METHODS.join(", ")))?;
+        // The text is not repeated, since a URL may hold a password.
+        let url: http::Uri = url.trim().parse().map_err(|error| format!("it is not a URL: {error}"))?;
+        let authority =
+            url.authority().filter(|_| url.scheme_str() == Some("http")).ok_or("the URL must start with http://")?;
+        if authority.as_str().contains('@') {
+            return Err("the URL must not hold a user or password".to_owned());
+        }
+        let host = authority.host();
+        let port = match authority.as_str()[host.len()..].strip_prefix(':') {
+            Some(port) => {
+                port.parse().ok().filter(|port| *port > 0).ok_or_else(|| format!("{} is not a port", quote(port)))?
+            }
+            None => 80,
+        };
+        let hosts: Vec<IpAddr> = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) if address.is_loopback() => vec![address],
+            _ if host.eq_ignore_ascii_case("localhost") => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            _ => return Err(format!("{} is not loopback; use localhost, 127.0.0.1 or [::1]", quote(host))),
+        };
+        Ok(Self {
+            method,
+            addresses: hosts.into_iter().map(|host| SocketAddr::new(host, port)).collect(),
+            authority: authority.to_string(),
+            path: url.query().map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path())),
+        })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} http://{}{}", self.method, self.authority, self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str) -> Result<String, String> {
+        text.parse().map(|action| match action {
+            Action::Signal(signal) => signal.to_string(),
+            Action::Http(endpoint) => endpoint.to_string(),
+        })
+    }
+
+    #[test]
+    fn values_are_read_kindly() {
+        for (text, meant) in [
+            ("signal:HUP@app", "HUP@app"),
+            (" Signal: sigusr1 @ app,\n", "USR1@app"),
+            ("signal:hup", "HUP"),
+            ("http://localhost:9090/-/reload\n", "POST http://localhost:9090/-/reload"),
+            ("get  http://[::1]?full=1", "GET http://[::1]/?full=1"),
+        ] {
+            assert_eq!(shown(text).as_deref(), Ok(meant));
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, cause) in [
+            ("true", "neither"),
+            ("signal:HUPP@app", "did you mean \"hup\""),
+            ("signal:HUP@", "container"),
+            ("https://localhost/", "http://"),
+            ("http://app.example/", "not loopback"),
+            ("http://localhost.example/", "not loopback"),
+            ("http://192.0.2.1/", "not loopback"),
+            ("http://localhost:99999/", "port"),
+            ("http://admin:hunter2@localhost/", "password"),
+            ("DELETE http://localhost/", "method"),
+        ] {
+            let error = shown(text).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{text}: {error}");
+        }
+    }
+}
