@@ -80,6 +80,8 @@ impl Tracked {
             draft.notices.push(Notice::new(NoticeKind::Adopted, format!("recorded {count} sources, with no restart")));
         }
         self.follow_task(&mut draft, pass);
+        // A reload that falls back has made a change due, which the assessment in hand would take for a revert.
+        self.assessment.as_ref()?;
         self.follow_trial(&mut draft, pass);
         self.unjam(&draft, pass);
         if draft.assessment.changed.is_empty() {
