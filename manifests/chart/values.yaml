@@ -21,6 +21,10 @@ ignoreSources: []
 # Follow rotations of the Secrets Store CSI driver.
 secretsStoreCSI: false
 
+gitops:
+  # Permission to read Argo CD's and Flux's objects, so that a restart waits while one of them is applying.
+  waitForSyncs: true
+
 # The workload kinds. Permissions, webhook rules and flags all come from here, so a kind that is off gets none.
 # `resource` defaults to the key, and `rules` are what the daemon needs beyond reading and patching the kind.
 # A kind of your own needs `kind` and `template` too:

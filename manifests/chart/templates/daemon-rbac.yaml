@@ -21,6 +21,18 @@
   resources: [secretproviderclasspodstatuses]
   verbs: [list, watch]
 {{- end }}
+{{- if .Values.gitops.waitForSyncs }}
+- apiGroups: [argoproj.io]
+  resources: [applications]
+  {{- /* A tracking id does not name Argo CD's own namespace, so the Application is searched for. */}}
+  verbs: [{{ if .Values.namespaces }}get{{ else }}get, list{{ end }}]
+- apiGroups: [kustomize.toolkit.fluxcd.io]
+  resources: [kustomizations]
+  verbs: [get]
+- apiGroups: [helm.toolkit.fluxcd.io]
+  resources: [helmreleases]
+  verbs: [get]
+{{- end }}
 {{- if not .Values.daemon.dryRun }}
 {{- include "restamp.daemon.writeRules" . }}
 {{- end }}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use restamp_kit::api::{items, text};
+use restamp_kit::api::{crd, items, text};
 use restamp_kit::{
     Account, ENABLED, KEY, Namespace, Object, Server, Value, config_map, daemon_set, deployment, json, object,
     scratch::serial, secret, stateful_set, until, wait,
@@ -74,6 +74,7 @@ fn do_the_job(release: &Release) {
 
     race_with_a_user(ns, &daemon_account, &sources[0], &workloads);
     evict(ns);
+    ask_gitops_owners(ns, release.objects.iter().any(|object| object.id() == "clusterrole/restamp-daemon"));
     free_a_stuck_pod(ns);
 
     assert_exact_fit(release, "webhook", &webhook, &webhook_account);
@@ -98,6 +99,28 @@ fn race_with_a_user(ns: &Namespace, daemon: &Account, source: &Object, workloads
             (0..100).any(|_| write());
             daemon.requests().contains(&reread)
         });
+    }
+}
+
+fn ask_gitops_owners(ns: &Namespace, cluster_wide: bool) {
+    let source = ns.create(&config_map("owned", &[("key", "1")]));
+    let tracked = |name: &str, app: &str| {
+        deployment(name).annotate("argocd.argoproj.io/tracking-id", &format!("{app}:apps/Deployment:team/{name}"))
+    };
+    let mut workloads = vec![tracked("argo", "team_shop")];
+    workloads.extend(cluster_wide.then(|| tracked("searched", "shop")));
+    for (tool, kind) in [("kustomize", "Kustomization"), ("helm", "HelmRelease")] {
+        let group = format!("{tool}.toolkit.fluxcd.io");
+        ns.api().install_crd(&crd(&format!("{group}/v1"), kind));
+        until("discovery", || ns.api().get(&format!("/apis/{group}/v1")).is_success());
+        workloads.push(
+            deployment(tool).label(&format!("{group}/name"), "shop").label(&format!("{group}/namespace"), "team"),
+        );
+    }
+    let workloads: Vec<_> = workloads.into_iter().map(|workload| ns.create(&workload.env_from(&source))).collect();
+    ns.set(&source, "key", "2");
+    for workload in &workloads {
+        ns.wait_for_rollouts(workload, 2);
     }
 }
 
