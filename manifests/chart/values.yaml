@@ -102,6 +102,15 @@ webhook:
     - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, matchLabelKeys: [pod-template-hash]}
     - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, matchLabelKeys: [pod-template-hash]}
 
+# The container that the webhook adds to pods with restamp.dev/reload or restamp.dev/watch-files.
+sidecar:
+  # false adds none, and takes away the daemon's right to annotate pods.
+  enabled: true
+  # Empty means restamp's own image. Your apps' namespaces must be able to pull it.
+  image: ""
+  # Empty leaves the webhook's own defaults, which keep a pod's QoS class Guaranteed if it is.
+  resources: {}
+
 daemon:
   enabled: true
   # One leads. The others stand by with a warm index.
@@ -118,6 +127,9 @@ daemon:
   evictPods: true
   # Permission to delete pods. A StatefulSet's pod that a bad config left unready is otherwise never replaced.
   deleteStuckPods: true
+  reloadTimeout: ""
+  # Volumes that workloads can subscribe to as mount/NAME, such as {certs: {csi: {...}}}. Needs `namespaces`.
+  mounts: {}
   adminPort: 9090
   resources:
     requests: {cpu: 10m, memory: 32Mi}

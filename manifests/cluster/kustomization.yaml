@@ -4,3 +4,5 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - restamp.yaml
+configurations:
+  - images.yaml

@@ -100,6 +100,10 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get]
+  # To annotate pods so that kubelet updates their files at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -471,6 +475,8 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
+            - name: RESTAMP_SIDECAR_IMAGE
+              value: localhost/restamp:0.1.0
           ports:
             - containerPort: 8443
               name: https
@@ -541,4 +547,39 @@ webhooks:
         apiVersions: ["*"]
         resources: [daemonsets, deployments, statefulsets]
         operations: [CREATE, UPDATE]
+        scope: Namespaced
+  - name: pods.restamp.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Nobody's write fails because restamp is down. The daemon catches up.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # A later webhook may add a container that reads config.
+    reinvocationPolicy: IfNeeded
+    matchPolicy: Equivalent
+    clientConfig:
+      service:
+        name: restamp-webhook
+        namespace: "restamp"
+        path: /mutate
+        port: 443
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","kube-node-lease","restamp"]
+        - key: restamp.dev/enabled
+          operator: Exists
+        - key: restamp.dev/enabled
+          operator: NotIn
+          values: ["false"]
+    matchConditions:
+      # No other pod waits for the webhook.
+      - name: asks-for-the-sidecar
+        expression: has(object.metadata.annotations) && ('restamp.dev/reload' in object.metadata.annotations || 'restamp.dev/watch-files' in object.metadata.annotations)
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
         scope: Namespaced

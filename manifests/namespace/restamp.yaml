@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # To annotate pods so that kubelet updates their files at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -70,15 +70,19 @@ impl Release {
             Some(("--log-format", _)) => "--log-format=json".into(),
             _ => text(arg).replace("$(POD_NAMESPACE)", ns.name()),
         });
-        (ns.launch(component).args(args).account(&account), account)
+        let env = items(&pod["containers"][0]["env"]).iter().filter(|variable| variable["value"].is_string());
+        let launch = env.fold(ns.launch(component), |launch, set| launch.env(text(&set["name"]), text(&set["value"])));
+        (launch.args(args).account(&account), account)
     }
 
     /// Starts the webhook, points the registration at it in place of the Service, and waits until it stamps.
     fn webhook(&self) -> (Server, Account<'_>) {
         let point_at = |address: &str| {
             let config = json!({"service": null, "url": format!("https://{address}/mutate")});
-            let patch =
-                json!({"webhooks": [{"name": "workloads.restamp.dev", "clientConfig": config, "timeoutSeconds": 30}]});
+            let webhooks = items(&find(&self.objects, "MutatingWebhookConfiguration", "restamp")["webhooks"]).iter();
+            let webhooks =
+                webhooks.map(|hook| json!({"name": hook["name"], "clientConfig": config, "timeoutSeconds": 30}));
+            let patch = json!({"webhooks": webhooks.collect::<Value>()});
             let url = self.home.path(&registration("restamp"));
             self.home.api().send("PATCH", &url, "application/strategic-merge-patch+json", &patch).json();
         };

@@ -1,6 +1,6 @@
 {{/*
 An account, a Deployment and its disruption budget.
-Takes `component`, `namespace` and `args` (YAML), and optionally the lists `ports`, `volumes` and `volumeMounts`.
+Takes `component`, `namespace` and `args` (YAML), and optionally the lists `env`, `ports`, `volumes` and `volumeMounts`.
 */}}
 {{- define "restamp.deployment" -}}
 {{- $all := .root.Values }}
@@ -87,7 +87,7 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
-            {{- with $values.extraEnv }}
+            {{- with concat (.env | default list) $values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:

@@ -39,6 +39,12 @@
 {{- end }}
 
 {{- define "restamp.daemon.writeRules" }}
+{{- if .Values.sidecar.enabled }}
+# To annotate pods so that kubelet updates their files at once.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+{{- end }}
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

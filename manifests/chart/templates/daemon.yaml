@@ -5,15 +5,27 @@
 - --all-namespaces
 {{- end }}
 - {{ ternary "--dry-run" "--leader-elect" .Values.daemon.dryRun }}
-{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" }}
+{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" "reloadTimeout" }}
 {{- $given := index $.Values.daemon $value }}
 {{- if not (or (kindIs "invalid" $given) (eq (toString $given) "")) }}
 - --{{ kebabcase $value }}={{ $given }}
 {{- end }}
 {{- end }}
+{{- range $name, $_ := .Values.daemon.mounts }}
+- --mount={{ $name }}=/mounts/{{ $name }}
+{{- end }}
 {{- end }}
 
+{{- if and .Values.daemon.mounts (not .Values.namespaces) }}
+{{- fail "daemon.mounts needs namespaces, or every tenant could subscribe to them" }}
+{{- end }}
+{{- $volumes := list }}
+{{- $mounts := list }}
+{{- range $name, $volume := .Values.daemon.mounts }}
+{{- $volumes = append $volumes (merge (dict "name" (printf "mount-%s" $name)) $volume) }}
+{{- $mounts = append $mounts (dict "name" (printf "mount-%s" $name) "mountPath" (printf "/mounts/%s" $name) "readOnly" true) }}
+{{- end }}
 {{- $args := include "restamp.daemon.args" . }}
 {{- range include "restamp.daemonNamespaces" . | fromJsonArray }}
-{{- include "restamp.deployment" (dict "root" $ "component" "daemon" "namespace" . "args" $args) }}
+{{- include "restamp.deployment" (dict "root" $ "component" "daemon" "namespace" . "args" $args "volumes" $volumes "volumeMounts" $mounts) }}
 {{- end }}

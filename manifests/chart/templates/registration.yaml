@@ -62,4 +62,18 @@ webhooks:
         operations: [CREATE, UPDATE]
         scope: Namespaced
       {{- end }}
+  {{- if .Values.sidecar.enabled }}
+  - name: pods.restamp.dev
+    {{- include "restamp.webhook.registration" . | nindent 4 }}
+    matchConditions:
+      # No other pod waits for the webhook.
+      - name: asks-for-the-sidecar
+        expression: has(object.metadata.annotations) && ('restamp.dev/reload' in object.metadata.annotations || 'restamp.dev/watch-files' in object.metadata.annotations)
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+        scope: Namespaced
+  {{- end }}
 {{- end }}

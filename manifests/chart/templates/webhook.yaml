@@ -35,8 +35,16 @@
 {{- range $volumes }}
 {{- $mounts = append $mounts (dict "name" .name "mountPath" (printf "/%s" .name) "readOnly" true) }}
 {{- end }}
+{{- /* Variables and not flags, so that kustomize can rewrite the image: see manifests/cluster/images.yaml. */}}
+{{- $env := list }}
+{{- if .Values.sidecar.enabled }}
+{{- $env = append $env (dict "name" "RESTAMP_SIDECAR_IMAGE" "value" (.Values.sidecar.image | default (include "restamp.image" .))) }}
+{{- with .Values.sidecar.resources }}
+{{- $env = append $env (dict "name" "RESTAMP_SIDECAR_RESOURCES" "value" (toJson .)) }}
+{{- end }}
+{{- end }}
 {{- $ports := list (dict "name" "https" "containerPort" .Values.webhook.port) }}
-{{- include "restamp.deployment" (merge (dict "args" (include "restamp.webhook.args" .) "ports" $ports "volumes" $volumes "volumeMounts" $mounts) $webhook) }}
+{{- include "restamp.deployment" (merge (dict "args" (include "restamp.webhook.args" .) "env" $env "ports" $ports "volumes" $volumes "volumeMounts" $mounts) $webhook) }}
 ---
 apiVersion: v1
 kind: Service

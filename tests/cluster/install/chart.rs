@@ -1,7 +1,7 @@
 //! What the chart renders, judged by the API server.
 
 use restamp_kit::api::{items, text};
-use restamp_kit::{Object, Run, Tool, Value, json};
+use restamp_kit::{Object, Run, Tool, Value, json, scratch};
 
 use super::{find, helm_template, printed, shipped};
 use crate::namespace;
@@ -93,4 +93,14 @@ fn the_overlays_in_certs_say_what_the_chart_says() {
         let chart = helm_template("restamp", &json!({"webhook": {"certificate": {"source": source}}}));
         assert_eq!(sorted(printed(kustomize)), sorted(printed(chart)), "{overlay}");
     }
+}
+
+#[test]
+fn the_documented_overlay_replaces_the_image_everywhere() {
+    let overlay = scratch::dir("overlay");
+    std::os::unix::fs::symlink(shipped("manifests/cluster"), overlay.join("cluster")).unwrap();
+    let kustomization = "resources: [cluster]\nimages: [{name: localhost/restamp, newName: example.com/restamp}]";
+    std::fs::write(overlay.join("kustomization.yaml"), kustomization).unwrap();
+    let rendered = Run::new(Tool::Kubectl.find().unwrap()).arg("kustomize").arg(overlay).succeed().stdout;
+    assert_eq!((rendered.matches("example.com/restamp:").count(), rendered.matches("localhost").count()), (3, 0));
 }

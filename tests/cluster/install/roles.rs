@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use restamp_kit::api::{crd, items, text};
 use restamp_kit::{
-    Account, ENABLED, KEY, Namespace, Object, Server, Value, config_map, daemon_set, deployment, json, object,
-    scratch::serial, secret, stateful_set, until, wait,
+    Account, ENABLED, KEY, Namespace, Object, Server, Value, config_map, daemon_set, deployment, eventually, json,
+    object, scratch::serial, secret, stateful_set, until, wait,
 };
 
 use super::{Release, is_stamped, shipped};
@@ -74,6 +74,7 @@ fn do_the_job(release: &Release) {
 
     race_with_a_user(ns, &daemon_account, &sources[0], &workloads);
     evict(ns);
+    hurry_a_reload(ns);
     ask_gitops_owners(ns, release.objects.iter().any(|object| object.id() == "clusterrole/restamp-daemon"));
     free_a_stuck_pod(ns);
 
@@ -100,6 +101,22 @@ fn race_with_a_user(ns: &Namespace, daemon: &Account, source: &Object, workloads
             daemon.requests().contains(&reread)
         });
     }
+}
+
+fn hurry_a_reload(ns: &Namespace) {
+    let source = ns.create(&config_map("reloaded", &[("key", "1")]));
+    let workload = deployment("reloaded").replicas(1).mount(&source);
+    ns.create(&workload.annotate_template("restamp.dev/reload", "http://127.0.0.1:8080/reload"));
+    let is_its = |pod: &Object| pod["metadata"]["labels"]["app"] == "reloaded";
+    let pod = eventually("its pod", || ns.list("v1", "Pod").into_iter().find(is_its));
+    assert_eq!(pod["spec"]["initContainers"][0]["image"], concat!("localhost/restamp:", env!("CARGO_PKG_VERSION")));
+
+    // It is given no address, so the daemon has no sidecar to call.
+    let running = json!({"running": {"startedAt": pod["metadata"]["creationTimestamp"]}});
+    let status = json!({"phase": "Running", "containerStatuses": [{"name": "app", "ready": true, "state": running}]});
+    ns.api().request("PATCH", &format!("{}/status", ns.path(&pod)), &json!({"status": status})).json();
+    ns.set(&source, "key", "2");
+    ns.wait_for(&pod, "to be annotated", |pod| pod.annotation("restamp.dev/sync").is_some());
 }
 
 fn ask_gitops_owners(ns: &Namespace, cluster_wide: bool) {
