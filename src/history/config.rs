@@ -1,0 +1,79 @@
+//! The live sources and the snapshots that a command has read.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::snapshot::{Place, Values};
+use crate::{
+    plan::Entry,
+    source::{Content, EMPTY, Keyring, Reading, SourceId},
+};
+
+/// An object, `None` if it does not exist, or why it cannot be read.
+pub type Found = Result<Option<Value>, String>;
+
+/// It holds values, so it has no `Debug`.
+#[derive(Default)]
+pub struct Config {
+    pub sources: BTreeMap<SourceId, Found>,
+    pub snapshots: BTreeMap<Place, Found>,
+    pub keys: Keyring,
+}
+
+impl Config {
+    pub fn object(&self, id: &SourceId) -> Option<&Value> {
+        self.sources.get(id)?.as_ref().ok()?.as_ref()
+    }
+
+    /// What a source holds now. One that does not exist holds nothing.
+    pub fn live(&self, id: &SourceId) -> Result<Values, String> {
+        match self.sources.get(id) {
+            Some(Ok(object)) => Ok(object.as_ref().map(|object| Values::read(id.kind(), object)).unwrap_or_default()),
+            Some(Err(why)) => Err(format!("it cannot be read: {why}")),
+            None => Err("only the daemon can see it".to_owned()),
+        }
+    }
+
+    pub fn reading(&self, id: &SourceId) -> Reading {
+        match self.sources.get(id) {
+            Some(Ok(Some(object))) => Content::read(id.kind(), object)
+                .map_or_else(Reading::Failed, |content| Reading::Present(content.into())),
+            Some(Ok(None)) => Reading::Absent,
+            Some(Err(why)) => Reading::Failed(why.clone()),
+            None => Reading::Unseen,
+        }
+    }
+
+    /// Whether a source holds what `entry` describes. `None` if that cannot be told.
+    pub fn holds(&self, id: &SourceId, entry: &Entry) -> Option<bool> {
+        self.live(id).ok()?.matches(id, entry, &self.keys)
+    }
+
+    /// The content behind `entry`: from the source if it still has it, or else from its snapshot.
+    pub fn content(&self, id: &SourceId, entry: &Entry) -> Result<Values, String> {
+        if self.holds(id, entry) == Some(true) {
+            return Ok(self.live(id)?.only(&entry.keys));
+        }
+        self.snapshot(id, entry)
+    }
+
+    pub fn snapshot(&self, id: &SourceId, entry: &Entry) -> Result<Values, String> {
+        if entry.digest.as_deref().is_none_or(|digest| digest == EMPTY) {
+            return Ok(Values::default());
+        }
+        let place = Place::of(id, entry).ok_or("only ConfigMaps and Secrets have snapshots")?;
+        let values = match self.snapshots.get(&place) {
+            Some(Ok(Some(object))) => place.read(object)?,
+            Some(Err(why)) => return Err(format!("its snapshot cannot be read: {why}")),
+            _ if place.secret => {
+                return Err("it has no snapshot (Secrets get one only under --snapshot-secrets)".to_owned());
+            }
+            _ => return Err("it has no snapshot".to_owned()),
+        };
+        if values.matches(id, entry, &self.keys) == Some(false) {
+            return Err(format!("its snapshot {} does not match its digest", place.name));
+        }
+        Ok(values.only(&entry.keys))
+    }
+}

@@ -1,0 +1,148 @@
+//! The daemon's list of deliveries: one immutable ControllerRevision for each. `docs/history.md` has the format.
+//!
+//! A workload owns its deliveries, and deliveries own the snapshots that they need. So Kubernetes' garbage collector
+//! removes a snapshot with the last delivery that needs it, whether or not the daemon is running.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::template::Marks;
+use crate::{
+    plan::{self, Digests, Subject},
+    source,
+    workload::Workload,
+};
+
+/// Raised only for a change that an older restamp would misread.
+pub(super) const VERSION: u64 = 1;
+pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// A label: a hash of the workload's kind and name, which together can be too long for one.
+pub const OF: &str = "restamp.dev/delivery-of";
+/// An annotation, set once the snapshots are written: the [`identity`] that they were written for.
+pub const SAVED: &str = "restamp.dev/saved";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    #[serde(rename = "v")]
+    version: u64,
+    /// Counts up for each workload.
+    #[serde(skip)]
+    pub number: u64,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub marks: Marks,
+    pub sources: Digests,
+}
+
+impl Delivery {
+    /// What `subject` runs, if it has a record. `template` is its template as read a moment later.
+    pub fn new(subject: &Subject, template: Option<&Value>, now: Timestamp) -> Option<Self> {
+        let mut sources = subject.stored.record()?.sources.clone();
+        // The API server takes a ControllerRevision's data to have changed if Go would encode it otherwise, as it does
+        // `<`. Nothing could then patch it, the garbage collector included. No real key has such a character.
+        let plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        sources.retain(|_, entry| entry.digest.iter().chain(&entry.key).all(plain));
+        for entry in sources.values_mut() {
+            entry.seen.clear();
+            entry.keys.only.iter_mut().chain([&mut entry.keys.except]).for_each(|keys| keys.retain(plain));
+        }
+        let seen = template.map(Marks::of).filter(|marks| marks.template == subject.fingerprint);
+        let marks = Marks {
+            template: subject.fingerprint.clone(),
+            meaning: seen.and_then(|marks| marks.meaning),
+            stamp: subject.workload.stamp.clone().filter(plain),
+        };
+        Some(Self { version: VERSION, number: 0, at: now, marks, sources })
+    }
+
+    /// `None` for another workload's, even one of the same name, and for a format that this release does not know.
+    pub fn read(workload: &Workload, object: &Value) -> Option<Self> {
+        let delivery = Self::deserialize(&object["data"]).ok()?;
+        let number = object["revision"].as_u64()?;
+        (delivery.version == VERSION && object["metadata"]["name"] == name(workload, number))
+            .then_some(Self { number, ..delivery })
+    }
+
+    /// Newest first.
+    pub fn read_all(workload: &Workload, objects: &[Value]) -> Vec<Self> {
+        let mut all: Vec<_> = objects.iter().filter_map(|object| Self::read(workload, object)).collect();
+        all.sort_by_key(|delivery| std::cmp::Reverse(delivery.number));
+        all
+    }
+
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.marks.describe(&other.marks) && self.sources == other.sources
+    }
+
+    pub fn object(&self, workload: &Workload) -> Value {
+        let kind = workload.id.kind.name;
+        let owner =
+            json!({ "apiVersion": workload.api_version, "kind": kind, "name": workload.id.name, "uid": workload.uid });
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": "ControllerRevision",
+            "metadata": {
+                "name": name(workload, self.number),
+                "labels": { MANAGED_BY: "restamp", OF: label(workload) },
+                "ownerReferences": [owner],
+            },
+            "revision": self.number,
+            "data": self,
+        })
+    }
+}
+
+/// The value of [`OF`] on a workload's deliveries.
+pub fn label(workload: &Workload) -> String {
+    source::hex(&source::hash([workload.id.kind.group, workload.id.kind.name, &workload.id.name])[..8])
+}
+
+pub fn name(workload: &Workload, number: u64) -> String {
+    format!("restamp-delivery-{}-{number}", source::hex(&source::hash([&workload.uid])[..8]))
+}
+
+/// Stands for all that decides what the daemon writes for `subject`, so that a new daemon can tell that it is done.
+pub fn identity(subject: &Subject, limit: usize, secrets: bool) -> Option<String> {
+    let Workload { uid, stamp, .. } = &subject.workload;
+    let digests = plan::stamp(&subject.stored.record()?.sources);
+    let parts = json!([uid, subject.fingerprint, stamp, digests, limit, secrets]);
+    Some(source::hex(&source::hash([parts.to_string()])[..8]))
+}
+
+/// What to do about a workload's list so that a delivery heads it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Update {
+    /// The delivery's number.
+    pub number: u64,
+    /// Whether it heads the list already.
+    pub listed: bool,
+    /// The objects to delete afterwards.
+    pub drop: Vec<String>,
+}
+
+impl Update {
+    /// `objects` are those with the workload's label. A return to an earlier delivery moves it up, as a controller does
+    /// with a revision, so going back and forth pushes nothing out. What an earlier workload of this name left goes.
+    pub fn new(workload: &Workload, new: &Delivery, objects: &[Value], limit: usize) -> Self {
+        let known = Delivery::read_all(workload, objects);
+        let highest = objects
+            .iter()
+            .filter_map(|object| {
+                object["revision"].as_u64().filter(|n| object["metadata"]["name"] == name(workload, *n))
+            })
+            .max();
+        let listed = known.first().is_some_and(|head| Some(head.number) == highest && head.repeats(new));
+        let number = highest.unwrap_or_default() + u64::from(!listed);
+        let others = known.iter().filter(|old| !old.repeats(new)).take(limit.saturating_sub(1));
+        let kept: Vec<_> = others.map(|old| old.number).chain([number]).map(|number| name(workload, number)).collect();
+        let later_format = |object: &&Value| object["data"]["v"].as_u64() > Some(VERSION);
+        let names = objects
+            .iter()
+            .filter(|object| !later_format(object))
+            .filter_map(|object| object["metadata"]["name"].as_str());
+        let drop =
+            names.map(str::to_owned).filter(|name| name.starts_with("restamp-delivery-") && !kept.contains(name));
+        Self { number, listed, drop: drop.collect() }
+    }
+}

@@ -1,0 +1,232 @@
+//! Planning an undo: where it goes, which keys it restores, and what it writes to the workload.
+//!
+//! An undo is up to three steps: a marker in the record, the sources, then template and record together. The marker holds
+//! the daemon, so that all of it is one rollout. A plan is made from what is live, so making it again after any step
+//! gives the steps that remain.
+
+mod restore;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+pub use restore::Restore;
+
+use super::{Config, Edit, History, Past, Point, restart, revision::CHANGE_CAUSE, template};
+use crate::{
+    plan::{self, Assessment, Digests, Record, Resolved, Undoing},
+    policy,
+    source::{self, Reading, Readings, SourceId},
+    workload::{Annotations, Origin, RECORD, Revisions, Strategy, strings},
+};
+
+/// What kubectl leaves alone, besides the annotations of the controller's own domain.
+const BOOKKEEPING: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", "deprecated.deployment.rollback.to"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub to: Option<Point>,
+    pub template_only: bool,
+    /// Sources to leave as they are.
+    pub keep: BTreeSet<SourceId>,
+}
+
+impl Request {
+    fn keeps(&self, id: &SourceId) -> bool {
+        self.template_only || self.keep.contains(id)
+    }
+
+    /// Where the undo goes. `config` has the sources in the record.
+    pub fn target<'a>(&self, history: &'a History, config: &Config) -> Result<Past<'a>, String> {
+        let subject = &history.subject;
+        if subject.workload.facts.paused {
+            return Err(format!("{} is paused; resume it first, with `restamp resume`", subject.workload.runner().0));
+        }
+        if let Some(why) = subject.stored.objection() {
+            return Err(why);
+        }
+        let resumed = subject.undoing().and_then(|undo| undo.to.parse().ok());
+        if let Some(point) = self.to.filter(|to| *to != Point::Revision(0)).or(resumed) {
+            return history.at(point);
+        }
+        // An edit that has not been delivered yet is the latest change, and so the one to undo.
+        let present = history.present();
+        let edited = |(id, entry): (&SourceId, _)| !self.keeps(id) && config.holds(id, entry) == Some(false);
+        if present.digests.into_iter().flatten().any(edited) {
+            return Ok(present);
+        }
+        history.previous(!self.template_only)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    pub to: Point,
+    pub restores: Vec<Restore>,
+    /// The record to write before any source.
+    pub marker: Option<Record>,
+    /// What to write after them.
+    pub edit: Edit,
+    /// How the pods get the old config, if the template does not see to it.
+    pub strategy: Option<Strategy>,
+    /// The existing revision that it returns to.
+    pub lands_on: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    /// `resolved` is the workload's policy with the template of `past`, and `config` has the sources of both templates.
+    pub fn new(
+        request: &Request,
+        history: &History,
+        past: &Past<'_>,
+        resolved: &Resolved,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Self, String> {
+        let (subject, workload) = (&history.subject, &history.subject.workload);
+        let record = subject.stored.record();
+        let recorded = record.map(|record| record.sources.clone()).unwrap_or_default();
+        let mut warnings = Vec::new();
+        let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings)?;
+        let after = assess(&recorded, &restores, past, resolved, config);
+        let fits = fits(request, past, resolved, &after.fresh)?;
+        warnings.extend(restart::missing(&after));
+
+        let same = template::same(past.template, history.template());
+        let due = super::changed(&recorded, &after.fresh);
+        let restoring = !restores.is_empty() || subject.undoing().is_some();
+        let stale = if record.is_some() { !due.is_empty() } else { restoring };
+        let returns = fits && stale && template::stamp(past.template) != workload.stamp.as_deref();
+        if same && !restoring && !returns {
+            let id = workload.runner().0;
+            return Err(if fits {
+                format!("nothing to undo: {id} already has the template and config of {}", past.point)
+            } else {
+                format!("nothing to undo: {id} already has the template of {}, and only config differs", past.point)
+            });
+        }
+
+        // The stamp stands for content, so the old one would be a lie about config that stays as it is.
+        let restamp = !fits && record.is_some() && resolved.policy.stamps();
+        let stamp =
+            if restamp { Some(plan::stamp(&after.fresh)) } else { template::stamp(past.template).map(str::to_owned) };
+        let moves = !same || returns;
+        let mut plan = Self {
+            to: past.point,
+            marker: record.filter(|_| !restores.is_empty()).cloned(),
+            restores,
+            edit: Edit {
+                template: moves.then(|| template::with_stamp(past.template, stamp.as_deref())),
+                annotations: if moves { annotations(history, past) } else { BTreeMap::new() },
+                ..Edit::default()
+            },
+            strategy: None,
+            lands_on: past.revision.filter(|_| moves && !restamp).map(|revision| revision.name.clone()),
+            warnings,
+        };
+        if let Some(marker) = &mut plan.marker {
+            marker.undo = Some(Undoing { to: past.point.token(), template: subject.fingerprint.clone() });
+        }
+        if let Some(record) = record {
+            plan.deliver(history, record.clone(), resolved.policy.strategy, due, &after.fresh, now);
+        }
+        Ok(plan)
+    }
+
+    fn deliver(
+        &mut self,
+        history: &History,
+        mut record: Record,
+        strategy: Strategy,
+        due: BTreeSet<SourceId>,
+        fresh: &Digests,
+        now: Timestamp,
+    ) {
+        let mut subject = history.subject.clone();
+        let restored = due.clone();
+        record.undo = None;
+        if let Some(template) = &self.edit.template {
+            subject.fingerprint = plan::fingerprint(template);
+        }
+        if self.edit.template.is_some() && (subject.workload.facts.partial.is_none() || strategy == Strategy::Rollout) {
+            restart::delivered(&mut record, &subject, Strategy::Rollout, due, fresh, now);
+        } else if !due.is_empty() {
+            self.strategy = Some(strategy);
+            // The other strategies are the daemon's to begin, once it sees the sources.
+            if strategy.replaces_pods() {
+                let Edit { template, record: written, restart_at, .. } =
+                    restart::run(&subject, history.template(), strategy, fresh, now);
+                record = written.unwrap_or(record);
+                (self.edit.template, self.edit.restart_at) = (self.edit.template.take().or(template), restart_at);
+            }
+        }
+        // A trial is evidence about content. It still halts the other readers of a source that stays as it is.
+        if let Some(trial) = &mut record.trial {
+            trial.sources.retain(|id, _| !restored.contains(id));
+        }
+        record.trial.take_if(|trial| trial.sources.is_empty());
+        self.edit.record = Some(record);
+    }
+
+    /// Whether `self`, made later, does nothing that the user has not agreed to in `shown`.
+    pub fn within(&self, shown: &Self) -> bool {
+        let bare = |plan: &Self| plan.edit.template.as_ref().map(template::plain);
+        bare(self) == bare(shown)
+            && self.restores.iter().all(|restore| shown.restores.iter().any(|agreed| agreed.covers(restore)))
+    }
+}
+
+/// The record's sources once the restores are made.
+fn assess(
+    recorded: &Digests,
+    restores: &[Restore],
+    past: &Past<'_>,
+    resolved: &Resolved,
+    config: &Config,
+) -> Assessment {
+    let mut readings: Readings = resolved.wanted.counted.keys().map(|id| (id.clone(), config.reading(id))).collect();
+    // A digest that cannot be computed here, for want of the HMAC key, stays as it is given.
+    let mut given = recorded.clone();
+    for restore in restores {
+        let id = &restore.diff.source;
+        readings.insert(id.clone(), Reading::Present(restore.after.content().into()));
+        given.extend(past.digests.and_then(|digests| digests.get(id)).map(|entry| (id.clone(), entry.clone())));
+    }
+    Assessment::new(resolved, &given, &readings, &config.keys, None)
+}
+
+/// Whether `fresh` is the config that `past` ran with, as far as anything says.
+fn fits(request: &Request, past: &Past<'_>, resolved: &Resolved, fresh: &Digests) -> Result<bool, String> {
+    if let Some(digests) = past.digests {
+        return Ok(super::changed(digests, fresh).is_empty());
+    }
+    let stamp = template::stamp(past.template);
+    if stamp.is_some_and(|stamp| stamp.starts_with(&plan::stamp(fresh))) {
+        return Ok(true);
+    }
+    let read = resolved.wanted.counted.keys();
+    let unknown: Vec<_> = read.filter(|id| id.kind().plural().is_some() && !request.keeps(id)).collect();
+    if unknown.is_empty() {
+        return Ok(stamp.is_none());
+    }
+    Err(restore::refusal(&format!("there is no snapshot of {} as {} ran with", source::list(unknown), past.point)))
+}
+
+/// As kubectl, it gives a Deployment the annotations that it had then. restamp's settings are no part of a revision.
+fn annotations(history: &History, past: &Past<'_>) -> BTreeMap<String, Option<String>> {
+    let workload = &history.subject.workload;
+    let kind = workload.id.kind;
+    let (Some(revision), Revisions::ReplicaSets { number_annotation, .. }) = (past.revision, kind.revisions) else {
+        return BTreeMap::new();
+    };
+    let domain = number_annotation.trim_end_matches(|c| c != '/');
+    let whole = kind.origin == Origin::BuiltIn && workload.driver.is_none();
+    let kept = |key: &str| key.starts_with(domain) || BOOKKEEPING.contains(&key) || policy::is_setting(key);
+    let live: Annotations = strings(&history.object["metadata"]["annotations"], &[RECORD]);
+    let keys =
+        live.keys().chain(revision.annotations.keys()).filter(|key| *key == CHANGE_CAUSE || (whole && !kept(key)));
+    let differing = keys.filter(|key| live.get(*key) != revision.annotations.get(*key));
+    differing.map(|key| (key.clone(), revision.annotations.get(key).cloned())).collect()
+}
