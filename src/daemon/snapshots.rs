@@ -1,23 +1,137 @@
-//! Keeping what recent revisions ran with.
+//! Keeping what recent revisions ran with, for `restamp undo`.
+//!
+//! The daemon's loop only queues a workload here, so no restart waits for a snapshot, or fails with one.
 
-#![allow(clippy::unused_async, clippy::unused_self, clippy::unnecessary_wraps)]
+mod store;
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::{OnceCell, mpsc},
+    time::Instant,
+};
 
 use super::Context;
-use crate::plan::Subject;
+use crate::{cluster::Error, history::delivery, plan::Subject};
 
-#[derive(Clone, Debug, Default, clap::Args)]
+/// Each entry is a pointer to a summary that the daemon mostly holds anyway.
+const QUEUE: usize = 50_000;
+const CONCURRENT: usize = 4;
+const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
+/// How long the answer to "which deliveries of this namespace are saved?" is kept.
+const SURVEY_LIFE: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Debug, clap::Args)]
 #[group(id = "snapshots")]
-pub struct Args {}
+pub struct Args {
+    /// How many deliveries of each workload keep their config, for undo; 0 turns that off
+    #[arg(long, env = "RESTAMP_HISTORY_LIMIT", default_value_t = 5, value_name = "N", help_heading = "History")]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
+    pub history_limit: u8,
 
-pub struct Snapshots;
+    /// Also keep the Secret keys that workloads read, in Secrets
+    #[arg(long, env = "RESTAMP_SNAPSHOT_SECRETS", help_heading = "History")]
+    pub snapshot_secrets: bool,
+}
+
+pub struct Snapshots(Option<mpsc::Sender<Arc<Subject>>>);
 
 impl Snapshots {
-    pub fn start(_args: &Args, _context: &Context) -> Self {
-        Self
+    pub fn start(args: &Args, context: &Context) -> Self {
+        Self((args.history_limit > 0).then(|| {
+            let (sender, receiver) = mpsc::channel(QUEUE);
+            tokio::spawn(serve(args.clone(), context.clone(), receiver));
+            sender
+        }))
     }
 
     /// Called from the daemon's loop, so it must not wait.
-    pub fn settled(&self, _subject: &Arc<Subject>) {}
+    pub fn settled(&self, subject: &Arc<Subject>) {
+        if self.0.as_ref().is_some_and(|queue| queue.try_send(Arc::clone(subject)).is_err()) {
+            tracing::warn!(workload = %subject.workload.id, "no snapshot is kept: too many are waiting");
+        }
+    }
+}
+
+/// The identities of a namespace's newest deliveries. A daemon that starts finds every workload settled, and this way
+/// learns with one list that there is nothing to write.
+type Saved = Arc<OnceCell<Result<HashSet<String>, Error>>>;
+
+async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Subject>>) {
+    let (mut waiting, mut running) = (VecDeque::<Arc<Subject>>::new(), FuturesUnordered::new());
+    let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
+    // With the workloads that have been seen since, for which the answer no longer holds.
+    let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
+    loop {
+        tokio::select! {
+            received = receiver.recv(), if waiting.len() < QUEUE => match received {
+                Some(subject) => waiting.push_back(subject),
+                None => return,
+            },
+            Some((subject, errors)) = running.next() => {
+                let subject: Arc<Subject> = subject;
+                busy.remove(&subject.workload.uid);
+                report(&subject, errors, &mut warned);
+            }
+            () = tokio::time::sleep(SURVEY_LIFE), if !surveys.is_empty() => {}
+        }
+        surveys.retain(|_, (made, ..)| made.elapsed() < SURVEY_LIFE);
+        // One workload's deliveries are numbered, so they are written one at a time and in order.
+        while running.len() < CONCURRENT
+            && let Some(next) = waiting.iter().position(|subject| !busy.contains(&subject.workload.uid))
+            && let Some(subject) = waiting.remove(next)
+        {
+            let workload = &subject.workload;
+            busy.insert(workload.uid.clone());
+            let fresh = || (Instant::now(), Saved::default(), HashSet::new());
+            let (_, saved, seen) = surveys.entry(workload.namespace.clone()).or_insert_with(fresh);
+            let saved = seen.insert(workload.uid.clone()).then(|| Arc::clone(saved));
+            running.push(keep(&args, &context, subject, saved));
+        }
+    }
+}
+
+async fn keep(
+    args: &Args,
+    context: &Context,
+    subject: Arc<Subject>,
+    saved: Option<Saved>,
+) -> (Arc<Subject>, Vec<Error>) {
+    let namespace = &subject.workload.namespace;
+    let Some(identity) = delivery::identity(&subject, args.history_limit.into(), args.snapshot_secrets) else {
+        return (subject, Vec::new());
+    };
+    if let Some(saved) = saved {
+        match saved.get_or_init(|| store::saved(&context.cluster, namespace)).await {
+            Ok(saved) if saved.contains(&identity) => return (subject, Vec::new()),
+            Err(error) if error.is_forbidden() => return (subject, vec![error.clone()]),
+            _ => {}
+        }
+    }
+    let (mut errors, mut pauses) = (Vec::new(), RETRIES.into_iter());
+    while context.leads(namespace) {
+        errors = store::write(&context.cluster, args, &subject, &identity).await.unwrap_or_else(|error| vec![error]);
+        let passing = |error: &Error| error.code().is_none_or(|code| matches!(code, 404 | 409 | 429 | 500..));
+        let Some(pause) = pauses.next().filter(|_| errors.iter().any(passing)) else { break };
+        tokio::time::sleep(pause).await;
+    }
+    (subject, errors)
+}
+
+/// A missing permission holds for every workload, so it is told once for ConfigMaps and once for Secrets.
+fn report(subject: &Subject, errors: Vec<Error>, warned: &mut BTreeSet<bool>) {
+    let (namespace, workload) = (&subject.workload.namespace, &subject.workload.id);
+    for error in errors {
+        let text = error.to_string();
+        if error.is_forbidden() && (text.contains("being terminated") || !warned.insert(text.contains("secrets"))) {
+            tracing::debug!(namespace, %workload, "no snapshot is kept: {text}");
+        } else {
+            tracing::warn!(namespace, %workload, "no snapshot is kept, so undo cannot restore this config: {text}");
+        }
+    }
 }

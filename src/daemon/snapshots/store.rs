@@ -1,0 +1,143 @@
+//! Writing one delivery and its snapshots. Every step is safe to repeat.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures::future::join_all;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Args;
+use crate::{
+    cluster::{Cluster, Error, Resource, Result, with_query},
+    history::{
+        Delivery,
+        delivery::{self, OF, SAVED, Update},
+        snapshot::{Place, Values},
+    },
+    plan::{Entry, Subject},
+    source::{Keyring, SourceId},
+    workload::{MANAGER, template::annotation_patch},
+};
+
+const REVISIONS: Resource = Resource::v1("apps", "controllerrevisions");
+/// How many sources' values are held at a time.
+const BATCH: usize = 4;
+
+/// The identity that each workload's newest delivery was saved for.
+pub async fn saved(cluster: &Cluster, namespace: &str) -> Result<HashSet<String>> {
+    let head = |object: Value| {
+        let (workload, number) = object["metadata"]["name"].as_str()?.rsplit_once('-')?;
+        let identity = object["metadata"]["annotations"][SAVED].as_str().map(str::to_owned);
+        Some((number.parse::<u64>().ok()?, workload.to_owned(), identity))
+    };
+    let mut all = cluster.list_metadata(&REVISIONS.matching(Some(namespace), OF), head).await?;
+    all.sort();
+    let newest: BTreeMap<_, _> = all.into_iter().map(|(_, workload, identity)| (workload, identity)).collect();
+    Ok(newest.into_values().flatten().collect())
+}
+
+/// Returns why some snapshots could not be written.
+pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: &str) -> Result<Vec<Error>> {
+    let (workload, namespace) = (&subject.workload, subject.workload.namespace.as_str());
+    let recorded = subject.stored.record().into_iter().flat_map(|record| &record.sources);
+    let wanted: Vec<_> = recorded
+        .filter_map(|(id, entry)| Some(Wanted { id, entry, place: Place::of(id, entry)? }))
+        .filter(|wanted| args.snapshot_secrets || !wanted.place.secret)
+        .collect();
+    let mut batches = wanted.chunks(BATCH);
+    let read = async |batch: &[Wanted<'_>]| join_all(batch.iter().map(|wanted| wanted.read(cluster, namespace))).await;
+    let keys = async {
+        if wanted.iter().any(|wanted| wanted.place.secret) {
+            cluster.keyring(namespace).await
+        } else {
+            Keyring::default()
+        }
+    };
+    let list = REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(workload)));
+    // Sources are read before anything is written, because the next edit takes their content away for good.
+    let mut batch = batches.next().unwrap_or_default();
+    let (mut values, keys, object, listed) =
+        tokio::join!(read(batch), keys, cluster.workload(namespace, &workload.id), cluster.list(&list, Some));
+    let listed = listed?;
+    let Some(object) = object?.filter(|object| object["metadata"]["uid"] == *workload.uid) else {
+        return Ok(Vec::new());
+    };
+    let Some(mut new) = Delivery::new(subject, workload.id.kind.template_of(&object), Timestamp::now()) else {
+        return Ok(Vec::new());
+    };
+    let update = Update::new(workload, &new, &listed, args.history_limit.into());
+    new.number = update.number;
+    let name = delivery::name(workload, new.number);
+    let stored = match listed.iter().find(|object| object["metadata"]["name"] == name) {
+        Some(stored) => stored.clone(),
+        None => cluster.create(&REVISIONS.all(Some(namespace)), &new.object(workload), MANAGER).await?,
+    };
+
+    let owners = json!([{ "apiVersion": "apps/v1", "kind": "ControllerRevision", "name": name, "uid": stored["metadata"]["uid"] }]);
+    let (mut errors, mut complete) = (Vec::new(), true);
+    while !batch.is_empty() {
+        for (wanted, values) in batch.iter().zip(values) {
+            let matching = |values: &Values| values.matches(wanted.id, wanted.entry, &keys) == Some(true);
+            let values = values.map(|values| values.filter(matching));
+            let kept = wanted.keep(cluster, namespace, values, &owners).await;
+            complete &= matches!(kept, Ok(true));
+            errors.extend(kept.err());
+        }
+        batch = batches.next().unwrap_or_default();
+        values = read(batch).await;
+    }
+    // Only now, or a snapshot that both need could be collected in between.
+    for old in listed.iter().map(|object| &object["metadata"]) {
+        if let Some(name) = update.drop.iter().find(|name| old["name"] == **name) {
+            cluster.delete(&REVISIONS.one(namespace, name), old["uid"].as_str().unwrap_or_default()).await?;
+        }
+    }
+    if complete && stored["metadata"]["annotations"][SAVED] != identity {
+        cluster
+            .merge_patch(&REVISIONS.one(namespace, &name), &annotation_patch("", SAVED, Some(identity)), MANAGER)
+            .await?;
+    }
+    Ok(errors)
+}
+
+struct Wanted<'a> {
+    id: &'a SourceId,
+    entry: &'a Entry,
+    place: Place,
+}
+
+impl Wanted<'_> {
+    async fn read(&self, cluster: &Cluster, namespace: &str) -> Result<Option<Values>> {
+        let resource = if self.place.secret { Resource::SECRETS } else { Resource::CONFIG_MAPS };
+        let object = cluster.get(&resource.one(namespace, self.id.name())).await?;
+        Ok(object.map(|object| Values::read(self.id.kind(), &object).only(&self.entry.keys)))
+    }
+
+    /// Adds an owner to the snapshot, or makes it. Returns whether there is one: the source may have changed again.
+    async fn keep(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+        values: Result<Option<Values>>,
+        owners: &Value,
+    ) -> Result<bool> {
+        let resource = if self.place.secret { Resource::SECRETS } else { REVISIONS };
+        let path = with_query(&resource.one(namespace, &self.place.name), &format!("fieldManager={MANAGER}"));
+        // A strategic merge adds to the list, so workloads that share a snapshot do not conflict.
+        let patch = json!({ "metadata": { "ownerReferences": owners } });
+        let adopt = || cluster.call(Method::PATCH, &path, Some(("application/strategic-merge-patch+json", &patch)));
+        match adopt().await {
+            Err(error) if error.is_not_found() => {}
+            result => return result.map(|_| true),
+        }
+        let Some(values) = values? else {
+            tracing::debug!(namespace, source = %self.id, "it changed again before its snapshot was taken");
+            return Ok(false);
+        };
+        match cluster.create(&resource.all(Some(namespace)), &self.place.object(&values, owners), MANAGER).await {
+            Err(error) if error.is_conflict() => adopt().await.map(|_| true),
+            result => result.map(|_| true),
+        }
+    }
+}
