@@ -1,12 +1,127 @@
-//! Commands.
+//! History, undo, and the everyday commands on a workload. `docs/commands.md` describes them.
 
-#![allow(clippy::unused_async, clippy::unused_self, clippy::unnecessary_wraps)]
+mod consumers;
+mod control;
+mod delete;
+mod diff;
+mod history;
+mod target;
+mod terminal;
+mod undo;
+mod wait;
+
+use std::process::ExitCode;
+
+use serde_json::Value;
+
+use super::{Place, Session, output::Format};
+use crate::{
+    cluster::{self, with_query},
+    workload::{MANAGER, WorkloadId},
+};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// List a workload's revisions and deliveries, or print one revision's template
+    History(history::Args),
+    /// Show how template and config differ between two revisions
+    Diff(diff::Args),
+    /// Go back to an earlier template and the config that it ran with, in one rollout
+    Undo(undo::Args),
+    /// Restart a workload now, by its strategy
+    Restart(control::Args),
+    /// Pause a Deployment or Rollout, or suspend a CronJob
+    Pause(control::Args),
+    /// End a pause
+    Resume(control::Args),
+    /// Set a workload's number of replicas
+    Scale(control::Scale),
+    /// Run a CronJob now
+    Trigger(control::Args),
+    /// List the workloads that read a ConfigMap or Secret, and which keys
+    Consumers(consumers::Args),
+    /// Delete a workload, ConfigMap or Secret, with a warning first if it has readers
+    Delete(delete::Args),
+}
 
 impl Command {
-    pub async fn run(self, _cluster: &crate::cluster::Args) -> anyhow::Result<std::process::ExitCode> {
-        match self {}
+    pub async fn run(self, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::History(args) => history::run(args, cluster).await,
+            Self::Diff(args) => diff::run(args, cluster).await,
+            Self::Undo(args) => Box::pin(undo::run(args, cluster)).await,
+            Self::Restart(args) => control::restart(args, cluster).await,
+            Self::Pause(args) => control::pause(args, true, cluster).await,
+            Self::Resume(args) => control::pause(args, false, cluster).await,
+            Self::Scale(args) => control::scale(args, cluster).await,
+            Self::Trigger(args) => control::trigger(args, cluster).await,
+            Self::Consumers(args) => consumers::run(args, cluster).await,
+            Self::Delete(args) => delete::run(args, cluster).await,
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What every command here takes.
+#[derive(clap::Args)]
+struct Common {
+    /// The object, such as deploy/web
+    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
+    target: Vec<String>,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(clap::Args)]
+struct Shared {
+    /// How to print
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+
+    #[command(flatten)]
+    place: Place,
+}
+
+impl Shared {
+    async fn workload(&self, words: &[String], cluster: &cluster::Args) -> anyhow::Result<(Session, WorkloadId)> {
+        let session = self.place.connect(cluster).await?;
+        let id = session.target(words)?;
+        Ok((session, id))
+    }
+}
+
+impl Common {
+    async fn workload(&self, cluster: &cluster::Args) -> anyhow::Result<(Session, WorkloadId)> {
+        self.shared.workload(&self.target, cluster).await
+    }
+}
+
+/// What every command that writes takes.
+#[derive(clap::Args)]
+struct Writing {
+    /// Have the API server check the change, and make none
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+
+    #[command(flatten)]
+    wait: wait::Args,
+}
+
+impl Writing {
+    /// Prints what was done: `report` as data, or `sentence` for a person.
+    fn report(&self, output: Format, mut report: Value, sentence: &str) -> anyhow::Result<()> {
+        report["dryRun"] = self.dry_run.into();
+        output.print(&report, || format!("{sentence}{}", if self.dry_run { " (dry run)" } else { "" }))
+    }
+}
+
+fn rehearsed(path: &str, dry_run: bool) -> String {
+    if dry_run { with_query(path, "dryRun=All") } else { path.to_owned() }
+}
+
+impl Session {
+    async fn patch(&self, path: &str, patch: &Value, dry_run: bool) -> cluster::Result<Value> {
+        self.cluster.merge_patch(&rehearsed(path, dry_run), patch, MANAGER).await
     }
 }

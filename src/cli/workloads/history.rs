@@ -1,0 +1,161 @@
+//! `restamp history`.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::Common;
+use crate::{
+    cli::output::{self, Format},
+    cluster,
+    history::{Delivery, History, Point, Revision, revision::CHANGE_CAUSE, snapshot::Place},
+    plan::Digests,
+    source::{self, SourceId},
+};
+
+const UNKNOWN: &str = "unknown";
+
+#[derive(clap::Args)]
+#[group(id = "history")]
+pub struct Args {
+    #[command(flatten)]
+    common: Common,
+
+    /// Print this revision's pod template
+    #[arg(long, value_name = "N")]
+    revision: Option<Point>,
+}
+
+/// In both, `None` is unknown.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Item<'a> {
+    revision: u64,
+    name: &'a str,
+    created: Option<Timestamp>,
+    images: Vec<&'a str>,
+    change_cause: Option<&'a String>,
+    pod_hash: Option<&'a String>,
+    replicas: Option<u64>,
+    ready_replicas: Option<u64>,
+    changed_sources: Option<BTreeSet<SourceId>>,
+    current: bool,
+    stable: bool,
+    serving: Option<bool>,
+    snapshot: Option<bool>,
+    deliveries: Vec<Delivered>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Delivered {
+    id: String,
+    at: Timestamp,
+    changed_sources: Option<BTreeSet<SourceId>>,
+    snapshot: Option<bool>,
+}
+
+/// The names of the snapshots of ConfigMaps and of Secrets.
+struct Stored([Option<BTreeSet<String>>; 2]);
+
+impl Stored {
+    fn has_all(&self, digests: &Digests) -> Option<bool> {
+        let has = |place: Place| Some(self.0[usize::from(place.secret)].as_ref()?.contains(&place.name));
+        let found: Vec<_> = digests.iter().filter_map(|(id, entry)| Place::of(id, entry)).map(has).collect();
+        if found.contains(&Some(false)) { Some(false) } else { (!found.contains(&None)).then_some(true) }
+    }
+}
+
+pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
+    let (session, id) = args.common.workload(cluster).await?;
+    let (history, format) = (session.history(&id).await?, args.common.shared.output);
+    if let Some(point) = args.revision {
+        let template = history.at(point).map_err(anyhow::Error::msg)?.template;
+        return if format == Format::Table { Format::Yaml } else { format }.print(template, String::new);
+    }
+    let delivered = history.deliveries.iter().map(|delivery| &delivery.sources).chain(history.present().digests);
+    let places: Vec<_> = delivered.flatten().filter_map(|(id, entry)| Place::of(id, entry)).collect();
+    let list = async |secret: bool| {
+        if places.iter().any(|place| place.secret == secret) { session.list_snapshots(secret).await } else { None }
+    };
+    let stored = Stored(tokio::join!(list(false), list(true)).into());
+    let items: Vec<_> = history.revisions.iter().map(|revision| item(&history, revision, &stored)).collect();
+    if items.is_empty() && format == Format::Table {
+        output::note(&format!("{id} has no revisions yet."));
+        return Ok(());
+    }
+    format.print(&json!({ "items": items }), || table(&items, Timestamp::now()))
+}
+
+fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> Item<'a> {
+    let delivered = |delivery: &Delivery| Delivered {
+        id: Point::Delivery(delivery.number).token(),
+        at: delivery.at,
+        changed_sources: history.changed_by(delivery),
+        snapshot: stored.has_all(&delivery.sources),
+    };
+    Item {
+        revision: revision.number,
+        name: &revision.name,
+        created: revision.created,
+        images: revision.images(),
+        change_cause: revision.annotations.get(CHANGE_CAUSE),
+        pod_hash: revision.pod_hash.as_ref(),
+        replicas: revision.pods.map(|(pods, _)| pods),
+        ready_replicas: revision.pods.map(|(_, ready)| ready),
+        changed_sources: history.changed_in(revision),
+        current: revision.current,
+        stable: revision.stable,
+        serving: revision.serving(),
+        snapshot: history.past(revision).digests.map_or(Some(false), |digests| stored.has_all(digests)),
+        deliveries: history.deliveries_of(revision).map(delivered).collect(),
+    }
+}
+
+fn table(items: &[Item<'_>], now: Timestamp) -> String {
+    let changed = |ids: &Option<BTreeSet<SourceId>>| match ids {
+        Some(ids) if ids.is_empty() => "none".to_owned(),
+        ids => ids.as_ref().map_or_else(|| UNKNOWN.to_owned(), source::list),
+    };
+    let answer = |flag: Option<bool>| flag.map_or(UNKNOWN, |flag| if flag { "yes" } else { "no" }).to_owned();
+    let mut rows = Vec::new();
+    for item in items {
+        let roles = [("current", item.current), ("stable", item.stable), ("serving", item.serving == Some(true))];
+        rows.push(vec![
+            item.revision.to_string(),
+            item.name.to_owned(),
+            item.created.map_or_else(|| UNKNOWN.to_owned(), |created| age(created, now)),
+            item.ready_replicas
+                .zip(item.replicas)
+                .map_or_else(|| UNKNOWN.to_owned(), |(ready, all)| format!("{ready}/{all}")),
+            roles.into_iter().filter_map(|(role, has)| has.then_some(role)).collect::<Vec<_>>().join(","),
+            changed(&item.changed_sources),
+            answer(item.snapshot),
+            item.images.join(","),
+            item.change_cause.cloned().unwrap_or_default(),
+        ]);
+        // One delivery says no more than its revision's own row.
+        for one in item.deliveries.iter().filter(|_| item.deliveries.len() > 1) {
+            let (id, blank) = (format!("  {}", one.id), String::new);
+            rows.push(vec![
+                id,
+                blank(),
+                age(one.at, now),
+                blank(),
+                blank(),
+                changed(&one.changed_sources),
+                answer(one.snapshot),
+            ]);
+        }
+    }
+    output::table(&["REVISION", "NAME", "AGE", "READY", "STATUS", "CHANGED", "SNAPSHOT", "IMAGES", "CAUSE"], rows)
+}
+
+fn age(since: Timestamp, now: Timestamp) -> String {
+    let seconds = (now.as_second() - since.as_second()).max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}

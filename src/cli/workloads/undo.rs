@@ -1,0 +1,175 @@
+//! `restamp undo`: shows the core's plan, rehearses it, asks, and carries it out.
+
+mod owners;
+mod report;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+
+use super::{
+    Common, Writing, rehearsed,
+    target::{TRIES, contended, source_resource},
+    terminal,
+};
+use crate::{
+    cli::{
+        Session,
+        output::{self, Format},
+    },
+    cluster,
+    history::{
+        Config, Edit, History, Point,
+        undo::{Plan, Request, Restore},
+    },
+    plan::Stored,
+    source::SourceId,
+    workload::{MANAGER, WorkloadId},
+};
+
+#[derive(clap::Args)]
+#[group(id = "undo")]
+pub struct Args {
+    #[command(flatten)]
+    common: Common,
+
+    /// The revision, such as 3, or the delivery, such as d7; by default what came before the last change
+    #[arg(long, value_name = "N")]
+    to_revision: Option<Point>,
+
+    /// Restore the template and no config, as kubectl does
+    #[arg(long)]
+    template_only: bool,
+
+    /// Leave this source as it is, such as secret/db (repeatable)
+    #[arg(long, value_name = "SOURCE", value_delimiter = ',')]
+    keep: Vec<SourceId>,
+
+    /// Suspend the Argo CD or Flux object that would revert the undo
+    #[arg(long)]
+    suspend_gitops: bool,
+
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+
+    #[command(flatten)]
+    writing: Writing,
+}
+
+/// A plan, with what it was made from.
+struct Draft {
+    history: History,
+    config: Config,
+    plan: Plan,
+}
+
+pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
+    let (session, id) = args.common.workload(cluster).await?;
+    let mut request =
+        Request { to: args.to_revision, template_only: args.template_only, keep: args.keep.iter().cloned().collect() };
+    let shown = draft(&session, &id, &request).await?;
+    request.to = Some(shown.plan.to);
+
+    let mut owners = owners::to_suspend(&session, &shown, args.suspend_gitops).await?;
+    let (report, format) = (report::Report::new(&session, &shown, &owners).await, args.common.shared.output);
+    if format == Format::Table {
+        // A pipe that closes here must not pass for an undo that succeeded.
+        terminal::print_diff(&report.text()).map_err(|error| anyhow::anyhow!("nothing was changed: {error}"))?;
+    } else if !args.yes && !args.writing.dry_run {
+        output::note(&report.text());
+    }
+    for warning in &report.warnings {
+        output::warn(warning);
+    }
+    // A write that would be refused must show before the first one is made.
+    carry_out(&session, &shown, true, &mut false).await.context("nothing was changed")?;
+    if !args.writing.dry_run {
+        terminal::confirm(args.yes, "Go ahead?")?;
+        for owner in &mut owners {
+            owner.suspend(&session.cluster).await.context("the undo has not begun")?;
+            output::note(&format!("{owner} is suspended; once Git has the fix, run `{}`", owner.resume_command()));
+        }
+        let mut begun = false;
+        let result = finish(&session, &id, &request, &shown, &mut begun).await;
+        result.context(if begun {
+            "the undo has begun and not ended, so run it again"
+        } else {
+            "nothing was changed"
+        })?;
+    }
+    args.writing.report(format, serde_json::to_value(&report)?, &format!("{id} rolled back to {}", shown.plan.to))?;
+    args.writing.wait.for_pods(&session, &id, true).await
+}
+
+async fn draft(session: &Session, id: &WorkloadId, request: &Request) -> anyhow::Result<Draft> {
+    let mut history = session.history(id).await?;
+    let survey = session.survey(Some(&session.namespace), Some(id)).await?;
+    let now = survey.workloads.into_iter().next().with_context(|| format!("{id} is gone"))?.resolved;
+    if now.policy.unmanaged.is_some() && history.subject.stored.record().is_some() {
+        // Nobody keeps this record up to date, so it says nothing of what the pods have.
+        history.subject.stored = Stored::Absent;
+    }
+    let (mut config, delivered) = (Config::default(), history.present().digests);
+    session.read_sources(&mut config, delivered.into_iter().flat_map(|digests| digests.keys())).await;
+    let past = request.target(&history, &config).map_err(anyhow::Error::msg)?;
+    let resolved = history.resolve(&past, now).map_err(anyhow::Error::msg)?;
+    session.read_sources(&mut config, resolved.wanted.counted.keys()).await;
+    session
+        .read_snapshots(&mut config, past.digests.into_iter().chain(delivered).filter(|_| !request.template_only))
+        .await;
+    let plan = Plan::new(request, &history, &past, &resolved, &config, Timestamp::now()).map_err(anyhow::Error::msg)?;
+    Ok(Draft { history, config, plan })
+}
+
+/// Plans again after each conflict, and once at first: the question may have waited for an answer.
+async fn finish(
+    session: &Session,
+    id: &WorkloadId,
+    request: &Request,
+    shown: &Draft,
+    begun: &mut bool,
+) -> anyhow::Result<()> {
+    for _ in 0..TRIES {
+        let next = draft(session, id, request).await?;
+        if !next.plan.within(&shown.plan) || next.history.subject.workload.uid != shown.history.subject.workload.uid {
+            bail!("{id} or its config has changed since the plan was shown");
+        }
+        if carry_out(session, &next, false, begun).await? {
+            return Ok(());
+        }
+    }
+    Err(contended(id))
+}
+
+/// Returns `false` on a conflict.
+async fn carry_out(session: &Session, draft: &Draft, dry_run: bool, begun: &mut bool) -> anyhow::Result<bool> {
+    let Draft { history, plan, .. } = draft;
+    let (id, mut object) = (&history.subject.workload.id, history.object.clone());
+    if !dry_run && plan.marker.is_some() && plan.marker.as_ref() != history.subject.stored.record() {
+        let marker = Edit { record: plan.marker.clone(), ..Edit::default() };
+        let Some(marked) = session.edit(id, &object, &marker, false).await? else { return Ok(false) };
+        (object, *begun) = (marked, true);
+    }
+    for restore in &plan.restores {
+        match put_back(session, restore, dry_run).await {
+            Err(error) if error.is_conflict() && dry_run => {}
+            Err(error) if error.is_conflict() => return Ok(false),
+            result => result.with_context(|| format!("cannot write {}", restore.diff.source))?,
+        }
+        *begun = true;
+    }
+    Ok(plan.edit == Edit::default() || session.edit(id, &object, &plan.edit, dry_run).await?.is_some())
+}
+
+async fn put_back(session: &Session, restore: &Restore, dry_run: bool) -> cluster::Result<()> {
+    let (id, namespace) = (&restore.diff.source, session.namespace.as_str());
+    let Some(resource) = source_resource(id) else { return Ok(()) };
+    if restore.version.is_some() {
+        return session.patch(&resource.one(namespace, id.name()), &restore.body(), dry_run).await.map(drop);
+    }
+    session
+        .cluster
+        .create(&rehearsed(&resource.all(Some(namespace)), dry_run), &restore.body(), MANAGER)
+        .await
+        .map(drop)
+}

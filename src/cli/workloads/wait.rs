@@ -1,0 +1,93 @@
+//! `--wait`: following a change to its end, with a line on standard error for each step.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::time::Instant;
+
+use crate::{
+    cli::{Session, output},
+    cluster,
+    plan::State,
+    policy::value::{duration, show_duration},
+    workload::WorkloadId,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+/// A controller goes on reporting the last failure for a moment after it has been mended.
+const FAILED_POLLS: u32 = 4;
+
+#[derive(clap::Args)]
+#[group(id = "waiting")]
+pub struct Args {
+    /// Wait until it has taken effect, and show progress
+    #[arg(long)]
+    pub wait: bool,
+
+    /// How long --wait waits
+    #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION", requires = "wait")]
+    timeout: Duration,
+}
+
+impl Args {
+    /// Asks `look` what remains until nothing does. Without `--wait` it returns at once.
+    pub async fn until(
+        &self,
+        what: &str,
+        mut look: impl AsyncFnMut() -> anyhow::Result<Option<String>>,
+    ) -> anyhow::Result<()> {
+        let (start, mut shown) = (Instant::now(), String::new());
+        if !self.wait {
+            return Ok(());
+        }
+        loop {
+            let remains = match look().await {
+                // A pipeline should outlast a hiccup of the API server.
+                Err(error) if error.downcast_ref::<cluster::Error>().is_some_and(|error| !error.is_forbidden()) => {
+                    format!("{error:#}")
+                }
+                result => match result? {
+                    Some(remains) => remains,
+                    None => return Ok(()),
+                },
+            };
+            if start.elapsed() >= self.timeout {
+                bail!("timed out after {} waiting for {what}: {remains}", show_duration(self.timeout));
+            }
+            if remains != shown {
+                output::note(&format!("waiting for {what}: {remains}"));
+                shown = remains;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Until it has as many ready pods as it asks for, and no more. If `rolled`, they must be up to date too.
+    pub async fn for_pods(&self, session: &Session, id: &WorkloadId, rolled: bool) -> anyhow::Result<()> {
+        let mut failed = 0;
+        let look = async || {
+            let survey = session.survey(Some(&session.namespace), Some(id)).await?;
+            let workload = survey.workloads.first().with_context(|| format!("{id} is gone"))?;
+            let (facts, status) = (&workload.subject.workload.facts, &workload.status);
+            let given_up = facts.failure.as_ref().filter(|_| facts.observed);
+            let failure = given_up.or((status.state == State::Failed).then_some(&status.reason)).filter(|_| rolled);
+            failed = if failure.is_some() { failed + 1 } else { 0 };
+            let counts = format!("{} of {} pods are ready", facts.ready, facts.desired);
+            Ok(match failure {
+                Some(failure) if failed >= FAILED_POLLS => bail!("{id} has failed: {failure}"),
+                Some(failure) => Some(failure.clone()),
+                None if !facts.observed => Some("its controller has not seen the change yet".to_owned()),
+                None if rolled && facts.stale > 0 => Some(format!("{counts}, and {} are old", facts.stale)),
+                None if facts.ready < facts.desired => Some(counts),
+                None if facts.pods > facts.desired => {
+                    Some(format!("{} pods have yet to go", facts.pods - facts.desired))
+                }
+                None if rolled && !matches!(status.state, State::Current | State::Unmanaged) => {
+                    Some(status.reason.clone())
+                }
+                None => None,
+            })
+        };
+        self.until(&id.to_string(), look).await
+    }
+}
