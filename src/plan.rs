@@ -25,6 +25,9 @@ mod tracked;
 mod tracker;
 mod trial;
 
+#[cfg(test)]
+mod tests;
+
 pub use assess::{Assessment, Due, Finding};
 pub use command::{Answer, Caution, Command, Done, Notice, NoticeKind, Probe, Progress, Read, Write, Written};
 pub use eviction::Eviction;

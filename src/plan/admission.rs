@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use json_patch::PatchOperation;
 use serde_json::Value;
 
-use super::{Assessment, Finding, Record, Resolved, Stored, Subject, stamp};
+use super::{Assessment, Finding, Halt, Record, Resolved, Stored, Subject, stamp};
 use crate::{
     policy::{Rules, Scope},
     source::{self, Keyring, Readings, SourceId},
@@ -112,8 +112,15 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         return Step::Next(opened);
     }
     let rules = Rules { namespace_selector: None, ..rules.clone() };
-    let problems = opened.subject.resolve(&Scope::enabled(), &rules, kinds, [].iter()).policy.problems;
-    Step::Done(opened.keep(Outcome::Kept, problems))
+    let mut warnings = opened.subject.resolve(&Scope::enabled(), &rules, kinds, [].iter()).policy.problems;
+    let waiting = opened.subject.stored.record().and_then(|record| record.waiting.as_ref());
+    warnings.extend(waiting.and_then(|waiting| waiting.halt.as_ref()).map(halt_warning));
+    Step::Done(opened.keep(Outcome::Kept, warnings))
+}
+
+/// A halt stops our restarts, not the pods that this request may start.
+fn halt_warning(halt: &Halt) -> String {
+    format!("any new pod will read {}, which broke {}; revert it first", halt.source, halt.culprit)
 }
 
 impl Opened {
@@ -199,10 +206,8 @@ impl Managed {
             warnings.push(format!("left for the daemon to record: {}: {why}", source::list(&failed)));
         }
         if let Some(waiting) = record.waiting.as_mut() {
-            if let Some(halt) = waiting.halt.as_ref().filter(|halt| assessment.changed.contains(&halt.source)) {
-                warnings
-                    .push(format!("new pods will read {}, which broke {}; revert it first", halt.source, halt.culprit));
-            }
+            warnings
+                .extend(waiting.halt.iter().filter(|halt| assessment.changed.contains(&halt.source)).map(halt_warning));
             waiting.sources.retain(|id| unseen.contains(id));
         }
         record.waiting.take_if(|waiting| waiting.sources.is_empty());

@@ -39,19 +39,19 @@ pub struct Reader<'a> {
     pub trial: Option<&'a Trial>,
     /// Whether it is restarting, and so takes a slot.
     pub active: bool,
-    pub wish: Option<Wish<'a>>,
+    pub wish: Option<&'a Wish>,
 }
 
 /// A workload's wish to restart.
-pub struct Wish<'a> {
-    pub sources: &'a BTreeSet<SourceId>,
+pub struct Wish {
+    pub sources: BTreeSet<SourceId>,
     /// If not, it is about to be, and keeps its place.
     pub ready: bool,
     /// Only a healthy workload is evidence.
     pub healthy: bool,
     /// Lower for a workload that can fail more safely.
     pub risk: (u8, u64),
-    pub halt: Option<&'a Halt>,
+    pub halt: Option<Halt>,
 }
 
 pub struct Stage<'a> {
@@ -140,12 +140,8 @@ impl Record {
 impl<'a> Stage<'a> {
     pub fn decide(&self) -> Staged {
         let mut evidence = self.evidence();
-        let mut wishes: Vec<_> = self
-            .readers
-            .iter()
-            .enumerate()
-            .filter_map(|(at, reader)| Some((at, reader, reader.wish.as_ref()?)))
-            .collect();
+        let mut wishes: Vec<_> =
+            self.readers.iter().enumerate().filter_map(|(at, reader)| Some((at, reader, reader.wish?))).collect();
         // Unhealthy readers come last, so that they see every healthy one that could go before them.
         wishes.sort_by_key(|(_, reader, wish)| {
             (!wish.healthy, reader.order, !reader.trial.is_some_and(Trial::running), wish.risk, reader.id)
@@ -195,8 +191,8 @@ impl<'a> Stage<'a> {
     }
 
     /// The halt that applies to `wish`, and whether its culprit is still there. If not, one new reader may go first.
-    fn halt(&self, evidence: &Evidence<'a>, wish: &Wish<'a>) -> Option<(Halt, bool)> {
-        let stored = wish.halt.filter(|halt| wish.sources.contains(&halt.source));
+    fn halt(&self, evidence: &Evidence<'a>, wish: &'a Wish) -> Option<(Halt, bool)> {
+        let stored = wish.halt.as_ref().filter(|halt| wish.sources.contains(&halt.source));
         let new = |source: &SourceId, culprit: String, namespace: Option<String>| {
             let since = stored.map_or(self.now, |halt| halt.since);
             (Halt { since, source: source.clone(), culprit, namespace }, true)
@@ -230,7 +226,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Whom `reader` must let go before it. If nobody, it becomes the first for the sources that have none.
-    fn queue(evidence: &mut Evidence<'a>, reader: &Reader<'a>, wish: &Wish<'a>, halt: Option<&Halt>) -> Option<Wait> {
+    fn queue(evidence: &mut Evidence<'a>, reader: &Reader<'a>, wish: &'a Wish, halt: Option<&Halt>) -> Option<Wait> {
         let untried: Vec<_> = (wish.sources.iter())
             .filter(|id| !evidence.passed.contains_key(id) || halt.is_some_and(|halt| halt.source == **id))
             .collect();
@@ -263,7 +259,7 @@ impl<'a> Stage<'a> {
         wait
     }
 
-    fn take_slot(&self, staged: &mut Staged, reader: &Reader<'a>, wish: &Wish<'a>) -> Option<Wait> {
+    fn take_slot(&self, staged: &mut Staged, reader: &Reader<'a>, wish: &'a Wish) -> Option<Wait> {
         if !wish.healthy || !wish.ready || reader.active {
             return None;
         }

@@ -20,6 +20,7 @@ use super::{
     Subject, Task, Trial, Written,
     command::Out,
     inputs::Inputs,
+    staging::Wish,
     timing::{Change, after, gap, retry_delay},
     trial::Soak,
 };
@@ -68,6 +69,7 @@ pub struct Tracked {
     pub change: Option<Change>,
     /// Whether it has been compared with its sources before.
     watched: bool,
+    pub wish: Option<Wish>,
     /// Since when a source has been gone or unreadable.
     lost: Option<Timestamp>,
     /// The tick at which it was let go. What it restarts on must be read from then on.
@@ -106,6 +108,7 @@ impl Tracked {
             idle: false,
             change: None,
             watched: false,
+            wish: None,
             lost: None,
             confirming: None,
             writing: None,

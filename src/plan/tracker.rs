@@ -218,6 +218,9 @@ impl Tracker {
         if !pacing.staged() || outside.settings.dry_run {
             return Staged::default();
         }
+        for (tracked, draft) in self.workloads.values_mut().zip(drafts) {
+            tracked.make_wish(draft.as_ref(), now);
+        }
         let readers: Vec<_> = (self.workloads.iter().zip(drafts))
             .map(|((id, tracked), draft)| {
                 // A verdict counts only once it is stored, but a failure stops the others at once.
@@ -229,7 +232,7 @@ impl Tracker {
                     order: tracked.view.as_ref().and_then(|view| view.resolved.policy.order).unwrap_or_default(),
                     trial,
                     active: tracked.active(trial),
-                    wish: draft.as_ref().and_then(|draft| tracked.wish(draft, now)),
+                    wish: tracked.wish.as_ref(),
                 }
             })
             .collect();

@@ -19,6 +19,7 @@ fn role_without_secrets() -> Vec<Value> {
         rule("", "namespaces", "get"),
         rule("", "configmaps", "get list watch"),
         rule("apps", "deployments statefulsets daemonsets", "get list watch patch"),
+        rule("apps", "controllerrevisions", "list create patch delete"),
         rule("batch", "jobs cronjobs", "get list watch patch"),
         rule("", "events", "create"),
         rule("coordination.k8s.io", "leases", "get create update patch delete"),
@@ -181,7 +182,7 @@ fn a_daemon_that_may_not_patch_is_not_ready() {
 fn a_change_to_an_unreferenced_source_costs_no_api_call() {
     let ns = namespace();
     let account = ns.account("daemon", &[role_without_secrets(), secret_rules()].concat());
-    let _daemon = ns.launch("daemon").args(["-n", ns.name()]).account(&account).start();
+    let _daemon = ns.launch("daemon").args(["-n", ns.name(), "--history-limit", "0"]).account(&account).start();
     let unused = [config_map("unused", &[]), secret("unused", &[])];
     App::adopted(&ns);
     adopt(&ns, &[&unused[0], &unused[1]]);

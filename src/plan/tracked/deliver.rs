@@ -210,6 +210,13 @@ impl Tracked {
             return;
         }
         let old = draft.record.waiting.take();
+        // Whoever acted on the report of a change must hear of its revert too.
+        if let Some(old) =
+            old.as_ref().filter(|old| old.cause == Cause::Notified && draft.assessment.changed.is_empty())
+        {
+            let message = format!("{} no longer differs from what its pods started with", source::list(&old.sources));
+            draft.notices.push(Notice::new(NoticeKind::Changed, message).about(&old.sources));
+        }
         let (Some(since), Some(reason)) = (self.lost, draft.assessment.blocker()) else { return };
         let worth_telling = after(since, draft.view.debounce(pass));
         if old.is_none() && pass.now < worth_telling {

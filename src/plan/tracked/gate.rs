@@ -118,8 +118,16 @@ impl Tracked {
         timers
     }
 
-    /// What staging should know of this workload, if it is to take part.
-    pub fn wish<'a>(&self, draft: &'a Draft, now: Timestamp) -> Option<Wish<'a>> {
+    /// Sets what staging should know of this workload. One that is busy with a read or a write keeps its place.
+    pub fn make_wish(&mut self, draft: Option<&Draft>, now: Timestamp) {
+        self.wish = match draft {
+            Some(draft) => self.wish(draft, now),
+            None if self.change.is_none() || self.writing_restart() => None,
+            None => self.wish.take().map(|wish| Wish { ready: false, ..wish }),
+        };
+    }
+
+    fn wish(&self, draft: &Draft, now: Timestamp) -> Option<Wish> {
         let gate = draft.gate.as_ref().filter(|gate| !matches!(gate.strategy, Strategy::Reload | Strategy::Notify))?;
         let ready_at = gate.ready_at?;
         let soon = ready_at <= after(now, GRACE) || draft.view.resolved.policy.order.is_some();
@@ -134,11 +142,11 @@ impl Tracked {
         };
         let blocked_by_retry = troubled && self.retry.is_some_and(|retry| retry > now);
         (soon && !blocked_by_retry).then(|| Wish {
-            sources: &draft.assessment.changed,
+            sources: draft.assessment.changed.clone(),
             ready: ready_at <= now,
             healthy: self.healthy(draft, gate.strategy),
             risk: (if troubled { u8::MAX } else { risk }, facts.desired),
-            halt: draft.record.waiting.as_ref().and_then(|waiting| waiting.halt.as_ref()),
+            halt: draft.record.waiting.as_ref().and_then(|waiting| waiting.halt.clone()),
         })
     }
 

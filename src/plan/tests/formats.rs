@@ -1,0 +1,97 @@
+//! Fixed vectors. What a release has stored must read the same in every later one, so these never change.
+
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::{id, keyring, seeded};
+use crate::{
+    plan::{Digests, Entry, Stored, stamp},
+    source::{Content, Keys, SourceKind},
+};
+
+const RECORD: &str = concat!(
+    r#"{"v":1,"sources":{"configmap/app":{"digest":"0123","only":["a"]},"configmap/late":{"digest":null},"#,
+    r#""secret/db":{"digest":"4567","key":"89ab","except":["b"]},"secretproviderclass/vault":{"digest":"cd","seen":["ef"]}},"#,
+    r#""restart":{"at":"2030-01-07T12:00:05.25Z","since":"2030-01-07T12:00:00Z","strategy":"evict","#,
+    r#""sources":["secret/db"],"template":"0a1b","streak":2,"unfinished":"2030-01-07T11:00:00Z"},"#,
+    r#""task":{"strategy":"evict","cutoff":"2030-01-07T12:00:01Z","note":"n"},"#,
+    r#""trial":{"since":"2030-01-07T12:00:05Z","sources":{"secret/db":"4567"},"verdict":"failed","failure":"f"},"#,
+    r#""waiting":{"since":"2030-01-07T12:01:00Z","made":"2030-01-07T12:00:59Z","sources":["configmap/app"],"cause":"halt","#,
+    r#""reason":"r","until":"2030-01-07T12:02:00Z","forced":"f","#,
+    r#""halt":{"since":"2030-01-07T12:01:00Z","source":"configmap/app","culprit":"Deployment/a","namespace":"other"},"#,
+    r#""reported":"ab"},"driver":{"group":"argoproj.io","kind":"Rollout","name":"web"},"#,
+    r#""rules":{"unlabelled":"all"},"fromALaterRelease":[1]}"#,
+);
+
+#[test]
+fn digests_and_the_stamp_have_fixed_values() {
+    let (content, keys) = (Content::from_values([("a", "1"), ("b", "2")]), keyring(7));
+    let key = keys.current.as_ref().ok();
+    let digest = |source: &str, keys: &Keys| content.digest(&id(source), keys, key).unwrap();
+    assert_eq!(key.unwrap().id(), "d99af853");
+    assert_eq!(digest("configmap/app", &Keys::all()), "978414b51f6c34028904bee7db033b9e");
+    assert_eq!(digest("configmap/app", &Keys::only(["a", "absent"])), "fa10d808763b5821a7a0986ddd01a41f");
+    assert_eq!(digest("secret/db", &Keys::all()), "4e74d0c8b1414d9de20022450c4bb04a");
+    assert_eq!(digest("secret/db", &Keys::only(["absent"])), "empty");
+
+    let entry = |source| (id(source), Entry { digest: Some(digest(source, &Keys::all())), ..Entry::default() });
+    assert_eq!(stamp(&Digests::from([entry("secret/db"), entry("configmap/app")])), "7878aba93733d228");
+    assert_eq!(stamp(&Digests::new()), "e3b0c44298fc1c14");
+}
+
+#[test]
+fn a_record_with_every_field_reads_and_writes_back_whole() {
+    assert_eq!(Stored::parse(Some(RECORD)).record().unwrap().encode(), RECORD);
+}
+
+#[test]
+fn a_newer_format_is_told_from_a_broken_record() {
+    assert_eq!(Stored::parse(Some(r#"{"v":2,"sources":"anything"}"#)), Stored::Newer(2));
+    for broken in ["", "{}", "[", r#"{"v":0,"sources":{}}"#, r#"{"v":1,"sources":{"secret/../x":{"digest":"0"}}}"#] {
+        assert_eq!(Stored::parse(Some(broken)), Stored::Corrupt, "{broken}");
+    }
+}
+
+#[test]
+fn a_secret_has_no_digest_without_a_key_and_another_with_each() {
+    let content = Content::from_values([("password", "hunter2")]);
+    let digest = |source, byte| content.digest(&id(source), &Keys::all(), keyring(byte).current.as_ref().ok());
+    assert_eq!(content.digest(&id("secret/db"), &Keys::all(), None), None);
+    assert_ne!(digest("secret/db", 1), digest("secret/db", 2));
+    assert_ne!(digest("secret/db", 1), digest("secret/copy", 1));
+}
+
+#[test]
+fn only_the_bytes_count_however_they_are_spelt() {
+    let hash = |kind, object| Content::read(kind, &object).unwrap().hash(&Keys::all());
+    let text = hash(SourceKind::ConfigMap, json!({"data": {"k": "v"}, "metadata": {"labels": {"a": "b"}}}));
+    assert_eq!(text, hash(SourceKind::ConfigMap, json!({"binaryData": {"k": "dg=="}})));
+    assert_eq!(text, hash(SourceKind::Secret, json!({"data": {"k": "eA=="}, "stringData": {"k": "v"}})));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    // The alphabet is tiny, so that a key's end is often mistakable for a value's start.
+    #[test]
+    fn a_digest_ignores_order_and_differs_when_content_does(
+        one in prop::collection::btree_map("[ab]{1,2}", "[ab=;]{0,2}", 0..3),
+        other in prop::collection::btree_map("[ab]{1,2}", "[ab=;]{0,2}", 0..3),
+    ) {
+        let keys = keyring(1);
+        for source in [id("configmap/x"), id("secret/x")] {
+            let digest = |content: Content| content.digest(&source, &Keys::all(), keys.current.as_ref().ok()).unwrap();
+            let forwards = digest(Content::from_values(one.clone()));
+            prop_assert_eq!(&forwards, &digest(Content::from_values(one.clone().into_iter().rev())));
+            prop_assert_eq!(forwards == digest(Content::from_values(other.clone())), one == other);
+        }
+    }
+
+    #[test]
+    fn a_damaged_record_never_panics(at in 0..RECORD.len(), text in "[0-9a-z\":,{}\\[\\]-]{0,4}", cut in 0..4_usize) {
+        let damaged = format!("{}{text}{}", &RECORD[..at], &RECORD[(at + cut).min(RECORD.len())..]);
+        if let Stored::Valid(record) = Stored::parse(Some(&damaged)) {
+            prop_assert_eq!(Stored::parse(Some(&record.encode())), Stored::Valid(record));
+        }
+    }
+}
