@@ -121,3 +121,6 @@ impl Policy {
 pub fn is_setting(key: &str) -> bool {
     key.starts_with(PREFIX) || key.contains(reloader::DOMAIN)
 }
+
+#[cfg(test)]
+mod compat_tests;
