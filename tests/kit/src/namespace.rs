@@ -190,7 +190,7 @@ impl Namespace {
     }
 
     #[track_caller]
-    fn tool(&self, tool: Tool) -> Run {
+    pub fn tool(&self, tool: Tool) -> Run {
         let program = tool.find().unwrap_or_else(|error| panic!("{error:#}"));
         cluster::go(&program).env("KUBECONFIG", &self.kubeconfig)
     }

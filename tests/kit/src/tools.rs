@@ -21,6 +21,8 @@ pub enum Tool {
     ControllerManager,
     Kubectl,
     Helm,
+    Helm3,
+    Kustomize,
 }
 
 impl Tool {
@@ -31,6 +33,8 @@ impl Tool {
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
+            Self::Helm3 => "helm3",
+            Self::Kustomize => "kustomize",
         }
     }
 
@@ -40,6 +44,8 @@ impl Tool {
             Self::ApiServer | Self::ControllerManager => format!("kubernetes-server={KUBERNETES}"),
             Self::Kubectl => format!("kubernetes-client={KUBERNETES}"),
             Self::Helm => "kubernetes-helm".into(),
+            Self::Helm3 => "kubernetes-helm=3".into(),
+            Self::Kustomize => "kustomize".into(),
         }
     }
 
@@ -54,7 +60,7 @@ pub struct Toolbox {
     pub assets: Option<PathBuf>,
     /// Also searched for micromamba, mamba and conda.
     pub path: Vec<PathBuf>,
-    /// Holds the conda environment `tools` and the directory `downloads`.
+    /// Holds the conda environments and the directory `downloads`.
     pub cache: PathBuf,
     pub sites: Sites,
 }
@@ -86,13 +92,15 @@ impl Toolbox {
     }
 
     fn cached(&self, tool: Tool) -> Result<PathBuf> {
-        let (prefix, downloads) = (self.cache.join("tools"), self.cache.join("downloads"));
-        let dirs = [prefix.join("bin"), downloads.clone()];
+        // Both Helms install `bin/helm`, so the older one has an environment of its own.
+        let (environment, program) = if tool == Tool::Helm3 { ("helm3", "helm") } else { ("tools", tool.name()) };
+        let (prefix, downloads) = (self.cache.join(environment), self.cache.join("downloads"));
+        let installed = || search([&prefix.join("bin")], program).or_else(|| search([&downloads], tool.name()));
         std::fs::create_dir_all(&self.cache).with_context(|| format!("creating {}", self.cache.display()))?;
         // Taken before looking, so that nobody runs a program that is still being written.
         let lock = File::create(self.cache.join("tools.lock"))?;
         lock.lock()?;
-        if let Some(found) = search(&dirs, tool.name()) {
+        if let Some(found) = installed() {
             return Ok(found);
         }
         // Not `eprintln!`, which the test harness would hide during a wait of minutes.
@@ -107,7 +115,7 @@ impl Toolbox {
             }
             None => self.sites.download(tool, &downloads)?,
         }
-        search(&dirs, tool.name()).context("the installed package does not contain it")
+        installed().context("the installed package does not contain it")
     }
 }
 

@@ -11,12 +11,15 @@ use super::{KUBERNETES, Tool, run};
 
 const ETCD: &str = "3.6.5";
 const HELM: &str = "4.2.0";
+const HELM_3: &str = "3.19.0";
+const KUSTOMIZE: &str = "5.8.1";
 
 /// The base URL of each project's releases, and the platform to ask for, in Go's words.
 pub struct Sites {
     pub kubernetes: String,
     pub etcd: String,
     pub helm: String,
+    pub kustomize: String,
     pub os: &'static str,
     pub arch: &'static str,
 }
@@ -35,6 +38,7 @@ impl Sites {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
             helm: "https://get.helm.sh".into(),
+            kustomize: "https://github.com/kubernetes-sigs/kustomize/releases/download".into(),
             os: if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS },
             arch: match std::env::consts::ARCH {
                 "x86_64" => "amd64",
@@ -46,8 +50,9 @@ impl Sites {
 
     fn artifact(&self, tool: Tool) -> Result<Artifact> {
         let Self { os, arch, .. } = *self;
-        let is_client = matches!(tool, Tool::Kubectl | Tool::Helm);
+        let is_client = matches!(tool, Tool::Kubectl | Tool::Helm | Tool::Helm3 | Tool::Kustomize);
         ensure!(is_client || os == "linux", "the control plane can be downloaded for Linux only");
+        let helm = if tool == Tool::Helm3 { HELM_3 } else { HELM };
         Ok(match tool {
             Tool::Etcd => Artifact {
                 dir: format!("{}/v{ETCD}", self.etcd),
@@ -55,11 +60,17 @@ impl Sites {
                 checksums: "SHA256SUMS".into(),
                 member: Some(format!("etcd-v{ETCD}-{os}-{arch}/etcd")),
             },
-            Tool::Helm => Artifact {
+            Tool::Helm | Tool::Helm3 => Artifact {
                 dir: self.helm.clone(),
-                file: format!("helm-v{HELM}-{os}-{arch}.tar.gz"),
-                checksums: format!("helm-v{HELM}-{os}-{arch}.tar.gz.sha256sum"),
+                file: format!("helm-v{helm}-{os}-{arch}.tar.gz"),
+                checksums: format!("helm-v{helm}-{os}-{arch}.tar.gz.sha256sum"),
                 member: Some(format!("{os}-{arch}/helm")),
+            },
+            Tool::Kustomize => Artifact {
+                dir: format!("{}/kustomize/v{KUSTOMIZE}", self.kustomize),
+                file: format!("kustomize_v{KUSTOMIZE}_{os}_{arch}.tar.gz"),
+                checksums: "checksums.txt".into(),
+                member: Some("kustomize".into()),
             },
             Tool::ApiServer | Tool::ControllerManager | Tool::Kubectl => Artifact {
                 dir: format!("{}/v{KUBERNETES}/bin/{os}/{arch}", self.kubernetes),

@@ -19,7 +19,8 @@ fn machine(files: Vec<(String, Vec<u8>)>) -> (Toolbox, Receiver, Arc<AtomicUsize
         counter.fetch_add(1, Ordering::SeqCst);
         files.get(&request.path).map_or((404, Vec::new()), |content| (200, content.clone()))
     });
-    let sites = Sites { kubernetes: site.url(), etcd: site.url(), helm: site.url(), os: "linux", arch: "amd64" };
+    let [kubernetes, etcd, helm, kustomize] = [(); 4].map(|()| site.url());
+    let sites = Sites { kubernetes, etcd, helm, kustomize, os: "linux", arch: "amd64" };
     (Toolbox { assets: None, path: Vec::new(), cache: scratch::dir("cache"), sites }, site, requests)
 }
 
