@@ -12,11 +12,13 @@ const USUAL_NAMESPACE: &str = "argocd";
 pub struct Finder<'a> {
     pub(super) cluster: &'a Cluster,
     applications: BTreeMap<(Option<String>, String), Result<Vec<Handle>>>,
+    /// Whether a search has shown that the cluster has no Argo CD.
+    no_argo: bool,
 }
 
 impl<'a> Finder<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, applications: BTreeMap::new() }
+        Self { cluster, applications: BTreeMap::new(), no_argo: false }
     }
 
     /// The object's owner. Argo CD's default tracking label counts if that Application can be read and lists it.
@@ -60,8 +62,13 @@ impl<'a> Finder<'a> {
         let key = (namespace.map(str::to_owned), name.to_owned());
         let found = match self.applications.remove(&key) {
             Some(found) => found,
+            None if self.no_argo => return Ok(&[]),
             None => search(self.cluster, namespace, name).await,
         };
+        if found.as_ref().is_err_and(Error::is_not_found) {
+            self.no_argo = true;
+            return Ok(&[]);
+        }
         self.applications.entry(key).or_insert(found).as_deref().map_err(Error::clone)
     }
 }
@@ -74,7 +81,6 @@ async fn search(cluster: &Cluster, namespace: Option<&str>, name: &str) -> Resul
     let resource = argo_resource("applications");
     let path = format!("{}?fieldSelector={}", resource.all(None), escape(&format!("metadata.name={name}")));
     match cluster.list(&path, |object| Some(Handle { tool, object, resource: resource.clone() })).await {
-        Err(error) if error.is_not_found() => Ok(Vec::new()),
         Err(error) if error.is_forbidden() => match Handle::get(cluster, tool, USUAL_NAMESPACE, name).await {
             Ok(Some(app)) => Ok(vec![app]),
             _ => Err(error),

@@ -89,6 +89,9 @@ fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
 
 /// Cuts at `---` lines before parsing, as kubectl does, so an anchor never reaches into the next document.
 fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<Document>, Error> {
+    if text.trim_end().contains('\r') && !text.contains('\n') {
+        return Err(file.at(1).error("its lines end in CR alone; save the file with LF or CRLF"));
+    }
     let mut documents = Vec::new();
     let mut finish = |line: usize, separator: &str, mut text: String| {
         if text.is_empty() && separator.is_empty() {

@@ -71,6 +71,7 @@ fn errors_name_the_line_and_quote_no_value() {
         assert!(error.starts_with(&format!("in.yaml:{line}: ")) && error.contains(cause), "{tail}: {error}");
         assert!(!error.contains("31337") && !error.contains('@'), "{error}");
     }
+    assert!(read_all(MAP.replace('\n', "\r")).unwrap_err().contains("CR alone"));
     assert!(read_all(b"a: b\nc: \xe9\n").unwrap_err().starts_with("in.yaml:2: it is not UTF-8"));
     assert!(read_all("{\"a\": 1,\n\"b\" \"c\"}").unwrap_err().starts_with("in.yaml:2: invalid JSON"));
 }

@@ -70,6 +70,11 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     }
     let objects = manifest::objects(&documents)?;
     let mut stamper = Stamper::new(&args, &objects)?;
+    // A chart may render nothing, but so does a command that failed further up the pipe.
+    if objects.is_empty() {
+        ensure!(!args.strict, "the input holds no objects, and --strict is set");
+        output::warn("the input holds no objects");
+    }
     let mut patches: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for object in &objects {
         if let Some(kind) = stamper.kinds.get(object.group(), object.kind()) {
