@@ -1,5 +1,6 @@
 //! The commands that put a release into a cluster, or have a GitOps tool do it.
 
+mod apply;
 mod argocd;
 mod flux;
 mod stamp;
@@ -18,6 +19,8 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Apply manifests, config before workloads, or preview the changes and restarts
+    Apply(apply::Args),
     /// Write a hash of each workload's config into its manifest; this needs no cluster
     Stamp(stamp::Args),
     /// Operate an Argo CD Application, with no Argo CD login
@@ -31,6 +34,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Apply(args) => return Box::pin(apply::run(args, cluster)).await,
             Self::Stamp(args) => stamp::run(args)?,
             Self::Argocd(verb) => Box::pin(verb.run(cluster)).await?,
             Self::Flux(verb) => Box::pin(verb.run(cluster)).await?,
