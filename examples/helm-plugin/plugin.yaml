@@ -1,0 +1,10 @@
+# Helm 4 takes a post-renderer only as a plugin. This one runs the restamp on PATH: see docs/gitops/helm.md.
+apiVersion: v1
+type: postrenderer/v1
+name: restamp
+version: 0.1.0
+runtime: subprocess
+runtimeConfig:
+  platformCommand:
+    - command: restamp
+      args: [stamp]
