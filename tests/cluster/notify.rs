@@ -182,7 +182,7 @@ fn webhook_url_posts_instead_of_restarting() {
     let _server = drop_in(&ns).args(["--webhook-url", &inbox.url]).start();
     let app = App::adopted(&ns);
     ns.annotate(&app.web, AUTO, Some("true"));
-    for (count, colour) in [(1, "green"), (2, "blue")] {
+    for (count, colour) in [(1, "green"), (2, "blue"), (3, "red")] {
         ns.set(&app.config, "colour", colour);
         until("a post", || inbox.posts().len() == count);
     }
