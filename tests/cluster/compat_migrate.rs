@@ -41,6 +41,7 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
         "--search-match-annotation",
         "example.com/match",
         "--auto-reload-all=true",
+        "--enable-csi-integration=true",
         "--reload-strategy=annotations",
     ]);
     let variables = json!([
@@ -73,6 +74,7 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
 
     // The daemon starts on the very flags that the chart makes of the page.
     let objects = rendered(&ns, &scratch::file("values.yaml", &page));
+    assert!(objects.iter().any(|object| object["rules"].to_string().contains("secretproviderclasspodstatuses")));
     let flags = args(&objects, "restamp-daemon");
     for flag in ["--auto-reload-all", "--source-selector=team=shop", "--ignore-sources=secrets", "--log-level=warn"] {
         assert!(

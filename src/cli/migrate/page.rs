@@ -50,7 +50,9 @@ fn values(install: &Install, notes: &mut Vec<String>) -> Value {
         values["kinds"][kind]["enabled"] = asked.kinds.contains(&kind).into();
     }
     let telemetry = (install.tool == Tool::Reloader).then_some("--reloader-telemetry");
+    let csi = install.tool == Tool::Reloader && asked.rules.reads(SourceKind::SecretProviderClass);
     let optional = [
+        ("secretsStoreCSI", None, json!(csi.then_some(true))),
         ("namespaces", None, json!(asked.namespaces)),
         ("ignoreSources", None, json!(ignored)),
         ("sharedArgs", None, json!(shared_args(&asked.rules))),
