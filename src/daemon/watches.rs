@@ -87,7 +87,11 @@ impl Follower {
                 Err(error) => error,
             };
             // A kind whose CRD has gone is discovery's to report.
-            let news = !error.is_not_found() && !std::mem::replace(&mut self.failing, true);
+            if error.is_not_found() {
+                self.stop_waiting().await;
+                continue;
+            }
+            let news = !std::mem::replace(&mut self.failing, true);
             if news || self.essential {
                 self.context.runtime.metrics.errors("watch").inc();
             }

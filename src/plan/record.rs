@@ -149,9 +149,9 @@ pub struct Waiting {
     pub forced: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
-    /// Under `notify`, the stamp of the content that has been reported.
+    /// Under `notify`, the stamp of the content that has been reported, and a short hash of the template then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reported: Option<String>,
+    pub reported: Option<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -91,8 +91,6 @@ pub struct Tracked {
     /// How often in a row another writer has removed what we wrote, and when last.
     contests: (u32, Timestamp),
     told: Vec<String>,
-    /// The template that it had when `notify` reported a change.
-    notified_on: Option<String>,
     settled: Option<String>,
     notices: Vec<Notice>,
 }
@@ -124,7 +122,6 @@ impl Tracked {
             step_failures: 0,
             contests: (0, Timestamp::MIN),
             told: Vec::new(),
-            notified_on: None,
             settled: None,
             notices: Vec::new(),
         }

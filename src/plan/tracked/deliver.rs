@@ -46,7 +46,7 @@ impl Tracked {
         };
         if let Some(wait) = wait {
             self.confirming = None;
-            self.note_wait(&mut draft, &change, wait, gate.ready_at, pass);
+            Self::note_wait(&mut draft, &change, wait, gate.ready_at, pass);
             self.save(draft, pass);
         } else if self.confirm(&draft, gate.strategy, pass) {
             self.restart(draft, &gate, &change, versions, pass);
@@ -156,14 +156,7 @@ impl Tracked {
     }
 
     /// Puts a wait in the record once it has outlasted the quiet period, so that `status` can tell of it.
-    fn note_wait(
-        &mut self,
-        draft: &mut Draft,
-        change: &Change,
-        mut wait: Wait,
-        ready_at: Option<Timestamp>,
-        pass: &mut Pass<'_>,
-    ) {
+    fn note_wait(draft: &mut Draft, change: &Change, mut wait: Wait, ready_at: Option<Timestamp>, pass: &mut Pass<'_>) {
         let old = draft.record.waiting.as_ref();
         let worth_telling = after(change.since, draft.view.debounce(pass));
         if old.is_none() && change.forced.is_none() && wait.halt.is_none() && pass.now < worth_telling {
@@ -188,15 +181,18 @@ impl Tracked {
             _ => Some(NoticeKind::Waiting),
         };
         // Each new content is reported once, so the record says which one was.
-        let reported = (wait.cause == Cause::Notified).then(|| stamp(&draft.assessment.fresh));
+        let reported = (wait.cause == Cause::Notified)
+            .then(|| (stamp(&draft.assessment.fresh), draft.view.subject.fingerprint.clone()));
         let repeats = |old: &Waiting| {
-            old.cause == wait.cause && old.reported == reported && (old.reason == wait.reason || !wait.cause.holds())
+            let content = |reported: &Option<(String, String)>| reported.clone().map(|(content, _)| content);
+            old.cause == wait.cause
+                && content(&old.reported) == content(&reported)
+                && (old.reason == wait.reason || !wait.cause.holds())
         };
         if let Some(kind) = kind.filter(|_| !old.is_some_and(repeats)) {
             let until = wait.until.map(|until| format!(", until {until:.0}")).unwrap_or_default();
             let message = format!("{} changed; {}{until}", source::list(sources), wait.reason);
             draft.notices.push(Notice::new(kind, message).about(sources));
-            self.notified_on = reported.as_ref().map(|_| draft.view.subject.fingerprint.clone());
         }
         let Wait { cause, reason, until, halt } = wait;
         let (since, sources, forced) = (change.since, sources.clone(), change.forced.clone());

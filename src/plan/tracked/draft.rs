@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Pass, Tracked, View, gate::Gate};
 use crate::{
     plan::{
-        Assessment, Cause, Command, Finding, Notice, NoticeKind, Probe, Progress, Record, Verdict,
+        Assessment, Command, Finding, Notice, NoticeKind, Probe, Progress, Record, Verdict,
         assess::Due,
         stamp,
         timing::{Change, after},
@@ -244,7 +244,9 @@ impl Tracked {
 
     /// Under `notify`, whether somebody has replaced the pods since the change was reported.
     fn restarted_by_others(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) -> bool {
-        let notified = draft.record.waiting.as_ref().is_some_and(|waiting| waiting.cause == Cause::Notified);
+        let reported = draft.record.waiting.as_ref().and_then(|waiting| waiting.reported.clone());
+        let Some((content, template)) = reported else { return false };
+        let notified = content == stamp(&draft.assessment.fresh);
         let Some(change) = self.change.as_ref().filter(|_| notified && draft.assessment.blocker().is_none()) else {
             return false;
         };
@@ -252,7 +254,7 @@ impl Tracked {
         self.pods.poll(NOTIFIED_POLL, Probe::Pods, subject, pass);
         let new = |pod: &Pod| pod.terminating || pod.created >= change.edited;
         let replaced = self.pods.latest().is_some_and(|pods| !pods.is_empty() && pods.iter().all(new));
-        let rolled = self.notified_on.as_ref().is_some_and(|template| *template != subject.fingerprint);
+        let rolled = template != subject.fingerprint;
         if !(replaced || (rolled && subject.workload.facts.partial.is_none())) {
             return false;
         }
