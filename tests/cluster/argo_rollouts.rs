@@ -1,0 +1,105 @@
+//! Canaries, `restart`, aborts and `workloadRef` under the real Argo Rollouts controller. The test plays kubelet.
+//!
+//! `RESTAMP_ARGO_ROLLOUTS` is the controller's binary, and `RESTAMP_ARGO_ROLLOUTS_CRDS` a directory with its CRDs.
+
+use restamp_kit::{Cluster, Namespace, Object, Run, Value, config_map, deployment, json, object::load, until};
+
+use crate::{
+    RESTAMP,
+    kinds::{borrower, rollout, webhook},
+};
+
+/// Marks pods ready until the Rollout is in `phase` with this many revisions.
+fn reaches(ns: &Namespace, rollout: &Object, phase: &str, revisions: usize) -> Object {
+    until(&format!("{} to be {phase} with {revisions} revisions", rollout.name()), || {
+        ns.mark_pods_ready();
+        let live = ns.get(rollout);
+        let seen = live["status"]["observedGeneration"] == *live["metadata"]["generation"].to_string();
+        let newest = live.annotation("rollout.argoproj.io/revision") == Some(&revisions.to_string());
+        seen && newest && live["status"]["phase"] == phase
+    });
+    ns.get(rollout)
+}
+
+fn command(ns: &Namespace, rollout: &Object, status: &Value) {
+    assert!(
+        ns.api().request("PATCH", &format!("{}/status", ns.path(rollout)), &json!({"status": status})).is_success()
+    );
+}
+
+#[test]
+#[ignore = "needs the Argo Rollouts controller: set RESTAMP_ARGO_ROLLOUTS and RESTAMP_ARGO_ROLLOUTS_CRDS"]
+fn the_real_controller_runs_each_restart_once() {
+    let variable = |name| std::path::PathBuf::from(std::env::var_os(name).expect(name));
+    let ns = Namespace::new(&Cluster::start().unwrap(), RESTAMP);
+    for file in std::fs::read_dir(variable("RESTAMP_ARGO_ROLLOUTS_CRDS")).unwrap().map(|entry| entry.unwrap().path()) {
+        if file.to_string_lossy().ends_with("-crd.yaml") {
+            ns.api().install_crd(&load(&file)[0]);
+        }
+    }
+    // It can only listen on every interface, so it is given ports that cannot be opened.
+    let flags = ["--leader-elect=false", "--healthzPort=-1", "--metricsPort=-1", "--kubeconfig"];
+    let _controller = Run::new(variable("RESTAMP_ARGO_ROLLOUTS")).args(flags).arg(ns.kubeconfig()).spawn();
+    let (_daemon, _webhook) = (ns.daemon_with(&["--max-concurrent", "5", "--soak", "0s"]), webhook(&ns));
+    let source = |name| ns.create(&config_map(name, &[("colour", "red")]));
+    let promote = json!({"promoteFull": true});
+
+    // A change runs the canary's steps.
+    let config = source("canary");
+    let web = rollout("web", &config)
+        .replicas(2)
+        .with("/spec/strategy/canary/steps", json!([{"setWeight": 50}, {"pause": {}}]));
+    ns.apply(&web);
+    reaches(&ns, &web, "Healthy", 1);
+    ns.set(&config, "colour", "green");
+    assert_eq!(reaches(&ns, &web, "Paused", 2)["status"]["updatedReplicas"], 1);
+    assert_eq!(ns.status(&web)["state"], "Rolling");
+
+    // Our own aborted canary is a failure, and the fix gets through.
+    command(&ns, &web, &json!({"abort": true}));
+    ns.wait_for_event(&web, "RestartFailed", "aborted");
+    ns.set(&config, "colour", "blue");
+    reaches(&ns, &web, "Paused", 3);
+    command(&ns, &web, &promote);
+    reaches(&ns, &web, "Healthy", 3);
+
+    // The user's canary is waited for, and once aborted is not launched again.
+    ns.apply(&web.clone().image("localhost/app:2"));
+    reaches(&ns, &web, "Paused", 4);
+    ns.set(&config, "colour", "pink");
+    ns.wait_for_event(&web, "Waiting", "under way");
+    command(&ns, &web, &json!({"abort": true}));
+    ns.wait_for_event(&web, "Held", "aborted");
+    ns.barrier();
+    assert_eq!(reaches(&ns, &web, "Degraded", 4)["status"]["abort"], true);
+
+    // `restart` replaces the pods with no new revision.
+    let config = source("restart");
+    let quick = ns.create(&rollout("quick", &config).replicas(1).annotate("restamp.dev/strategy", "restart"));
+    reaches(&ns, &quick, "Healthy", 1);
+    let pods = || {
+        ns.list("v1", "Pod").into_iter().filter(|pod| pod["metadata"]["labels"]["app"] == "quick").collect::<Vec<_>>()
+    };
+    let before = pods();
+    ns.set(&config, "colour", "green");
+    until("the restart", || {
+        ns.mark_pods_ready();
+        ns.get(&quick)["status"]["restartedAt"].is_string()
+    });
+    reaches(&ns, &quick, "Healthy", 1);
+    assert!(pods().len() == 1 && pods()[0].name() != before[0].name());
+
+    // With a `workloadRef`, the stamp on the Deployment starts the Rollout's update.
+    let config = source("borrowed");
+    let holder = ns.create(&deployment("holder").env_from(&config));
+    let runner = ns.create(&borrower("runner", &holder).replicas(1));
+    reaches(&ns, &runner, "Healthy", 1);
+    ns.set(&config, "colour", "green");
+    reaches(&ns, &runner, "Healthy", 2);
+    until("the update to end", || {
+        ns.mark_pods_ready();
+        ns.status(&runner)["state"] == "Current"
+    });
+    ns.barrier();
+    assert_eq!(ns.owned(&runner, "apps/v1", "ReplicaSet").len(), 2);
+}
