@@ -36,7 +36,7 @@ kinds:
   cronjobs:
     enabled: false
     group: batch
-    rules: [{apiGroups: [batch], resources: [jobs], verbs: [create]}]
+    rules: [{apiGroups: [batch], resources: [jobs], verbs: [create, list]}]
   jobs:
     enabled: false
     group: batch
@@ -121,13 +121,18 @@ daemon:
   minInterval: ""
   maxConcurrent: null
   soak: ""
+  reloadTimeout: ""
+  history:
+    # How many deliveries of each workload keep their config, for `restamp undo`. 0 turns that off.
+    limit: 5
+    # Also copy the Secret keys that workloads read, into Secrets. The daemon may then create and patch any Secret.
+    secrets: false
   # Only log what it would do, with no permission to write. See values-observe.yaml.
   dryRun: false
   # Permission to evict pods, which the evict strategy needs.
   evictPods: true
   # Permission to delete pods. A StatefulSet's pod that a bad config left unready is otherwise never replaced.
   deleteStuckPods: true
-  reloadTimeout: ""
   # Volumes that workloads can subscribe to as mount/NAME, such as {certs: {csi: {...}}}. Needs `namespaces`.
   mounts: {}
   adminPort: 9090

@@ -112,6 +112,9 @@ rules:
     resources: [secrets]
     resourceNames: [restamp-key]
     verbs: [create, patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, create, patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -350,6 +353,7 @@ spec:
             - daemon
             - --all-namespaces
             - --leader-elect
+            - --history-limit=5
             - --admin-listen=0.0.0.0:9090
             - --unlabelled-namespaces=ignore
             - --log-level=info

@@ -115,6 +115,7 @@ spec:
             - daemon
             - --namespace=$(POD_NAMESPACE)
             - --leader-elect
+            - --history-limit=0
             - --admin-listen=0.0.0.0:9090
             - --unlabelled-namespaces=ignore
             - --log-level=info

@@ -55,6 +55,17 @@
   resourceNames: [restamp-key]
   verbs: [create, patch]
 {{- end }}
+{{- if .Values.daemon.history.limit }}
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [list, create, patch, delete]
+{{- if .Values.daemon.history.secrets }}
+# Snapshots are named after their content, so no resourceNames can cover them.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create, patch]
+{{- end }}
+{{- end }}
 {{- if .Values.daemon.evictPods }}
 - apiGroups: [""]
   resources: [pods/eviction]

@@ -11,6 +11,10 @@
 - --{{ kebabcase $value }}={{ $given }}
 {{- end }}
 {{- end }}
+- --history-limit={{ .Values.daemon.history.limit }}
+{{- if .Values.daemon.history.secrets }}
+- --snapshot-secrets
+{{- end }}
 {{- range $name, $_ := .Values.daemon.mounts }}
 - --mount={{ $name }}=/mounts/{{ $name }}
 {{- end }}

@@ -1,6 +1,6 @@
 //! `restamp cleanup` removes what restamp made, and nothing else.
 
-use restamp_kit::{KEY, Namespace, Object, RECORD, Server, deployment, rule, secret, stateful_set};
+use restamp_kit::{KEY, Namespace, Object, RECORD, Server, deployment, rule, secret, stateful_set, until};
 
 use crate::namespace;
 
@@ -21,6 +21,12 @@ fn it_removes_records_keys_and_leases_and_restarts_nothing() {
     let (workloads, password, mut daemon) = used(&ns);
     let outside = other.create(&deployment("web").annotate(RECORD, "{}"));
     let untouched = || workloads.iter().all(|w| ns.get(w).record().is_some()) && ns.find(&secret(KEY, &[])).is_some();
+
+    let history = || {
+        let revisions = ns.list("apps/v1", "ControllerRevision");
+        revisions.iter().filter(|revision| revision.name().starts_with("restamp-")).count()
+    };
+    until("the history to be written", || history() > 0);
 
     let refused = ns.restamp(&["cleanup", "--yes"]).output();
     assert!(!refused.status.success() && refused.stderr.contains("still running") && untouched(), "{refused}");
@@ -45,6 +51,7 @@ fn it_removes_records_keys_and_leases_and_restarts_nothing() {
     }
     assert!(ns.find(&secret(KEY, &[])).is_none() && ns.list("coordination.k8s.io/v1", "Lease").is_empty());
     assert!(ns.revisions(&workloads[0]).iter().all(|revision| revision.record().is_none()));
+    assert_eq!(history(), 0);
     assert!(ns.find(&password).is_some() && other.get(&outside).record().is_some());
     assert!(ns.restamp(&["cleanup"]).succeed().stdout.contains("Nothing"));
 }

@@ -72,6 +72,9 @@ fn do_the_job(release: &Release) {
         ns.expect_rollouts(&workloads.each_ref().map(|workload| (workload, rollouts)));
     }
 
+    // A return to earlier content supersedes that delivery's entry in the history.
+    ns.set(&sources[0], "key", "1");
+    ns.expect_rollouts(&[(&workloads[0], 4)]);
     race_with_a_user(ns, &daemon_account, &sources[0], &workloads);
     evict(ns);
     hurry_a_reload(ns);

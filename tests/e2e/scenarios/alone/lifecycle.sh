@@ -54,7 +54,7 @@ prints '' kubectl get --all-namespaces --selector app.kubernetes.io/name=restamp
 restamp cleanup --all-namespaces --yes
 prints '' annotation deployment/new restamp.dev/applied
 prints '' kubectl get secret restamp-key --ignore-not-found -o name
-prints '' kubectl get leases --namespace restamp -o name
+prints '' kubectl get leases,controllerrevisions --all-namespaces --selector app.kubernetes.io/managed-by=restamp -o name
 app_manifest new secretRef token | kubectl apply -f -
 rolled_out deployment/new
 rolled_out deployment/old
