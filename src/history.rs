@@ -177,18 +177,15 @@ impl History {
         earlier.find(|past| !restarted(past)).ok_or_else(|| format!("{id} has no earlier revision to go back to"))
     }
 
-    /// The sources that changed from the revision before, if both are known.
+    /// The sources that changed from the revision before, if anything says.
     pub fn changed_in(&self, revision: &Revision) -> Option<BTreeSet<SourceId>> {
-        let Some(before) = self.revisions.iter().find(|other| other.number < revision.number) else {
-            return (revision.number == 1).then(BTreeSet::new);
-        };
-        Some(changed(self.past(before).digests?, self.past(revision).digests?))
-    }
-
-    /// The same for a delivery.
-    pub fn changed_by(&self, delivery: &Delivery) -> Option<BTreeSet<SourceId>> {
-        let before = self.deliveries.iter().find(|other| other.number + 1 == delivery.number);
-        before.map(|before| changed(&before.sources, &delivery.sources)).or((delivery.number == 1).then(BTreeSet::new))
+        let before = self.revisions.iter().find(|other| other.number + 1 == revision.number);
+        let both = before.and_then(|before| self.past(before).digests.zip(self.past(revision).digests));
+        match both {
+            Some((before, after)) => Some(changed(before, after)),
+            None if revision.number == 1 || self.past(revision).digests.is_some_and(Digests::is_empty) => Some(BTreeSet::new()),
+            None => self.deliveries_of(revision).next()?.changed.clone(),
+        }
     }
 
     fn marks(&self) -> template::Marks {

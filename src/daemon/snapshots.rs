@@ -23,6 +23,8 @@ use crate::{cluster::Error, history::delivery, plan::Subject};
 const QUEUE: usize = 50_000;
 const CONCURRENT: usize = 4;
 const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
+/// After those, a workload is tried this often, this many times, in case an outage ends or a permission is granted.
+const LATER: (Duration, u8) = (Duration::from_mins(5), 12);
 /// How long the answer to "which deliveries of this namespace are saved?" is kept.
 const SURVEY_LIFE: Duration = Duration::from_mins(1);
 
@@ -67,18 +69,27 @@ async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Su
     let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
     // With the workloads that have been seen since, for which the answer no longer holds.
     let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
+    let (mut failed, mut later) = (BTreeMap::<String, (Option<Arc<Subject>>, u8)>::new(), tokio::time::interval(LATER.0));
     loop {
         tokio::select! {
             received = receiver.recv(), if waiting.len() < QUEUE => match received {
-                Some(subject) => waiting.push_back(subject),
+                Some(subject) => {
+                    failed.remove(&subject.workload.uid);
+                    waiting.push_back(subject);
+                }
                 None => return,
             },
             Some((subject, errors)) = running.next() => {
                 let subject: Arc<Subject> = subject;
-                busy.remove(&subject.workload.uid);
+                let uid = &subject.workload.uid;
+                busy.remove(uid);
+                let tries = failed.remove(uid).map_or(0, |(_, tries)| tries) + 1;
+                if !Vec::is_empty(&errors) && tries <= LATER.1 && !waiting.iter().any(|newer| newer.workload.uid == *uid) {
+                    failed.insert(uid.clone(), (Some(Arc::clone(&subject)), tries));
+                }
                 report(&subject, errors, &mut warned);
             }
-            () = tokio::time::sleep(SURVEY_LIFE), if !surveys.is_empty() => {}
+            _ = later.tick() => waiting.extend(failed.values_mut().filter_map(|(subject, _)| subject.take())),
         }
         surveys.retain(|_, (made, ..)| made.elapsed() < SURVEY_LIFE);
         // One workload's deliveries are numbered, so they are written one at a time and in order.
@@ -88,7 +99,7 @@ async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Su
         {
             let workload = &subject.workload;
             busy.insert(workload.uid.clone());
-            let fresh = || (Instant::now(), Saved::default(), HashSet::new());
+            let fresh = || (Instant::now(), Saved::default(), busy.iter().filter(|uid| **uid != workload.uid).cloned().collect());
             let (_, saved, seen) = surveys.entry(workload.namespace.clone()).or_insert_with(fresh);
             let saved = seen.insert(workload.uid.clone()).then(|| Arc::clone(saved));
             running.push(keep(&args, &context, subject, saved));

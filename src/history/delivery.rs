@@ -3,6 +3,8 @@
 //! A workload owns its deliveries, and deliveries own the snapshots that they need. So Kubernetes' garbage collector
 //! removes a snapshot with the last delivery that needs it, whether or not the daemon is running.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use super::template::Marks;
 use crate::{
     plan::{self, Digests, Subject},
-    source,
+    source::{self, SourceId},
     workload::Workload,
 };
 
@@ -33,6 +35,9 @@ pub struct Delivery {
     #[serde(flatten)]
     pub marks: Marks,
     pub sources: Digests,
+    /// The sources that differ from the delivery before, which may be gone by now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed: Option<BTreeSet<SourceId>>,
 }
 
 impl Delivery {
@@ -53,7 +58,7 @@ impl Delivery {
             meaning: seen.and_then(|marks| marks.meaning),
             stamp: subject.workload.stamp.clone().filter(plain),
         };
-        Some(Self { version: VERSION, number: 0, at: now, marks, sources })
+        Some(Self { version: VERSION, number: 0, at: now, marks, sources, changed: None })
     }
 
     /// `None` for another workload's, even one of the same name, and for a format that this release does not know.
@@ -117,6 +122,8 @@ pub struct Update {
     pub number: u64,
     /// Whether it heads the list already.
     pub listed: bool,
+    /// The sources that differ from the head of the list.
+    pub changed: Option<BTreeSet<SourceId>>,
     /// The objects to delete afterwards.
     pub drop: Vec<String>,
 }
@@ -143,6 +150,7 @@ impl Update {
             .filter_map(|object| object["metadata"]["name"].as_str());
         let drop =
             names.map(str::to_owned).filter(|name| name.starts_with("restamp-delivery-") && !kept.contains(name));
-        Self { number, listed, drop: drop.collect() }
+        let changed = known.first().map(|head| super::changed(&head.sources, &new.sources));
+        Self { number, listed, changed, drop: drop.collect() }
     }
 }

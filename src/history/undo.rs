@@ -89,12 +89,16 @@ impl Plan {
         let record = subject.stored.record();
         let recorded = record.map(|record| record.sources.clone()).unwrap_or_default();
         let mut warnings = Vec::new();
-        let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings)?;
+        let same = template::same(past.template, history.template());
+        let offer = |why: String| {
+            let futile = if same { " (which here is the same)" } else { "" };
+            format!("{why}; --template-only restores the template alone{futile}, and --keep SOURCE leaves one source as it is")
+        };
+        let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings).map_err(offer)?;
         let after = assess(&recorded, &restores, past, resolved, config);
-        let fits = fits(request, past, resolved, &after.fresh)?;
+        let fits = fits(request, past, resolved, &after.fresh).map_err(offer)?;
         warnings.extend(restart::missing(&after));
 
-        let same = template::same(past.template, history.template());
         let due = super::changed(&recorded, &after.fresh);
         let restoring = !restores.is_empty() || subject.undoing().is_some();
         let stale = if record.is_some() { !due.is_empty() } else { restoring };
@@ -211,7 +215,7 @@ fn fits(request: &Request, past: &Past<'_>, resolved: &Resolved, fresh: &Digests
     if unknown.is_empty() {
         return Ok(stamp.is_none());
     }
-    Err(restore::refusal(&format!("there is no snapshot of {} as {} ran with", source::list(unknown), past.point)))
+    Err(format!("there is no snapshot of {} from {}", source::list(unknown), past.point))
 }
 
 /// As kubectl, it gives a Deployment the annotations that it had then. restamp's settings are no part of a revision.

@@ -68,7 +68,9 @@ fn each_built_in_kind_returns_to_its_revision_from_before_adoption() {
         undo(&ns, &workload, &[]);
         ns.expect_rollouts(&[(&workload, 3)]);
         assert_eq!((colour(&ns, &config), ns.get(&workload).stamp()), (json!("red"), None));
-        assert_eq!(history(&ns, &workload).len(), 2);
+        wait_for_delivery(&ns, &workload, 3);
+        let changed: Vec<_> = history(&ns, &workload).iter().map(|item| item["changedSources"].clone()).collect();
+        assert_eq!(changed, [json!([config.id()]), json!([config.id()])]);
     }
 }
 

@@ -79,7 +79,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let (held, running): (Vec<_>, _) = (finalizers(&left).collect(), pods().await);
     let sentence = match running {
         _ if !held.is_empty() => format!("{name} is terminating, and waits for the finalizers {}", held.join(", ")),
-        Some(count @ 1..) => format!("{name} deleted; {count} of its pods are still terminating"),
+        Some(count @ 1..) => format!("{name} deleted; pods still terminating: {count}"),
         _ => format!("{name} deleted"),
     };
     let report = json!({ "object": name, "readers": readers, "terminating": !held.is_empty(), "finalizers": held, "pods": running });
@@ -89,7 +89,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         let live = if held.is_empty() { None } else { session.cluster.get(&path).await? };
         Ok(match live.filter(|live| live["metadata"]["uid"] == left["metadata"]["uid"]) {
             Some(live) => Some(format!("its finalizers are {}", finalizers(&live).collect::<Vec<_>>().join(", "))),
-            None => pods().await.filter(|count| *count > 0).map(|count| format!("{count} pods are still terminating")),
+            None => pods().await.filter(|count| *count > 0).map(|count| format!("pods still terminating: {count}")),
         })
     };
     args.writing.wait.until(&name, look).await

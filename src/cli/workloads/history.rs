@@ -93,7 +93,7 @@ fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> It
     let delivered = |delivery: &Delivery| Delivered {
         id: Point::Delivery(delivery.number).token(),
         at: delivery.at,
-        changed_sources: history.changed_by(delivery),
+        changed_sources: delivery.changed.clone(),
         snapshot: stored.has_all(&delivery.sources),
     };
     Item {

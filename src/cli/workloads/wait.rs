@@ -77,10 +77,10 @@ impl Args {
                 Some(failure) if failed >= FAILED_POLLS => bail!("{id} has failed: {failure}"),
                 Some(failure) => Some(failure.clone()),
                 None if !facts.observed => Some("its controller has not seen the change yet".to_owned()),
-                None if rolled && facts.stale > 0 => Some(format!("{counts}, and {} are old", facts.stale)),
+                None if rolled && facts.stale > 0 => Some(format!("{counts}; old pods: {}", facts.stale)),
                 None if facts.ready < facts.desired => Some(counts),
                 None if facts.pods > facts.desired => {
-                    Some(format!("{} pods have yet to go", facts.pods - facts.desired))
+                    Some(format!("surplus pods: {}", facts.pods - facts.desired))
                 }
                 None if rolled && !matches!(status.state, State::Current | State::Unmanaged) => {
                     Some(status.reason.clone())

@@ -67,7 +67,7 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
         return Ok(Vec::new());
     };
     let update = Update::new(workload, &new, &listed, args.history_limit.into());
-    new.number = update.number;
+    (new.number, new.changed) = (update.number, update.changed);
     let name = delivery::name(workload, new.number);
     let stored = match listed.iter().find(|object| object["metadata"]["name"] == name) {
         Some(stored) => stored.clone(),

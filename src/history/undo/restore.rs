@@ -49,10 +49,6 @@ impl Restore {
     }
 }
 
-pub(super) fn refusal(why: &str) -> String {
-    format!("{why}; --template-only restores the template alone, and --keep SOURCE leaves one source as it is")
-}
-
 /// The restores that give the workload the config of `past`, or every reason why some cannot be made.
 pub(super) fn plan(
     request: &Request,
@@ -103,7 +99,7 @@ pub(super) fn plan(
             Err(why) => lacking.push(format!("{id} cannot be restored to {}: {why}", past.point)),
         }
     }
-    if lacking.is_empty() { Ok(restores) } else { Err(refusal(&lacking.join("; "))) }
+    if lacking.is_empty() { Ok(restores) } else { Err(lacking.join("; ")) }
 }
 
 /// A source that is now ignored is left alone, and so is a pattern's match that has gone.
