@@ -183,7 +183,9 @@ impl History {
         let both = before.and_then(|before| self.past(before).digests.zip(self.past(revision).digests));
         match both {
             Some((before, after)) => Some(changed(before, after)),
-            None if revision.number == 1 || self.past(revision).digests.is_some_and(Digests::is_empty) => Some(BTreeSet::new()),
+            None if revision.number == 1 || self.past(revision).digests.is_some_and(Digests::is_empty) => {
+                Some(BTreeSet::new())
+            }
             None => self.deliveries_of(revision).next()?.changed.clone(),
         }
     }

@@ -69,7 +69,8 @@ async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Su
     let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
     // With the workloads that have been seen since, for which the answer no longer holds.
     let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
-    let (mut failed, mut later) = (BTreeMap::<String, (Option<Arc<Subject>>, u8)>::new(), tokio::time::interval(LATER.0));
+    let (mut failed, mut later) =
+        (BTreeMap::<String, (Option<Arc<Subject>>, u8)>::new(), tokio::time::interval(LATER.0));
     loop {
         tokio::select! {
             received = receiver.recv(), if waiting.len() < QUEUE => match received {
@@ -99,7 +100,9 @@ async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Su
         {
             let workload = &subject.workload;
             busy.insert(workload.uid.clone());
-            let fresh = || (Instant::now(), Saved::default(), busy.iter().filter(|uid| **uid != workload.uid).cloned().collect());
+            let fresh = || {
+                (Instant::now(), Saved::default(), busy.iter().filter(|uid| **uid != workload.uid).cloned().collect())
+            };
             let (_, saved, seen) = surveys.entry(workload.namespace.clone()).or_insert_with(fresh);
             let saved = seen.insert(workload.uid.clone()).then(|| Arc::clone(saved));
             running.push(keep(&args, &context, subject, saved));

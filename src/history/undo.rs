@@ -92,7 +92,9 @@ impl Plan {
         let same = template::same(past.template, history.template());
         let offer = |why: String| {
             let futile = if same { " (which here is the same)" } else { "" };
-            format!("{why}; --template-only restores the template alone{futile}, and --keep SOURCE leaves one source as it is")
+            format!(
+                "{why}; --template-only restores the template alone{futile}, and --keep SOURCE leaves one source as it is"
+            )
         };
         let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings).map_err(offer)?;
         let after = assess(&recorded, &restores, past, resolved, config);

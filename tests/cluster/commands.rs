@@ -3,6 +3,7 @@
 use restamp_kit::{Run, config_map, cron_job, daemon_set, deployment, json, rule, secret, stateful_set, until};
 
 use crate::history::{refused, rollout};
+use crate::kinds::with_kinds;
 use crate::{App, RESTAMP, adopt, install, namespace};
 
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
@@ -33,8 +34,8 @@ fn restart_is_one_rollout_each_time_and_delivers_what_was_waiting() {
 
 #[test]
 fn restart_follows_the_kind_and_the_strategy() {
-    let ns = namespace();
-    let (db, canary) = (stateful_set("db"), rollout(&ns, "canary"));
+    let ns = with_kinds();
+    let (db, canary) = (stateful_set("db"), rollout("canary"));
     ns.create_all([&db, &canary, &cron_job("report"), &deployment("web").with("/spec/paused", true)]);
     for count in 1..=2 {
         ns.wait_for_rollouts(&db, count);
@@ -63,10 +64,8 @@ fn restart_follows_the_kind_and_the_strategy() {
 
 #[test]
 fn pause_and_resume_can_be_repeated() {
-    let ns = namespace();
-    for (workload, field) in
-        [(deployment("web"), "paused"), (rollout(&ns, "web"), "paused"), (cron_job("web"), "suspend")]
-    {
+    let ns = with_kinds();
+    for (workload, field) in [(deployment("web"), "paused"), (rollout("web"), "paused"), (cron_job("web"), "suspend")] {
         ns.create(&workload);
         ns.restamp(&["pause", &workload.id(), "--dry-run"]).succeed();
         assert_ne!(ns.get(&workload)["spec"][field], true);

@@ -1,10 +1,11 @@
 //! `restamp history` and `restamp diff`, and the snapshots behind them.
 
-use restamp_kit::api::{crd, items};
+use restamp_kit::api::items;
 use restamp_kit::{
     Namespace, Object, Value, config_map, cron_job, daemon_set, deployment, json, rule, secret, stateful_set, until,
 };
 
+use crate::kinds::with_kinds;
 use crate::{App, namespace};
 
 /// The items of `restamp history`.
@@ -35,13 +36,7 @@ pub fn set_image(ns: &Namespace, workload: &Object, image: &str) {
 }
 
 /// A Rollout. No controller runs for it, so a test writes its status and its ReplicaSets.
-pub fn rollout(ns: &Namespace, name: &str) -> Object {
-    static INSTALL: std::sync::Once = std::sync::Once::new();
-    INSTALL.call_once(|| {
-        if !ns.api().get("/apis/argoproj.io/v1alpha1/rollouts").is_success() {
-            ns.api().install_crd(&crd("argoproj.io/v1alpha1", "Rollout"));
-        }
-    });
+pub fn rollout(name: &str) -> Object {
     Object::new("argoproj.io/v1alpha1", "Rollout", name).with_pods().with("/spec/selector/matchLabels/app", name)
 }
 
@@ -124,8 +119,8 @@ fn revisions_are_matched_by_owner_and_tell_which_are_serving() {
 
 #[test]
 fn a_rollout_in_mid_canary_has_a_stable_and_a_current_revision() {
-    let ns = namespace();
-    let canary = ns.create(&rollout(&ns, "web").image("app:2"));
+    let ns = with_kinds();
+    let canary = ns.create(&rollout("web").image("app:2"));
     add_revision(&ns, &canary, canary.clone().image("app:1").template(), 1);
     add_revision(&ns, &canary, canary.template(), 2);
     let status = json!({"status": {"stableRS": "h1", "currentPodHash": "h2", "observedGeneration": "1"}});

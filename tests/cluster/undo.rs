@@ -5,6 +5,7 @@ use restamp_kit::{
 };
 
 use crate::history::{add_revision, history, refused, rollout, set_image, wait_for_delivery};
+use crate::kinds::with_kinds;
 use crate::{App, adopt, install, namespace};
 
 #[track_caller]
@@ -270,10 +271,10 @@ fn a_change_delivered_by_reload_is_undone_with_no_rollout() {
 
 #[test]
 fn a_rollout_returns_to_its_earlier_template_or_restarts_in_place() {
-    let ns = namespace();
+    let ns = with_kinds();
     let config = config_map("settings", &[("colour", "red")]);
-    let canary = rollout(&ns, "canary").env_from(&config);
-    let in_place = rollout(&ns, "in-place").env_from(&config).annotate("restamp.dev/strategy", "restart");
+    let canary = rollout("canary").env_from(&config);
+    let in_place = rollout("in-place").env_from(&config).annotate("restamp.dev/strategy", "restart");
     let _daemon = ns.daemon();
     adopt(&ns, &[&config, &canary, &in_place]);
     for workload in [&canary, &in_place] {
@@ -300,10 +301,10 @@ fn a_rollout_returns_to_its_earlier_template_or_restarts_in_place() {
 
 #[test]
 fn a_rollout_that_borrows_its_template_has_it_undone_where_it_is() {
-    let ns = namespace();
+    let ns = with_kinds();
     let holder = ns.create(&deployment("holder"));
     let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "holder"});
-    let mut web = rollout(&ns, "web").with("/spec/workloadRef", reference);
+    let mut web = rollout("web").with("/spec/workloadRef", reference);
     web.0["spec"].as_object_mut().unwrap().remove("template");
     ns.create(&web);
     add_revision(&ns, &web, holder.template(), 1);

@@ -79,9 +79,7 @@ impl Args {
                 None if !facts.observed => Some("its controller has not seen the change yet".to_owned()),
                 None if rolled && facts.stale > 0 => Some(format!("{counts}; old pods: {}", facts.stale)),
                 None if facts.ready < facts.desired => Some(counts),
-                None if facts.pods > facts.desired => {
-                    Some(format!("surplus pods: {}", facts.pods - facts.desired))
-                }
+                None if facts.pods > facts.desired => Some(format!("surplus pods: {}", facts.pods - facts.desired)),
                 None if rolled && !matches!(status.state, State::Current | State::Unmanaged) => {
                     Some(status.reason.clone())
                 }
