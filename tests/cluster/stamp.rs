@@ -42,6 +42,10 @@ fn the_hash_follows_what_the_pods_read() {
     assert_eq!(with(&config.clone().key("size", "10").label("a", "b").with("/metadata/namespace", "shop")), first);
     assert_ne!(with(&config.clone().key("colour", "green")), first);
 
+    let renamed = config_map("other", &[("colour", "blue")]);
+    let renamed = renamed.annotate("internal.config.kubernetes.io/previousNames", "settings");
+    assert_eq!(hash(stamp(&[&web, &config, &renamed], &[])), first);
+
     let elsewhere = config.clone().with("/metadata/namespace", "other");
     let output = says(
         stamp(&[&web, &elsewhere], &["-n", "shop"]),
@@ -196,4 +200,34 @@ fn it_is_a_kustomize_function() {
     let first = build("first");
     assert_eq!(first, build("first"));
     assert_ne!(first, build("second"));
+}
+
+#[test]
+fn overlays_of_one_base_each_follow_their_own_config() {
+    let function = config_map("restamp", &[("strict", "true")])
+        .annotate("config.kubernetes.io/function", &json!({"exec": {"path": RESTAMP, "args": ["stamp"]}}).to_string());
+    let build = |colours: [&str; 2]| {
+        let (dir, overlays) = (scratch::dir("overlays"), ["canary", "stable"]);
+        let write = |name: &str, value: &Value| {
+            std::fs::write(dir.join(name), serde_saphyr::to_string(value).unwrap()).unwrap();
+        };
+        for (overlay, colour) in overlays.into_iter().zip(colours) {
+            let config = config_map("settings", &[("colour", colour)]);
+            std::fs::create_dir(dir.join(overlay)).unwrap();
+            write(&format!("{overlay}/config"), &config.0);
+            write(&format!("{overlay}/web"), &deployment("web").env_from(&config).0);
+            let kustomization = json!({"namePrefix": format!("{overlay}-"), "resources": ["config", "web"]});
+            write(&format!("{overlay}/kustomization.yaml"), &kustomization);
+        }
+        write("restamp.yaml", &function.0);
+        write("kustomization.yaml", &json!({"resources": overlays, "transformers": ["restamp.yaml"]}));
+        let run = Run::new(Tool::Kustomize.find().unwrap()).args(["build", "--enable-alpha-plugins", "--enable-exec"]);
+        let objects = load(&scratch::file("out.yaml", run.arg(&dir).succeed().stdout));
+        overlays.map(|overlay| {
+            hash_of(objects.iter().find(|object| object.name() == format!("{overlay}-web")).unwrap()).unwrap()
+        })
+    };
+    let ([canary, stable], [new_canary, new_stable]) = (build(["red", "red"]), build(["green", "red"]));
+    assert!(canary != new_canary && stable == new_stable);
+    assert_eq!(build(["red", "green"])[0], canary);
 }

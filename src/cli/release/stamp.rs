@@ -27,6 +27,7 @@ const NO_KEY: &[u8] = b"restamp unkeyed digest";
 const MAX_KEY_FILE: u64 = 64 << 10;
 /// kustomize renames objects first, and mends the references to them only after its functions have run.
 const EARLIER_NAMES: &str = "internal.config.kubernetes.io/previousNames";
+const AFFIXES: [&str; 2] = ["internal.config.kubernetes.io/prefixes", "internal.config.kubernetes.io/suffixes"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -119,7 +120,30 @@ fn read_key(path: &Path) -> anyhow::Result<Key> {
     Key::new(bytes.trim_ascii_end()).context("a key needs at least 16 bytes; `openssl rand -hex 32` makes one")
 }
 
-type Sources = BTreeMap<SourceId, Arc<Content>>;
+/// The prefixes and the suffixes that kustomize has put on a name, the outermost overlay's last.
+type Affixes = [Vec<String>; 2];
+
+fn affixes(object: &Object<'_>) -> Affixes {
+    AFFIXES.map(|key| {
+        let list = object.value["metadata"]["annotations"][key].as_str().unwrap_or_default();
+        list.split_terminator(',').map(str::to_owned).collect()
+    })
+}
+
+/// What goes by one name, for each set of affixes, and whether that is still its name. Overlays of one base share names.
+type Namesakes = BTreeMap<Affixes, (Arc<Content>, bool)>;
+type Sources = BTreeMap<SourceId, Namesakes>;
+
+/// The one from the reader's own overlay, or else from the nearest around it.
+fn nearest<'a>(namesakes: &'a Namesakes, reader: &Affixes) -> Option<&'a Arc<Content>> {
+    let rank = |(affixes, (_, current)): &(&Affixes, &(_, bool))| {
+        let pairs = || affixes.iter().zip(reader);
+        let related = pairs().all(|(its, own)| own.ends_with(its) || its.ends_with(own));
+        (related, pairs().map(|(its, own)| its.len().min(own.len())).sum::<usize>(), *current)
+    };
+    let (content, _) = namesakes.get(reader).or_else(|| Some(namesakes.iter().max_by_key(rank)?.1))?;
+    Some(content)
+}
 
 struct Stamper<'a> {
     kinds: Kinds,
@@ -156,8 +180,12 @@ impl<'a> Stamper<'a> {
             let namespace = stamper.namespace(object);
             for id in earlier.split(',').chain([object.name()]).filter_map(|name| SourceId::new(kind, name)) {
                 stamper.namespaces_of.entry(id.clone()).or_default().insert(namespace.clone());
-                // Of two with one name, the later is the one that an apply leaves.
-                stamper.sources.entry(namespace.clone()).or_default().insert(id, Arc::clone(&content));
+                let current = id.name() == object.name();
+                let namesakes = stamper.sources.entry(namespace.clone()).or_default().entry(id).or_default();
+                // Of two with one name, the later is the one that an apply leaves, unless it has been renamed since.
+                if current || !matches!(namesakes.get(&affixes(object)), Some((_, true))) {
+                    namesakes.insert(affixes(object), (Arc::clone(&content), current));
+                }
             }
         }
         Ok(stamper)
@@ -168,7 +196,7 @@ impl<'a> Stamper<'a> {
     }
 
     /// Charts name the namespace on some objects and not on others, so one that is left out matches any one other.
-    fn find(&self, namespace: Option<&String>, id: &SourceId) -> Option<&Arc<Content>> {
+    fn find(&self, namespace: Option<&String>, id: &SourceId) -> Option<&Namesakes> {
         let having = self.namespaces_of.get(id)?;
         let sole = having.first().filter(|_| namespace.is_none() && having.len() == 1);
         self.sources.get(having.get(&namespace.cloned()).or_else(|| having.get(&None)).or(sole)?)?.get(id)
@@ -184,9 +212,9 @@ impl<'a> Stamper<'a> {
             return None;
         }
         let mut readings = Readings::new();
-        let mut gaps = Vec::new();
+        let (mut gaps, affixes) = (Vec::new(), affixes(object));
         for (id, used) in resolved.wanted.counted.iter().filter(|(id, _)| id.kind().plural().is_some()) {
-            if let Some(content) = self.find(namespace.as_ref(), id) {
+            if let Some(content) = self.find(namespace.as_ref(), id).and_then(|all| nearest(all, &affixes)) {
                 readings.insert(id.clone(), Reading::Present(Arc::clone(content)));
             } else if used.via.iter().any(|via| *via != Via::Pattern) {
                 let optional = if used.required { "" } else { "optional " };
