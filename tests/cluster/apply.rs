@@ -51,6 +51,12 @@ fn kinds_are_resolved_by_group_even_from_the_same_input() {
     for group in ["apps", "apply.example.com"] {
         assert!(ns.api().get(&format!("/apis/{group}/v1/namespaces/{space}/deployments/web")).is_success());
     }
+
+    // The CRD is served as it stands now, so it no longer excuses an object that the API server refuses.
+    let invalid = namesake.clone().label("team", "not a label");
+    refused(apply(&ns, &[&invalid, all[2], &colour("red")], &["--dry-run"]), "metadata.labels");
+    refused(apply(&ns, &[&invalid, all[2], &colour("red")], &[]), "nothing was applied");
+    assert!(ns.find(&colour("red")).is_none());
 }
 
 #[test]
@@ -77,10 +83,12 @@ fn one_bad_object_keeps_all_from_being_written() {
     let (ns, dir) = (namespace(), scratch::dir("release"));
     std::fs::write(dir.join("a.json"), colour("red").0.to_string()).unwrap();
     std::fs::write(dir.join("README.md"), "not: [a manifest").unwrap();
+    let role = Object::new("rbac.authorization.k8s.io/v1", "Role", "reader");
     for (content, cause) in [
         ("a: b\n c: d\n".to_owned(), "b.yaml:2: invalid YAML"),
         (colour("green").0.to_string(), "is also at"),
         (deployment("web").with("/spec/replcas", 2).0.to_string(), "replcas"),
+        (role.with("/metadata/namespace", "no-such-namespace").0.to_string(), "nothing was applied"),
         (deployment("..").0.to_string(), "not a valid name"),
         (secret("db", &[]).with("/strngData/a", "hunter2").0.to_string(), "unknown field"),
         (secret("db", &[("a b", "hunter2")]).0.to_string(), "nothing was applied"),
@@ -88,6 +96,7 @@ fn one_bad_object_keeps_all_from_being_written() {
         std::fs::write(dir.join("b.yaml"), content).unwrap();
         assert!(!refused(ns.restamp(&["apply", "-f"]).arg(&dir), cause).contains("hunter2"));
         assert!(ns.find(&colour("red")).is_none());
+        assert!(!ns.restamp(&["apply", "--dry-run", "-f"]).arg(&dir).output().status.success());
     }
 }
 

@@ -10,7 +10,7 @@ mod report;
 mod request;
 mod restarts;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, future::join_all, stream};
@@ -104,9 +104,9 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
             None if args.create_only => Expect::Absent,
             None => Expect::Anything,
         };
-        pending.push(check(&session.cluster, item, expect, &args));
+        pending.push((item, expect));
     }
-    let mut all: Vec<_> = stream::iter(pending).buffered(WIDTH).collect().await;
+    let mut all = check_all(&session.cluster, pending, &args).await;
     warn_of_owners(&session, &mut all).await;
     let (restarts, warnings) = restarts::preview(&session, &all).await;
 
@@ -125,6 +125,24 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
     // A reader that has gone must not turn a failed apply into a success.
     let printed = report.print(args.output);
     if failed { Ok(ExitCode::FAILURE) } else { printed.map(|()| ExitCode::SUCCESS) }
+}
+
+/// CRDs are tried first: if one is not about to change, the API server's word on its objects is final.
+async fn check_all(cluster: &Cluster, pending: Vec<(Item, Expect)>, args: &Args) -> Vec<Checked> {
+    let each = |items: Vec<(Item, Expect)>| {
+        stream::iter(items).map(|(item, expect)| check(cluster, item, expect, args)).buffered(WIDTH).collect::<Vec<_>>()
+    };
+    let (first, mut rest) = pending.into_iter().partition(|(item, _)| item.stage == Stage::Foundations);
+    let mut all = each(first).await;
+    let unchanged = all.iter().filter(|checked| checked.entry.action == Action::Unchanged);
+    let settled: BTreeSet<_> = (unchanged.map(|checked| &checked.item.manifest["spec"]))
+        .filter_map(|spec| spec["group"].as_str().zip(spec["names"]["kind"].as_str()))
+        .collect();
+    for (item, _) in &mut rest {
+        item.with_definition &= !settled.contains(&(item.key.group.as_str(), item.key.kind.as_str()));
+    }
+    all.extend(each(rest).await);
+    all
 }
 
 async fn check(cluster: &Cluster, item: Item, expect: Expect, args: &Args) -> Checked {
@@ -224,9 +242,8 @@ async fn write(cluster: &Cluster, all: &mut [Checked], args: &Args) {
                         checked.entry.warnings.extend(warnings);
                     }
                     Err(error) => {
-                        // Without a clear refusal, the write may have gone through.
-                        let refused = error.code().is_some_and(|code| !matches!(code, 502 | 504));
-                        checked.entry.action = if refused { Action::Failed } else { Action::Unknown };
+                        checked.entry.action =
+                            if request::is_refusal(&error) { Action::Failed } else { Action::Unknown };
                         checked.entry.error = Some(request::explain(&error));
                         stopped = true;
                     }

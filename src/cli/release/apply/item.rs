@@ -76,7 +76,7 @@ pub struct Item {
     pub path: String,
     pub stage: Stage,
     pub manifest: Value,
-    /// Whether the same input has its CRD, and its Namespace.
+    /// Whether the same input creates or changes its CRD, and whether it has its Namespace.
     pub with_definition: bool,
     with_namespace: bool,
 }
@@ -85,7 +85,9 @@ impl Item {
     /// Whether a dry run may have failed only because objects before it have not been written.
     pub fn awaits_others(&self, error: &cluster::Error) -> bool {
         match error.code() {
-            Some(404) => self.with_definition || self.with_namespace || self.key.group == "rbac.authorization.k8s.io",
+            Some(404) => {
+                self.with_definition || self.with_namespace || error.to_string().contains(".rbac.authorization.k8s.io")
+            }
             Some(400 | 422 | 500) => self.with_definition,
             Some(403) => self.key.kind == "Pod" && error.to_string().contains("found"),
             _ => false,

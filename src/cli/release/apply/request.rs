@@ -120,6 +120,15 @@ fn is_stale(error: &Error) -> bool {
     error.is_conflict() && !is_field_conflict(error)
 }
 
+/// Whether the write surely did not happen. A timeout in etcd is a 500 too, and its write may still be committed.
+pub fn is_refusal(error: &Error) -> bool {
+    let before_storage = ["failed calling webhook", "failed to create typed patch object"];
+    match error.code() {
+        Some(500..) => before_storage.iter().any(|words| error.to_string().contains(words)),
+        code => code.is_some(),
+    }
+}
+
 pub fn explain(error: &Error) -> String {
     if is_field_conflict(error) {
         format!(
@@ -130,5 +139,17 @@ pub fn explain(error: &Error) -> String {
         format!("it was created or changed meanwhile: {error}")
     } else {
         error.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_may_have_been_stored_is_no_refusal() {
+        let refused = |code, text: &str| is_refusal(&Error::Api { code, reason: String::new(), message: text.into() });
+        assert!(refused(422, "invalid") && refused(500, "Internal error occurred: failed calling webhook"));
+        assert!(!refused(500, "etcdserver: request timed out") && !refused(504, "") && !is_refusal(&Error::Timeout));
     }
 }
