@@ -179,6 +179,11 @@ fn helm_3() {
 }
 
 #[test]
+fn helm_3_with_force() {
+    helm(Tool::Helm3, &["--force"]);
+}
+
+#[test]
 fn helm_4() {
     helm(Tool::Helm, &[]);
 }
