@@ -6,7 +6,7 @@ use restamp_kit::{
 
 use crate::history::{add_revision, history, refused, rollout, set_image, wait_for_delivery};
 use crate::kinds::with_kinds;
-use crate::{App, adopt, install, namespace};
+use crate::{App, adopt, namespace};
 
 #[track_caller]
 fn undo(ns: &Namespace, workload: &Object, flags: &[&str]) -> restamp_kit::Output {
@@ -33,8 +33,8 @@ fn red_then_blue(ns: &Namespace, workload: Object) -> (Object, Object) {
 #[test]
 fn a_release_is_undone_in_one_rollout_and_so_is_the_undo() {
     let ns = namespace();
-    let _webhook = install(&ns).1;
-    let _daemon = ns.daemon_with(&["--snapshot-secrets"]);
+    let _servers = (ns.daemon_with(&["--snapshot-secrets"]), ns.webhook());
+    ns.wait_for_key();
     let App { config, password, web } = App::create(&ns);
     wait_for_delivery(&ns, &web, 1);
     let first = ns.get(&web);
@@ -73,6 +73,31 @@ fn each_built_in_kind_returns_to_its_revision_from_before_adoption() {
         let changed: Vec<_> = history(&ns, &workload).iter().map(|item| item["changedSources"].clone()).collect();
         assert_eq!(changed, [json!([config.id()]), json!([config.id()])]);
     }
+}
+
+#[test]
+fn the_server_side_apply_that_brings_the_fix_meets_no_conflict() {
+    let ns = namespace();
+    let _daemon = ns.daemon();
+    let release = |version: &str| {
+        let config = config_map("settings", &[("colour", version)]);
+        let web = deployment("web").env_from(&config).image(&format!("app:{version}"));
+        for object in [&config, &web] {
+            let path = format!("{}?fieldManager=helm", ns.path(object));
+            ns.api().send("PATCH", &path, "application/apply-patch+yaml", object).json();
+        }
+        (config, web)
+    };
+    let (config, web) = release("1");
+    wait_for_delivery(&ns, &web, 1);
+    ns.wait_for_rollouts(&web, 1);
+    release("2");
+    ns.wait_for(&web, "to be restamped", |live| live.stamp().is_some());
+    until("the release's snapshot", || history(&ns, &web)[0]["snapshot"] == true);
+    undo(&ns, &web, &["--to-revision", "1"]);
+    assert_eq!(colour(&ns, &config), "1");
+    release("3");
+    assert_eq!(colour(&ns, &config), "3");
 }
 
 #[test]

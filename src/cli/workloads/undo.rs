@@ -5,6 +5,7 @@ mod report;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{
     Common, Writing, rehearsed,
@@ -23,7 +24,7 @@ use crate::{
     },
     plan::Stored,
     source::SourceId,
-    workload::{MANAGER, WorkloadId},
+    workload::{MANAGER, RECORD, WorkloadId, json::items},
 };
 
 #[derive(clap::Args)]
@@ -158,18 +159,54 @@ async fn carry_out(session: &Session, draft: &Draft, dry_run: bool, begun: &mut 
         }
         *begun = true;
     }
-    Ok(plan.edit == Edit::default() || session.edit(id, &object, &plan.edit, dry_run).await?.is_some())
+    if plan.edit == Edit::default() {
+        return Ok(true);
+    }
+    let Some(written) = session.edit(id, &object, &plan.edit, dry_run).await? else { return Ok(false) };
+    if !dry_run && plan.edit.template.is_some() {
+        disown(session, &session.cluster.workload_path(&session.namespace, id).await?, &written).await;
+    }
+    Ok(true)
 }
 
 async fn put_back(session: &Session, restore: &Restore, dry_run: bool) -> cluster::Result<()> {
     let (id, namespace) = (&restore.diff.source, session.namespace.as_str());
     let Some(resource) = source_resource(id) else { return Ok(()) };
-    if restore.version.is_some() {
-        return session.patch(&resource.one(namespace, id.name()), &restore.body(), dry_run).await.map(drop);
+    let path = resource.one(namespace, id.name());
+    let written = if restore.version.is_some() {
+        session.patch(&path, &restore.body(), dry_run).await?
+    } else {
+        session.cluster.create(&rehearsed(&resource.all(Some(namespace)), dry_run), &restore.body(), MANAGER).await?
+    };
+    if !dry_run {
+        disown(session, &path, &written).await;
     }
-    session
-        .cluster
-        .create(&rehearsed(&resource.all(Some(namespace)), dry_run), &restore.body(), MANAGER)
-        .await
-        .map(drop)
+    Ok(())
+}
+
+/// Gives up the fields just written, or the server-side apply that brings the fix would fail on a conflict with us.
+async fn disown(session: &Session, path: &str, object: &Value) {
+    let mut object = object.clone();
+    for _ in 0..TRIES {
+        let metadata = &object["metadata"];
+        let mut others: Vec<_> =
+            items(&metadata["managedFields"]).filter(|entry| entry["manager"] != MANAGER).cloned().collect();
+        if others.is_empty() {
+            // With no entry at all, the next apply would find every field owned by `before-first-apply`.
+            let fields = json!({ "f:metadata": { "f:annotations": { format!("f:{RECORD}"): {} } } });
+            others.push(json!({
+                "manager": MANAGER, "operation": "Update", "apiVersion": object["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields,
+            }));
+        }
+        let patch = json!({ "metadata": { "resourceVersion": metadata["resourceVersion"], "managedFields": others } });
+        match session.patch(path, &patch, false).await {
+            Ok(_) => return,
+            Err(error) if error.is_conflict() => {}
+            Err(_) => break,
+        }
+        let Ok(Some(live)) = session.cluster.get(path).await else { break };
+        object = live;
+    }
+    let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
+    output::warn(&format!("the next server-side apply of {kind} {name} may need --force-conflicts"));
 }
