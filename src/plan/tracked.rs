@@ -84,6 +84,8 @@ pub struct Tracked {
     soak: Option<Soak>,
     pods: Slot<Vec<Pod>>,
     caution: Slot<Caution>,
+    /// When it was last checked for a pod that blocks its update.
+    unjammed: Timestamp,
     /// When its task takes the next step. `None` while it is taking one.
     next_step: Option<Timestamp>,
     progress: Option<(Task, Progress)>,
@@ -117,6 +119,7 @@ impl Tracked {
             soak: None,
             pods: Slot::default(),
             caution: Slot::default(),
+            unjammed: Timestamp::MIN,
             next_step: Some(Timestamp::MIN),
             progress: None,
             step_failures: 0,

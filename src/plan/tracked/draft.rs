@@ -211,7 +211,9 @@ impl Tracked {
         let stuck = facts.jams && facts.observed && facts.stale > 0 && facts.ready < facts.desired;
         let recent = pass.now < after(restart.at, pass.settings.pacing.rollout_timeout);
         let Some(broken) = restart.unfinished.filter(|_| stuck && recent && !pass.settings.dry_run) else { return };
-        if self.pods.poll(POD_POLL, Probe::Pods, subject, pass) {
+        self.pods.poll(POD_POLL, Probe::Pods, subject, pass);
+if self.pods.latest().is_some() && pass.now >= after(self.unjammed, POD_POLL) {
+self.unjammed = pass.now;
             let ours = |pod: &&Pod| pod.stamp.is_some() && pod.created.as_second() >= broken.as_second();
             let jammed = |pod: &&Pod| !pod.ready && !pod.terminating && pod.stamp != workload.stamp;
             let pods = self.pods.latest().into_iter().flatten().filter(ours).filter(jammed);

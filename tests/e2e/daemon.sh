@@ -1,0 +1,19 @@
+# shellcheck shell=bash
+# For scenarios that need a daemon with other flags, or one to kill. Its Lease keeps the chart's daemon out of $NS.
+
+own_daemon() { # [daemon options]
+  daemon_options=("$@")
+  restamp daemon --namespace "$NS" --admin-listen 127.0.0.1:0 --debounce 1s --min-interval 0s "$@" &
+  daemon_pid=$!
+  trap 'kill "$daemon_pid"' EXIT
+  eventually kubectl get lease restamp
+}
+
+# Kills it as a crash would, and starts another.
+kill_own_daemon() {
+  kill -KILL "$daemon_pid"
+  own_daemon "${daemon_options[@]}"
+}
+
+# A filter for app_manifest. Without this, a container that is about to crash counts as ready for a moment.
+probed() { jq '.spec.minReadySeconds = 2'; }
