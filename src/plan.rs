@@ -33,7 +33,8 @@ pub use command::{Answer, Caution, Command, Done, Notice, NoticeKind, Probe, Pro
 pub use eviction::Eviction;
 pub use fleet::{Census, Fleet, Role};
 pub use record::{
-    Cause, Digests, Driver, Entry, Halt, Record, Restart, Stored, Task, Trial, Undoing, Verdict, Waiting, stamp,
+    Cause, Digests, Driver, Entry, Halt, Record, Reported, Restart, Stored, Task, Trial, Undoing, Verdict, Waiting,
+    stamp,
 };
 pub use settings::{Pacing, Settings};
 pub use status::{SourceStatus, State, Status};

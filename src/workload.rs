@@ -100,6 +100,8 @@ pub struct Workload {
     /// Bytes that each may take before the annotations around it pass Kubernetes' limit.
     pub record_room: usize,
     pub stamp_room: usize,
+    /// Whether its annotations are past that limit as they are.
+    pub overfull: bool,
     pub owners: Vec<Reference>,
     pub facts: Facts,
     /// The workload that makes pods from this one's template, with its UID. `facts` are then that workload's.
@@ -128,6 +130,7 @@ impl Workload {
             stamp: on_template[STAMP].as_str().map(str::to_owned),
             record_room: template::room(&metadata["annotations"], RECORD),
             stamp_room: template::room(on_template, STAMP),
+            overfull: template::size(&metadata["annotations"], "") > template::ANNOTATION_LIMIT,
             owners: json::items(&metadata["ownerReferences"]).filter_map(Reference::read).collect(),
             facts: kind.facts(object),
             driver: None,

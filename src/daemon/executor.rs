@@ -174,33 +174,40 @@ impl Shared {
         Ok(Answer::Key(Ok(key)))
     }
 
-    /// A probe refines a decision. One that cannot be answered must not stop every restart, so it finds nothing.
-    async fn probe<T: Default, F: Future<Output = cluster::Result<T>>>(&self, what: &str, ask: impl Fn() -> F) -> T {
+    /// A probe refines a decision. One that is not allowed must not stop every restart, so it finds nothing.
+    async fn probe<T: Default, F: Future<Output = cluster::Result<T>>>(
+        &self,
+        what: &str,
+        ask: impl Fn() -> F,
+    ) -> Option<T> {
         for attempt in 1..=PROBE_TRIES {
             match ask().await {
-                Ok(found) => return found,
+                Ok(found) => return Some(found),
                 Err(error) if error.is_forbidden() || attempt == PROBE_TRIES => {
                     self.context.runtime.metrics.errors("read").inc();
                     if !error.is_forbidden() || !self.probe_failed.swap(true, Ordering::Relaxed) {
-                        tracing::warn!("going on without a look at {what}: {error}");
+                        tracing::warn!("cannot look at {what}: {error}");
                     }
-                    break;
+                    return error.is_forbidden().then(T::default);
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
             }
         }
-        T::default()
+        None
     }
 
-    async fn pods(&self, subject: &Subject) -> Vec<Pod> {
+    async fn pods(&self, subject: &Subject) -> Option<Vec<Pod>> {
         self.probe("pods", || self.context.cluster.pods(&subject.workload)).await
     }
 
     async fn caution(&self, subject: &Subject) -> Caution {
         let cluster = &self.context.cluster;
         Caution {
-            only_restamped: self.probe("revisions", || strategy::only_restamped(cluster, subject)).await,
-            syncing: self.probe("its GitOps owner", || gitops::applying(cluster, &subject.workload)).await,
+            only_restamped: self
+                .probe("revisions", || strategy::only_restamped(cluster, subject))
+                .await
+                .unwrap_or_default(),
+            syncing: self.probe("its GitOps owner", || gitops::applying(cluster, &subject.workload)).await.flatten(),
         }
     }
 

@@ -12,7 +12,7 @@ use super::{Assessment, Finding, Halt, Record, Resolved, Stored, Subject, stamp}
 use crate::{
     policy::{Rules, Scope},
     source::{self, Keyring, Readings, SourceId},
-    workload::{Kind, Kinds, MANAGER, RECORD, STAMP, template},
+    workload::{Kind, Kinds, MANAGER, RECORD, STAMP, Strategy, template},
 };
 
 #[derive(Clone, Copy)]
@@ -164,7 +164,9 @@ impl Opened {
         } else if overrides(|marks| &marks.stamp) || overrides(|marks| &marks.record) {
             warnings.push(format!("{STAMP} and {RECORD} are restamp's to write; remove them from the manifest"));
         }
-        if marks.record != incoming.record && marks.record.take_if(|text| text.len() > workload.record_room).is_some() {
+        if (marks.record != incoming.record || workload.overfull)
+            && marks.record.take_if(|text| text.len() > workload.record_room).is_some()
+        {
             warnings.push(format!(
                 "the record, {RECORD}, is left out, because the annotations would pass Kubernetes' size limit"
             ));
@@ -210,6 +212,8 @@ impl Managed {
                 .extend(waiting.halt.iter().filter(|halt| assessment.changed.contains(&halt.source)).map(halt_warning));
             waiting.sources.retain(|id| unseen.contains(id));
         }
+        // The new pods need no reload.
+        record.task.take_if(|task| task.strategy == Strategy::Reload);
         record.waiting.take_if(|waiting| waiting.sources.is_empty());
         let stamp = if resolved.policy.stamps() {
             Some(stamp(&assessment.fresh))

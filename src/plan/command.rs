@@ -31,7 +31,8 @@ pub enum Command {
 pub enum Done {
     Read(Read, Result<Answer, String>),
     Written(WorkloadId, Written),
-    Pods(WorkloadId, Vec<Pod>),
+    /// `None` if they could not be listed this time.
+    Pods(WorkloadId, Option<Vec<Pod>>),
     Caution(WorkloadId, Caution),
     Advanced(WorkloadId, Task, Result<Progress, String>),
 }

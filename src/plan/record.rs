@@ -149,9 +149,19 @@ pub struct Waiting {
     pub forced: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
-    /// Under `notify`, the stamp of the content that has been reported, and a short hash of the template then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reported: Option<(String, String)>,
+    pub reported: Option<Reported>,
+}
+
+/// What `notify` has told of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reported {
+    /// The stamp of that content.
+    pub content: String,
+    /// A short hash of the template then.
+    pub template: String,
+    /// When the content was first seen.
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{Cause, Halt, Record, Trial, Verdict, timing::Wait};
 use crate::{
-    source::{Hash, SourceId},
+    source::{Hash, Keys, SourceId, Use},
     workload::WorkloadId,
 };
 
@@ -36,6 +36,8 @@ pub struct Version {
 pub struct Reader<'a> {
     pub id: &'a WorkloadId,
     pub order: i64,
+    /// What it reads, which is all that its trial says anything about.
+    pub uses: Option<&'a BTreeMap<SourceId, Use>>,
     pub trial: Option<&'a Trial>,
     /// Whether it is restarting, and so takes a slot.
     pub active: bool,
@@ -49,6 +51,8 @@ pub struct Wish {
     pub ready: bool,
     /// Only a healthy workload is evidence.
     pub healthy: bool,
+    /// Whether it would be healthy but for a rollout that has not ended. It goes first only if no healthy one can.
+    pub rolling: bool,
     /// Lower for a workload that can fail more safely.
     pub risk: (u8, u64),
     pub halt: Option<Halt>,
@@ -71,6 +75,8 @@ pub struct Stage<'a> {
 pub struct Staged {
     /// By position among the readers. One that has a wish and no entry may go.
     pub waits: BTreeMap<usize, Wait>,
+    /// Those that go first for want of a healthy reader.
+    pub stand_ins: BTreeSet<usize>,
     /// The slots that those take.
     pub granted: usize,
     /// Whether one waits for nothing but the limit over all namespaces.
@@ -85,14 +91,26 @@ struct Evidence<'a> {
     culprits: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// The culprits that no longer count as such.
     cleared: BTreeSet<String>,
-    /// When the latest trial that passed on the current content began.
-    passed: BTreeMap<&'a SourceId, Timestamp>,
+    /// The trials that passed on the current content: the keys that each tried, and when the latest with those began.
+    passed: BTreeMap<&'a SourceId, Vec<(&'a Keys, Timestamp)>>,
     claims: Claims<'a>,
     /// The reader with the lowest order among those that are restarting or about to.
     ahead: BTreeMap<&'a SourceId, (i64, &'a WorkloadId)>,
 }
 
+impl<'a> Reader<'a> {
+    fn keys(&self, source: &SourceId) -> Option<&'a Keys> {
+        Some(&self.uses?.get(source)?.keys)
+    }
+}
+
 impl<'a> Evidence<'a> {
+    /// When the latest trial began that passed on all the keys of `source` that `reader` reads.
+    fn passed_for(&self, source: &SourceId, reader: &Reader<'a>) -> Option<Timestamp> {
+        let (trials, read) = self.passed.get(source).zip(reader.keys(source))?;
+        trials.iter().filter(|(tried, _)| tried.includes(read)).map(|(_, since)| *since).max()
+    }
+
     fn goes_ahead(&mut self, source: &'a SourceId, reader: &Reader<'a>) {
         let first = self.ahead.entry(source).or_insert((reader.order, reader.id));
         if reader.order < first.0 {
@@ -144,7 +162,14 @@ impl<'a> Stage<'a> {
             self.readers.iter().enumerate().filter_map(|(at, reader)| Some((at, reader, reader.wish?))).collect();
         // Unhealthy readers come last, so that they see every healthy one that could go before them.
         wishes.sort_by_key(|(_, reader, wish)| {
-            (!wish.healthy, reader.order, !reader.trial.is_some_and(Trial::running), wish.risk, reader.id)
+            (
+                !wish.healthy,
+                !wish.rolling,
+                reader.order,
+                !reader.trial.is_some_and(Trial::running),
+                wish.risk,
+                reader.id,
+            )
         });
         let mut staged = Staged::default();
         for (at, reader, wish) in wishes {
@@ -152,12 +177,24 @@ impl<'a> Stage<'a> {
             if reader.trial.is_some_and(Trial::blames) {
                 continue;
             }
-            let halt = self.halt(&evidence, wish);
+            let halt = self.halt(&evidence, reader, wish);
+            let unclaimed = |source| {
+                let wanted = |other: &Reader<'_>| {
+                    other.id != reader.id && other.wish.is_some_and(|wish| wish.sources.contains(source))
+                };
+                !(evidence.ahead.contains_key(source) || evidence.claims.contains_key(source))
+                    && evidence.passed_for(source, reader).is_none()
+                    && self.readers.iter().any(wanted)
+            };
+            let stands_in = !wish.healthy && wish.rolling && wish.sources.iter().any(unclaimed);
+            staged.stand_ins.extend(stands_in.then_some(at));
+            let healthy = wish.healthy || stands_in;
             let wait = match &halt {
                 Some((halt, true)) => Some(halted(halt)),
-                _ => Self::queue(&mut evidence, reader, wish, halt.as_ref().map(|(halt, _)| halt)),
+                _ => Self::queue(&mut evidence, reader, wish, healthy, halt.as_ref().map(|(halt, _)| halt)),
             };
-            let wait = wait.or_else(|| self.take_slot(&mut staged, reader, wish));
+            let wait =
+                wait.or_else(|| (healthy && wish.ready && !reader.active).then(|| self.take_slot(&mut staged))?);
             staged.waits.extend(wait.map(|wait| (at, wait)));
         }
         staged
@@ -181,9 +218,12 @@ impl<'a> Stage<'a> {
                     if reader.active {
                         evidence.goes_ahead(source, reader);
                     }
-                } else if trial.verdict == Verdict::Passed && current {
-                    let latest = evidence.passed.entry(source).or_insert(trial.since);
-                    *latest = trial.since.max(*latest);
+                } else if let Some(keys) = reader.keys(source).filter(|_| trial.verdict == Verdict::Passed && current) {
+                    let trials = evidence.passed.entry(source).or_default();
+                    match trials.iter_mut().find(|(tried, _)| *tried == keys) {
+                        Some((_, latest)) => *latest = trial.since.max(*latest),
+                        None => trials.push((keys, trial.since)),
+                    }
                 }
             }
         }
@@ -191,7 +231,7 @@ impl<'a> Stage<'a> {
     }
 
     /// The halt that applies to `wish`, and whether its culprit is still there. If not, one new reader may go first.
-    fn halt(&self, evidence: &Evidence<'a>, wish: &'a Wish) -> Option<(Halt, bool)> {
+    fn halt(&self, evidence: &Evidence<'a>, reader: &Reader<'a>, wish: &'a Wish) -> Option<(Halt, bool)> {
         let stored = wish.halt.as_ref().filter(|halt| wish.sources.contains(&halt.source));
         let new = |source: &SourceId, culprit: String, namespace: Option<String>| {
             let since = stored.map_or(self.now, |halt| halt.since);
@@ -201,19 +241,19 @@ impl<'a> Stage<'a> {
             return Some(new(source, culprit.to_string(), None));
         }
         if let Some(halt) = stored.filter(|halt| halt.namespace.is_some()) {
-            let same = |failure: &Failure| {
-                (Some(&failure.namespace), &failure.culprit, &failure.source)
-                    == (halt.namespace.as_ref(), &halt.culprit, &halt.source)
-            };
-            if self.failures.iter().any(same) {
-                return Some((halt.clone(), true));
+            // It lasts while any of its culprits does.
+            if let Some(failure) = self.failures.iter().find(|failure| failure.source == halt.source) {
+                return Some(new(&failure.source, failure.culprit.clone(), Some(failure.namespace.clone())));
             }
         }
         if let Some(failure) = wish.sources.iter().find_map(|source| self.failed_elsewhere(source)) {
             return Some(new(&failure.source, failure.culprit.clone(), Some(failure.namespace.clone())));
         }
         let halt = stored.filter(|halt| halt.namespace.is_none() && !evidence.cleared.contains(&halt.culprit))?;
-        evidence.passed.get(&halt.source).is_none_or(|passed| *passed < halt.since).then(|| (halt.clone(), false))
+        evidence
+            .passed_for(&halt.source, reader)
+            .is_none_or(|passed| passed < halt.since)
+            .then(|| (halt.clone(), false))
     }
 
     fn failed_elsewhere(&self, source: &SourceId) -> Option<&'a Failure> {
@@ -226,16 +266,22 @@ impl<'a> Stage<'a> {
     }
 
     /// Whom `reader` must let go before it. If nobody, it becomes the first for the sources that have none.
-    fn queue(evidence: &mut Evidence<'a>, reader: &Reader<'a>, wish: &'a Wish, halt: Option<&Halt>) -> Option<Wait> {
+    fn queue(
+        evidence: &mut Evidence<'a>,
+        reader: &Reader<'a>,
+        wish: &'a Wish,
+        healthy: bool,
+        halt: Option<&Halt>,
+    ) -> Option<Wait> {
         let untried: Vec<_> = (wish.sources.iter())
-            .filter(|id| !evidence.passed.contains_key(id) || halt.is_some_and(|halt| halt.source == **id))
+            .filter(|id| evidence.passed_for(id, reader).is_none() || halt.is_some_and(|halt| halt.source == **id))
             .collect();
         let trying =
             |source: &SourceId| reader.trial.is_some_and(|trial| trial.running() && trial.sources.contains_key(source));
         let first = untried.iter().find_map(|source| match evidence.claims.get(source) {
             // Of those that were trying the content before this one, one goes on to it.
             Some((id, current)) if *id != reader.id && (*current || !trying(source)) => Some((*source, *id)),
-            _ if wish.healthy => None,
+            _ if healthy => None,
             _ => evidence.ahead.get(source).map(|(_, id)| (*source, *id)),
         });
         let earlier = wish
@@ -244,13 +290,13 @@ impl<'a> Stage<'a> {
             .filter_map(|source| evidence.ahead.get(source))
             .find(|(order, _)| *order < reader.order);
         let wait = match (halt, first, earlier) {
-            (Some(halt), ..) if first.is_some() || earlier.is_some() || !wish.healthy => Some(halted(halt)),
+            (Some(halt), ..) if first.is_some() || earlier.is_some() || !healthy => Some(halted(halt)),
             (_, Some((source, id)), _) => Some(Wait::new(Cause::Staging, format!("{id} goes first, to try {source}"))),
             // The reason names no workload, or every one that finished would rewrite every waiting record.
             (.., Some((order, _))) => Some(Wait::new(Cause::Staging, format!("readers of order {order} go before it"))),
             _ => None,
         };
-        if wish.healthy {
+        if healthy {
             wish.sources.iter().for_each(|source| evidence.goes_ahead(source, reader));
             if wait.is_none() {
                 evidence.claims.extend(untried.into_iter().map(|source| (source, (reader.id, true))));
@@ -259,10 +305,7 @@ impl<'a> Stage<'a> {
         wait
     }
 
-    fn take_slot(&self, staged: &mut Staged, reader: &Reader<'a>, wish: &'a Wish) -> Option<Wait> {
-        if !wish.healthy || !wish.ready || reader.active {
-            return None;
-        }
+    fn take_slot(&self, staged: &mut Staged) -> Option<Wait> {
         if staged.granted >= self.slots {
             return Some(Wait::new(Cause::Staging, "--max-concurrent other workloads are restarting"));
         }

@@ -36,6 +36,22 @@ pub fn streak(last: Option<&Restart>, since: Timestamp, min_interval: Duration) 
     last.filter(follows).map_or(0, |last| last.streak.min(100) + 1)
 }
 
+/// How often something has happened in a row, and when last.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Repeats {
+    pub count: u32,
+    pub last: Timestamp,
+}
+
+impl Repeats {
+    /// Counts one more, or starts again if the last was longer ago than `within`. Returns the count.
+    pub fn add(&mut self, now: Timestamp, within: Duration) -> u32 {
+        self.count = if now < after(self.last, within) { self.count.saturating_add(1) } else { 1 };
+        self.last = now;
+        self.count
+    }
+}
+
 /// A change that has been seen and not yet delivered.
 #[derive(Clone, Debug)]
 pub struct Change {

@@ -21,7 +21,7 @@ use super::{
     command::Out,
     inputs::Inputs,
     staging::Wish,
-    timing::{Change, after, gap, retry_delay},
+    timing::{Change, Repeats, after, gap, retry_delay},
     trial::Soak,
 };
 use crate::{
@@ -79,6 +79,7 @@ pub struct Tracked {
     /// Whether a write's reply is still to come.
     in_flight: bool,
     failures: u32,
+    put_backs: u32,
     conflicts: u32,
     retry: Option<Timestamp>,
     soak: Option<Soak>,
@@ -90,8 +91,10 @@ pub struct Tracked {
     next_step: Option<Timestamp>,
     progress: Option<(Task, Progress)>,
     step_failures: u32,
-    /// How often in a row another writer has removed what we wrote, and when last.
-    contests: (u32, Timestamp),
+    /// How often in a row another writer has removed what we wrote.
+    contests: Repeats,
+    /// The same for changes that were taken back.
+    reverts: Repeats,
     told: Vec<String>,
     settled: Option<String>,
     notices: Vec<Notice>,
@@ -114,7 +117,9 @@ impl Tracked {
             writing: None,
             in_flight: false,
             failures: 0,
+            put_backs: 0,
             conflicts: 0,
+            reverts: Repeats::default(),
             retry: None,
             soak: None,
             pods: Slot::default(),
@@ -123,7 +128,7 @@ impl Tracked {
             next_step: Some(Timestamp::MIN),
             progress: None,
             step_failures: 0,
-            contests: (0, Timestamp::MIN),
+            contests: Repeats::default(),
             told: Vec::new(),
             settled: None,
             notices: Vec::new(),
@@ -152,6 +157,9 @@ impl Tracked {
             {
                 (self.change, self.soak) = (None, None);
             }
+            // A release replaces the pods that made a restart due in spite of the digests.
+            let released = old.fingerprint != new.fingerprint && record.waiting.is_none() && record.task.is_none();
+            self.change.take_if(|change| released && change.forced.is_some());
             self.remembered = Some(record.clone());
         }
         let unstamped =
@@ -166,8 +174,7 @@ impl Tracked {
 
     /// Another writer has removed the record or the stamp. If that `cancelled` our rollout, the change is due again.
     fn contested(&mut self, cancelled: bool, now: Timestamp) {
-        let (count, last) = self.contests;
-        self.contests = (if now < after(last, TRUCE) { count + 1 } else { 0 }, now);
+        self.contests.add(now, TRUCE);
         let restart = self.remembered.as_ref().and_then(|record| record.restart.as_ref());
         if let Some(restart) = restart.filter(|restart| cancelled && restart.strategy == Strategy::Rollout) {
             self.force(
@@ -186,8 +193,8 @@ impl Tracked {
 
     /// When the back-off against another writer ends, if there is one.
     fn truce_until(&self) -> Option<Timestamp> {
-        let (count, last) = self.contests;
-        (count >= 2).then(|| after(last, gap(CONTEST_INTERVAL, count - 1)))
+        let Repeats { count, last } = self.contests;
+        (count >= 3).then(|| after(last, gap(CONTEST_INTERVAL, count - 2)))
     }
 
     fn force(&mut self, sources: BTreeSet<crate::source::SourceId>, why: String, now: Timestamp) {
@@ -230,7 +237,8 @@ impl Tracked {
                         .push(Notice::new(NoticeKind::Failed, format!("it cannot be updated; still trying: {why}")));
                 }
             }
-            Done::Pods(_, pods) => self.pods.answer(pods, now),
+            Done::Pods(_, Some(pods)) => self.pods.answer(pods, now),
+            Done::Pods(_, None) => self.pods.fail(),
             Done::Caution(_, caution) => self.caution.answer(caution, now),
             Done::Advanced(_, task, Ok(progress)) => {
                 (self.next_step, self.progress, self.step_failures) =

@@ -143,7 +143,8 @@ impl Tracker {
             let mut staged = self.stage(&drafts, &versions, outside, now);
             let mut pass = Pass { settings, inputs: &mut self.inputs, out: &mut out, now, leads: true };
             for (at, (tracked, draft)) in self.workloads.values_mut().zip(drafts).enumerate() {
-                if let Some(draft) = draft {
+                if let Some(mut draft) = draft {
+                    draft.stands_in = staged.stand_ins.contains(&at);
                     tracked.deliver(draft, staged.waits.remove(&at), &versions, &mut pass);
                 }
             }
@@ -230,6 +231,7 @@ impl Tracker {
                 Reader {
                     id,
                     order: tracked.view.as_ref().and_then(|view| view.resolved.policy.order).unwrap_or_default(),
+                    uses: tracked.view.as_ref().map(|view| &view.resolved.wanted.counted),
                     trial,
                     active: tracked.active(trial),
                     wish: tracked.wish.as_ref(),

@@ -21,6 +21,8 @@ pub struct Observation<'a> {
     pub delivering: bool,
     /// Whether one of the trial's sources has changed again.
     pub behind: bool,
+    /// Whether it still has the template that it was restarted on.
+    pub same_template: bool,
 }
 
 impl Observation<'_> {
@@ -33,6 +35,15 @@ impl Observation<'_> {
         let crash = |pod: &Pod| Some(format!("its new pod {} is in {}", pod.name, pod.crash.as_ref()?));
         let crashed = || self.pods.iter().filter(|pod| !pod.terminating).filter(new).find_map(crash);
         facts.failure.clone().filter(|_| facts.observed).or_else(crashed)
+    }
+
+    /// Health on another template clears the workload, but says nothing for the content: it may no longer read it.
+    fn passed(&self, trial: &Trial) -> Trial {
+        let mut passed = Trial { verdict: Verdict::Passed, failure: None, ..trial.clone() };
+        if !self.same_template {
+            passed.sources.values_mut().for_each(String::clear);
+        }
+        passed
     }
 
     fn soak(&self, soak: Option<Soak>, now: Timestamp) -> Option<Soak> {
@@ -64,7 +75,7 @@ pub fn judge(
         return match trial.failure {
             // Only health on the current content clears a culprit.
             Some(_) if seen.behind => (unchanged, None),
-            _ if now >= end => (with(Verdict::Passed, None), None),
+            _ if now >= end => (Some(seen.passed(trial)), None),
             _ => (unchanged, Some(end)),
         };
     }
@@ -76,7 +87,11 @@ pub fn judge(
     }
     let facts = &seen.workload.facts;
     let timeout = after(seen.restart.at, pacing.rollout_timeout);
-    if now < timeout && !facts.paused && facts.desired > 0 {
+    // Even a culprit counts as gone once it has been given new content that it will not try.
+    if facts.paused || facts.desired == 0 {
+        return (None, None);
+    }
+    if now < timeout {
         return (unchanged, Some(timeout));
     }
     (trial.failure.clone().and_then(|failure| with(Verdict::Failed, Some(failure))), None)

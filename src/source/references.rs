@@ -31,6 +31,14 @@ impl Keys {
         self.only.as_ref().map_or_else(|| !self.except.contains(key), |only| only.contains(key))
     }
 
+    /// Whether it covers every key that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        match &other.only {
+            Some(keys) => keys.iter().all(|key| self.covers(key)),
+            None => self.only.is_none() && self.except.is_subset(&other.except),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.only.as_ref().is_some_and(BTreeSet::is_empty)
     }

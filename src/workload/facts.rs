@@ -35,6 +35,8 @@ pub struct Facts {
     pub surges: bool,
     /// Whether one unready pod blocks every later update, until it is deleted.
     pub jams: bool,
+    /// The ControllerRevision that such a kind is updating to.
+    pub revision: Option<String>,
     /// A label selector for its pods.
     pub selector: Option<String>,
     /// The object that holds its template, and the generation of it that the counts describe.

@@ -13,6 +13,8 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub stamp: Option<String>,
+    /// The ControllerRevision that it was made from.
+    pub revision: Option<String>,
     pub created: Timestamp,
     /// When each running container started, which is when it read its config.
     pub starts: Vec<Timestamp>,
@@ -46,6 +48,7 @@ impl Pod {
             name: metadata["name"].as_str()?.to_owned(),
             uid: metadata["uid"].as_str()?.to_owned(),
             stamp: metadata["annotations"][STAMP].as_str().map(str::to_owned),
+            revision: metadata["labels"]["controller-revision-hash"].as_str().map(str::to_owned),
             created,
             starts,
             ready: condition(pod, "Ready")["status"] == "True",

@@ -18,6 +18,7 @@ pub static KIND: Kind = Kind {
 pub(super) fn inspect(object: &Value, facts: &mut Facts) {
     facts.partial = partial(&object["spec"]["updateStrategy"]);
     facts.jams = facts.partial.is_none();
+    facts.revision = object["status"]["updateRevision"].as_str().map(str::to_owned);
 }
 
 /// Why this `updateStrategy` leaves some pods on the old template.

@@ -6,15 +6,19 @@ use serde_json::{Value, json};
 use super::{RECORD, STAMP};
 
 /// Kubernetes' limit on the keys and values of one object's annotations.
-const ANNOTATION_LIMIT: usize = 256 * 1024;
+pub(super) const ANNOTATION_LIMIT: usize = 256 * 1024;
 /// Left free for the annotations that controllers add, such as a Deployment's revision.
 const HEADROOM: usize = 256;
 
 /// How long a value of `key` may be among these annotations.
 pub fn room(annotations: &Value, key: &str) -> usize {
-    let others = annotations.as_object().into_iter().flatten().filter(|(other, _)| *other != key);
-    let used: usize = others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
-    ANNOTATION_LIMIT.saturating_sub(used + key.len() + HEADROOM)
+    ANNOTATION_LIMIT.saturating_sub(size(annotations, key) + key.len() + HEADROOM)
+}
+
+/// The size of these annotations, but for `skip`, as Kubernetes counts it.
+pub(super) fn size(annotations: &Value, skip: &str) -> usize {
+    let counted = annotations.as_object().into_iter().flatten().filter(|(key, _)| *key != skip);
+    counted.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum()
 }
 
 /// Whether two templates differ in nothing but the stamp.

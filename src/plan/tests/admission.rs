@@ -59,6 +59,14 @@ fn a_rollback_of_the_stamp_alone_is_overridden_with_a_warning() {
     assert_eq!(admitted(&earlier, Some(&now), Some("b")), now);
 }
 
+#[test]
+fn the_record_makes_way_for_a_users_annotation() {
+    let old = admitted(&web("1"), None, Some("a"));
+    let mut patched = old.clone();
+    patched["metadata"]["annotations"]["filler"] = "x".repeat(256 * 1024 - 20).into();
+    assert_eq!(marks(&admitted(&patched, Some(&old), Some("a"))), (marks(&old).0, &Value::Null));
+}
+
 fn oddity() -> impl Strategy<Value = Value> {
     prop::sample::select(vec![
         json!(null),

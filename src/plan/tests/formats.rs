@@ -19,7 +19,8 @@ const RECORD: &str = concat!(
     r#""waiting":{"since":"2030-01-07T12:01:00Z","made":"2030-01-07T12:00:59Z","sources":["configmap/app"],"cause":"halt","#,
     r#""reason":"r","until":"2030-01-07T12:02:00Z","forced":"f","#,
     r#""halt":{"since":"2030-01-07T12:01:00Z","source":"configmap/app","culprit":"Deployment/a","namespace":"other"},"#,
-    r#""reported":["ab","0a1b"]},"driver":{"group":"argoproj.io","kind":"Rollout","name":"web"},"#,
+    r#""reported":{"content":"ab","template":"0a1b","at":"2030-01-07T12:01:00Z"}},"#,
+    r#""driver":{"group":"argoproj.io","kind":"Rollout","name":"web"},"#,
     r#""rules":{"unlabelled":"all"},"fromALaterRelease":[1]}"#,
 );
 

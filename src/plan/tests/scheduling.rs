@@ -184,3 +184,46 @@ fn a_revert_restarts_only_the_workload_whose_pod_started_in_between() {
     assert_eq!(restarted(&driver), [1]);
     driver.cluster.check_all_delivered().unwrap();
 }
+
+#[test]
+fn a_reader_vouches_only_for_the_keys_that_it_reads() {
+    let mut cluster = Cluster::new(1, Rng::with_seed(1));
+    for keys in [1, 2, 2, 2] {
+        cluster.add(0, &[(0, keys)], &[]);
+    }
+    let mut driver = Driver::new(cluster, settings(&[]), Rng::with_seed(1));
+    driver.run_for(60).unwrap();
+    driver.set(0, 0, [1, -1]);
+    driver.run_for(600).unwrap();
+    assert_eq!(restarted(&driver), [0, 1]);
+}
+
+#[test]
+fn readers_that_are_all_in_a_rollout_still_let_one_go_first() {
+    let mut driver = readers(1, 4, &["--debounce", "0s"], plain);
+    (0..4).for_each(|at| driver.cluster.release(at));
+    driver.edit(0, 0, 0, true);
+    driver.run_for(600).unwrap();
+    assert_eq!(restarted(&driver), [0]);
+}
+
+#[test]
+fn a_culprit_that_stops_reading_the_source_is_no_evidence_for_it() {
+    let mut driver = readers(1, 4, &[], plain);
+    driver.edit(0, 0, 0, true);
+    driver.run_for(60).unwrap();
+    driver.cluster.stop_reading(0);
+    driver.run_for(600).unwrap();
+    assert_eq!(restarted(&driver), [0, 1]);
+}
+
+#[test]
+fn writers_that_undo_each_other_within_the_quiet_period_get_a_warning() {
+    let mut driver = readers(1, 1, &[], plain);
+    for value in [1, 0].repeat(10) {
+        driver.set(0, 0, [value, 0]);
+        driver.run_for(2).unwrap();
+    }
+    assert_eq!(driver.notices.iter().filter(|(_, notice)| notice.kind == NoticeKind::BackOff).count(), 1);
+    assert_eq!(restarted(&driver), [0_usize; 0]);
+}

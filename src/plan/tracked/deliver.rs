@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::{Draft, Pass, Tracked, View, gate::Gate};
 use crate::{
     plan::{
-        Cause, Command, Notice, NoticeKind, Probe, Read, Record, Restart, Task, Trial, Verdict, Waiting, Write,
+        Cause, Command, Notice, NoticeKind, Probe, Read, Record, Reported, Restart, Task, Trial, Verdict, Waiting,
+        Write,
         staging::Version,
         stamp,
         timing::{self, Change, Wait, after},
@@ -63,7 +64,7 @@ impl Tracked {
         let read = pass.inputs.fresh(reads.chain([&Read::Scope]), tick);
         let cautious =
             strategy == Strategy::Reload || self.caution.since(tick, Probe::Caution, subject, pass).is_some();
-        let mixed = (facts.stale > 0 && draft.record.restart.is_some())
+        let mixed = (facts.stale > 0 && (draft.record.restart.is_some() || draft.stands_in))
             || (pass.settings.pacing.staged() && (1..facts.desired).contains(&facts.ready));
         read && cautious && (!mixed || self.pods.since(tick, Probe::Pods, subject, pass).is_some())
     }
@@ -85,7 +86,8 @@ impl Tracked {
         if record.task.is_some() {
             sources.extend(last.iter().flat_map(|last| last.sources.iter().cloned()));
         }
-        let unfinished = last.as_ref().filter(|_| facts.stale > 0 || facts.ready < facts.desired);
+        let ended_well = record.trial.as_ref().is_some_and(|trial| trial.verdict == Verdict::Passed);
+        let unfinished = last.as_ref().filter(|_| !ended_well && (facts.stale > 0 || facts.ready < facts.desired));
         let since = last.as_ref().filter(|_| facts.stale > 0).map_or(change.made, |last| last.since);
         let stamp = (strategy == Strategy::Rollout).then(|| {
             let pods = self.pods.latest().filter(|_| facts.stale > 0).map_or(&[][..], Vec::as_slice);
@@ -140,7 +142,10 @@ impl Tracked {
     ) -> Option<Trial> {
         let last = draft.record.trial.as_ref().filter(|trial| trial.blames() || trial.running());
         let culprit = last.is_some_and(Trial::blames);
-        if !pass.settings.pacing.staged() || pass.settings.dry_run || !(culprit || self.healthy(draft, strategy)) {
+        if !pass.settings.pacing.staged()
+            || pass.settings.dry_run
+            || !(culprit || draft.stands_in || self.healthy(draft, strategy))
+        {
             return None;
         }
         // A culprit was broken before these changes, so it is no evidence against them.
@@ -181,13 +186,13 @@ impl Tracked {
             _ => Some(NoticeKind::Waiting),
         };
         // Each new content is reported once, so the record says which one was.
-        let reported = (wait.cause == Cause::Notified)
-            .then(|| (stamp(&draft.assessment.fresh), draft.view.subject.fingerprint.clone()));
+        let reported = (wait.cause == Cause::Notified).then(|| {
+            let (content, template) = (stamp(&draft.assessment.fresh), draft.view.subject.fingerprint.clone());
+            let same = old.and_then(|old| old.reported.clone()).filter(|old| old.content == content);
+            same.unwrap_or(Reported { content, template, at: change.edited })
+        });
         let repeats = |old: &Waiting| {
-            let content = |reported: &Option<(String, String)>| reported.clone().map(|(content, _)| content);
-            old.cause == wait.cause
-                && content(&old.reported) == content(&reported)
-                && (old.reason == wait.reason || !wait.cause.holds())
+            old.cause == wait.cause && old.reported == reported && (old.reason == wait.reason || !wait.cause.holds())
         };
         if let Some(kind) = kind.filter(|_| !old.is_some_and(repeats)) {
             let until = wait.until.map(|until| format!(", until {until:.0}")).unwrap_or_default();
@@ -256,6 +261,7 @@ impl Tracked {
                 record.trial.as_ref().is_some_and(|trial| matches!(trial.verdict, Verdict::Running | Verdict::Failed));
             let jammed = record.restart.as_ref().is_some_and(|restart| restart.unfinished.is_some());
             let paused = view.resolved.policy.resume.is_some();
+            self.put_backs = 0;
             self.idle =
                 !paused && self.change.is_none() && self.lost.is_none() && record.task.is_none() && !open && !jammed;
             if self.idle {
@@ -263,6 +269,11 @@ impl Tracked {
                 self.caution.forget();
             }
             return;
+        }
+        if known && resumes.is_none() {
+            // An admission policy may strip the record from every write, which then succeeds and changes nothing.
+            self.retry = Some(after(pass.now, timing::retry_delay(self.put_backs)));
+            self.put_backs += 1;
         }
         if !fits(&record) {
             let message =

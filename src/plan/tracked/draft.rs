@@ -4,10 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Pass, Tracked, View, gate::Gate};
+use super::{
+    Pass, Tracked, View,
+    gate::{Gate, flapping},
+};
 use crate::{
     plan::{
-        Assessment, Command, Finding, Notice, NoticeKind, Probe, Progress, Record, Verdict,
+        Assessment, Command, Finding, Notice, NoticeKind, Probe, Progress, Record, Reported, Trial, Verdict,
         assess::Due,
         stamp,
         timing::{Change, after},
@@ -22,6 +25,9 @@ const POD_POLL: Duration = Duration::from_secs(3);
 /// The same for one that waits to be restarted by other means.
 const NOTIFIED_POLL: Duration = Duration::from_secs(15);
 
+/// So many reverts, each within this time of the last, get a warning.
+const FLAPPING_REVERTS: u32 = 4;
+const FLAPPING_WITHIN: Duration = Duration::from_mins(10);
 /// The furthest that a watch is taken to lag.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(30);
 
@@ -33,6 +39,8 @@ pub struct Draft {
     pub(super) notices: Vec<Notice>,
     /// `None` if no change is waiting.
     pub gate: Option<Gate>,
+    /// Whether it goes first although it is in the middle of a rollout, because no other reader can.
+    pub stands_in: bool,
 }
 
 impl Tracked {
@@ -74,7 +82,7 @@ impl Tracked {
             self.change.take_if(|_| assessment.changed.is_empty());
             return None;
         }
-        let mut draft = Draft { view, assessment, record, notices: Vec::new(), gate: None };
+        let mut draft = Draft { view, assessment, record, notices: Vec::new(), gate: None, stands_in: false };
         if self.remembered.is_none() {
             let count = draft.record.sources.len();
             draft.notices.push(Notice::new(NoticeKind::Adopted, format!("recorded {count} sources, with no restart")));
@@ -147,7 +155,8 @@ impl Tracked {
         if task.strategy == Strategy::Evict {
             // Each eviction is a restart, so whatever would hold a restart holds it too.
             let policy = &draft.view.resolved.policy;
-            if let Some(why) = policy.hold.clone().or_else(|| draft.assessment.blocker()) {
+            let newer = || (!draft.assessment.changed.is_empty()).then(|| "a newer change is waiting".to_owned());
+            if let Some(why) = policy.hold.clone().or_else(|| draft.assessment.blocker()).or_else(newer) {
                 return task.note = Some(format!("evicting is suspended: {why}"));
             }
             // Before the cutoff, a replacement would count as stale itself.
@@ -174,6 +183,7 @@ impl Tracked {
             restart,
             pods: self.pods.latest().map_or(&[], Vec::as_slice),
             delivering: record.task.is_some(),
+            same_template: restart.template == subject.fingerprint,
             behind: trial.sources.keys().any(|id| draft.assessment.changed.contains(id)),
         };
         let (judged, wake) = trial::judge(&trial, &seen, &mut self.soak, &pass.settings.pacing, pass.now);
@@ -210,14 +220,24 @@ impl Tracked {
         };
         let stuck = facts.jams && facts.observed && facts.stale > 0 && facts.ready < facts.desired;
         let recent = pass.now < after(restart.at, pass.settings.pacing.rollout_timeout);
-        let Some(broken) = restart.unfinished.filter(|_| stuck && recent && !pass.settings.dry_run) else { return };
+        // The fix may also come with a release, which the daemon has no part in.
+        let released =
+            restart.template != subject.fingerprint && draft.record.trial.as_ref().is_some_and(Trial::blames);
+        let broken =
+            if released { restart.unfinished.or(Some(restart.at)) } else { restart.unfinished.filter(|_| recent) };
+        let free = draft.view.resolved.policy.hold.is_none() && !pass.settings.dry_run;
+        let Some(broken) = broken.filter(|_| stuck && free) else { return };
         self.pods.poll(POD_POLL, Probe::Pods, subject, pass);
-if self.pods.latest().is_some() && pass.now >= after(self.unjammed, POD_POLL) {
-self.unjammed = pass.now;
+        if self.pods.latest().is_some() && pass.now >= after(self.unjammed, POD_POLL) {
+            self.unjammed = pass.now;
             let ours = |pod: &&Pod| pod.stamp.is_some() && pod.created.as_second() >= broken.as_second();
-            let jammed = |pod: &&Pod| !pod.ready && !pod.terminating && pod.stamp != workload.stamp;
-            let pods = self.pods.latest().into_iter().flatten().filter(ours).filter(jammed);
-            pass.out.commands.extend(pods.map(|pod| Command::Unjam(Arc::clone(subject), pod.clone())));
+            let outdated = |pod: &Pod| match pod.revision.as_ref().zip(facts.revision.as_ref()) {
+                Some((its, latest)) => its != latest,
+                None => pod.stamp != workload.stamp,
+            };
+            let jammed = |pod: &&Pod| !pod.ready && !pod.terminating && outdated(pod);
+            let pod = self.pods.latest().into_iter().flatten().filter(ours).find(jammed);
+            pass.out.commands.extend(pod.map(|pod| Command::Unjam(Arc::clone(subject), pod.clone())));
         }
     }
 
@@ -241,20 +261,25 @@ self.unjammed = pass.now;
             pass.out.wake_at(pass.now);
         } else {
             self.change = None;
+            // Two writers that undo each other within the quiet period cause no restart, and so no back-off.
+            if !sources.is_empty() && self.reverts.add(pass.now, FLAPPING_WITHIN) == FLAPPING_REVERTS {
+                self.notices.push(Notice::new(NoticeKind::BackOff, flapping(&sources, pass)).about(&sources));
+                pass.out.wake_at(pass.now);
+            }
         }
     }
 
     /// Under `notify`, whether somebody has replaced the pods since the change was reported.
     fn restarted_by_others(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) -> bool {
         let reported = draft.record.waiting.as_ref().and_then(|waiting| waiting.reported.clone());
-        let Some((content, template)) = reported else { return false };
+        let Some(Reported { content, template, at }) = reported else { return false };
         let notified = content == stamp(&draft.assessment.fresh);
-        let Some(change) = self.change.as_ref().filter(|_| notified && draft.assessment.blocker().is_none()) else {
+        if !notified || draft.assessment.blocker().is_some() {
             return false;
-        };
+        }
         let subject = &draft.view.subject;
         self.pods.poll(NOTIFIED_POLL, Probe::Pods, subject, pass);
-        let new = |pod: &Pod| pod.terminating || pod.created >= change.edited;
+        let new = |pod: &Pod| pod.terminating || pod.created >= at;
         let replaced = self.pods.latest().is_some_and(|pods| !pods.is_empty() && pods.iter().all(new));
         let rolled = template != subject.fingerprint;
         if !(replaced || (rolled && subject.workload.facts.partial.is_none())) {

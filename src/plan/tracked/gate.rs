@@ -1,6 +1,6 @@
 //! Whether a waiting change may be delivered now, as far as the workload itself is concerned.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
@@ -12,8 +12,8 @@ use crate::{
         timing::{Change, Wait, after, gap},
     },
     policy::{RELOAD, value::show_duration},
-    source::{self, Reading},
-    workload::{Obstacle, Strategy},
+    source::{self, Reading, SourceId},
+    workload::{Facts, Obstacle, Strategy},
 };
 
 /// Readers of one change come due a moment apart. One that is due within this time keeps its place in the order.
@@ -99,7 +99,7 @@ impl Tracked {
             let min_interval = draft.view.min_interval(pass);
             let gap = gap(min_interval, last.streak);
             if gap > min_interval {
-                add(Cause::Backoff, flapping(draft, pass), after(last.at, gap));
+                add(Cause::Backoff, flapping(&draft.assessment.changed, pass), after(last.at, gap));
             } else {
                 add(
                     Cause::Interval,
@@ -145,6 +145,7 @@ impl Tracked {
             sources: draft.assessment.changed.clone(),
             ready: ready_at <= now,
             healthy: self.healthy(draft, gate.strategy),
+            rolling: facts.stale > 0 && self.sound(draft, gate.strategy, &Facts { stale: 0, ..facts.clone() }),
             risk: (if troubled { u8::MAX } else { risk }, facts.desired),
             halt: draft.record.waiting.as_ref().and_then(|waiting| waiting.halt.clone()),
         })
@@ -152,11 +153,14 @@ impl Tracked {
 
     /// Whether a failure after a restart would be the restart's doing.
     pub(super) fn healthy(&self, draft: &Draft, strategy: Strategy) -> bool {
-        let facts = &draft.view.subject.workload.facts;
+        self.sound(draft, strategy, &draft.view.subject.workload.facts)
+    }
+
+    fn sound(&self, draft: &Draft, strategy: Strategy, facts: &Facts) -> bool {
         let replaced = strategy.replaces_pods() && (strategy != Strategy::Rollout || facts.partial.is_none());
         // Pods that are not ready may only be new, as when it is being scaled up.
-        let crashing =
-            facts.ready < facts.desired && self.pods.latest().into_iter().flatten().any(|pod| pod.crash.is_some());
+        let crashing = facts.ready < facts.desired.max(facts.pods)
+            && self.pods.latest().into_iter().flatten().any(|pod| pod.crash.is_some());
         replaced && (draft.record.trial.as_ref().is_some_and(Trial::running) || (facts.serving() && !crashing))
     }
 }
@@ -190,13 +194,12 @@ fn cautioned(caution: &Caution, obstacle: Option<&Obstacle>, limit: Timestamp, n
     }
 }
 
-fn flapping(draft: &Draft, pass: &Pass<'_>) -> String {
-    let changed = &draft.assessment.changed;
+pub(super) fn flapping(changed: &BTreeSet<SourceId>, pass: &Pass<'_>) -> String {
     let contents = changed.iter().filter_map(|id| match pass.inputs.readings.get(id)? {
         Reading::Present(content) => Some(content),
         _ => None,
     });
-    let writers: std::collections::BTreeSet<_> = contents.flat_map(|content| &content.writers).collect();
+    let writers: BTreeSet<_> = contents.flat_map(|content| &content.writers).collect();
     let writers: Vec<_> = writers.into_iter().take(5).map(|writer| crate::policy::value::quote(writer)).collect();
     let by = if writers.is_empty() { String::new() } else { format!(", written by {}", writers.join(", ")) };
     format!("backing off: {} keeps changing{by}", source::list(changed))

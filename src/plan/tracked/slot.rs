@@ -55,6 +55,11 @@ impl<T> Slot<T> {
         }
     }
 
+    /// Lets it be asked again.
+    pub fn fail(&mut self) {
+        self.asking = None;
+    }
+
     /// Drops the answer, and the one on its way.
     pub fn forget(&mut self) {
         self.answer = None;

@@ -190,6 +190,19 @@ impl Cluster {
         self.touch(at);
     }
 
+    /// A release of the user's, which starts a rollout of its own.
+    pub fn release(&mut self, at: usize) {
+        let template = &mut self.workloads[at].object["spec"]["template"];
+        template["metadata"]["annotations"] = json!({STAMP: "released", "release": "2"});
+        self.touch(at);
+    }
+
+    pub fn stop_reading(&mut self, at: usize) {
+        self.workloads[at].reads.clear();
+        self.workloads[at].object["spec"]["template"]["spec"]["containers"] = json!([{}]);
+        self.release(at);
+    }
+
     /// As when a node is drained: the pods start again, on whatever the config is now.
     pub fn replace_pods(&mut self, at: usize) {
         let stamps: Vec<_> = self.workloads[at].pods.drain(..).map(|pod| pod.stamp).collect();

@@ -207,12 +207,16 @@ impl Driver {
                 Done::Read(read, answer)
             }
             Command::Probe(subject, Probe::Pods) => {
-                Done::Pods(subject.workload.id.clone(), self.cluster.pods(position(&subject)))
+                Done::Pods(subject.workload.id.clone(), (!fails).then(|| self.cluster.pods(position(&subject))))
             }
             Command::Probe(subject, Probe::Caution) => Done::Caution(subject.workload.id.clone(), Caution::default()),
             Command::Write(write) => {
                 let (id, at) = (write.subject.workload.id.clone(), position(&write.subject));
                 Done::Written(id, self.write(at, *write, fails)?)
+            }
+            Command::Tell(subject, notice) => {
+                self.notices.push((subject.workload.id.name.clone(), notice));
+                return Ok(None);
             }
             _ => return Ok(None),
         }))
