@@ -2,10 +2,11 @@
 //!
 //! `RESTAMP_ARGO_ROLLOUTS` is the controller's binary, and `RESTAMP_ARGO_ROLLOUTS_CRDS` a directory with its CRDs.
 
-use restamp_kit::{Cluster, Namespace, Object, Run, Value, config_map, deployment, json, object::load, until};
+use restamp_kit::{Cluster, Namespace, Object, Process, Run, Value, config_map, deployment, json, object::load, until};
 
 use crate::{
     RESTAMP,
+    history::{history, wait_for_delivery},
     kinds::{borrower, rollout, webhook},
 };
 
@@ -27,9 +28,8 @@ fn command(ns: &Namespace, rollout: &Object, status: &Value) {
     );
 }
 
-#[test]
-#[ignore = "needs the Argo Rollouts controller: set RESTAMP_ARGO_ROLLOUTS and RESTAMP_ARGO_ROLLOUTS_CRDS"]
-fn the_real_controller_runs_each_restart_once() {
+/// A control plane of its own, with the controller running against it.
+fn with_controller() -> (Namespace, Process) {
     let variable = |name| std::path::PathBuf::from(std::env::var_os(name).expect(name));
     let ns = Namespace::new(&Cluster::start().unwrap(), RESTAMP);
     for file in std::fs::read_dir(variable("RESTAMP_ARGO_ROLLOUTS_CRDS")).unwrap().map(|entry| entry.unwrap().path()) {
@@ -39,7 +39,14 @@ fn the_real_controller_runs_each_restart_once() {
     }
     // It can only listen on every interface, so it is given ports that cannot be opened.
     let flags = ["--leader-elect=false", "--healthzPort=-1", "--metricsPort=-1", "--kubeconfig"];
-    let _controller = Run::new(variable("RESTAMP_ARGO_ROLLOUTS")).args(flags).arg(ns.kubeconfig()).spawn();
+    let controller = Run::new(variable("RESTAMP_ARGO_ROLLOUTS")).args(flags).arg(ns.kubeconfig()).spawn();
+    (ns, controller)
+}
+
+#[test]
+#[ignore = "needs the Argo Rollouts controller: set RESTAMP_ARGO_ROLLOUTS and RESTAMP_ARGO_ROLLOUTS_CRDS"]
+fn the_real_controller_runs_each_restart_once() {
+    let (ns, _controller) = with_controller();
     let (_daemon, _webhook) = (ns.daemon_with(&["--max-concurrent", "5", "--soak", "0s"]), webhook(&ns));
     let source = |name| ns.create(&config_map(name, &[("colour", "red")]));
     let promote = json!({"promoteFull": true});
@@ -102,4 +109,35 @@ fn the_real_controller_runs_each_restart_once() {
     });
     ns.barrier();
     assert_eq!(ns.owned(&runner, "apps/v1", "ReplicaSet").len(), 2);
+}
+
+#[test]
+#[ignore = "needs the Argo Rollouts controller: set RESTAMP_ARGO_ROLLOUTS and RESTAMP_ARGO_ROLLOUTS_CRDS"]
+fn undo_returns_a_canary_to_its_stable_pods_and_restart_runs_no_canary() {
+    let (ns, _controller) = with_controller();
+    let _servers = (ns.daemon(), webhook(&ns));
+    let config = ns.create(&config_map("canary", &[("colour", "red")]));
+    let steps = json!([{"setWeight": 50}, {"pause": {}}]);
+    let canary = json!({"steps": steps, "canaryMetadata": {"labels": {"role": "canary"}}, "stableMetadata": {"labels": {"role": "stable"}}});
+    let web = rollout("web", &config).replicas(2).with("/spec/strategy/canary", canary);
+    ns.apply(&web.clone().with_pod("/containers/0/resources/limits/memory", "1024Mi"));
+    let first = reaches(&ns, &web, "Healthy", 1);
+    wait_for_delivery(&ns, &web, 1);
+    ns.set(&config, "colour", "green");
+    reaches(&ns, &web, "Paused", 2);
+    let roles: Value =
+        history(&ns, &web).iter().map(|item| json!([item["current"], item["stable"], item["snapshot"]])).collect();
+    assert_eq!(roles, json!([[true, false, true], [false, true, true]]));
+
+    ns.restamp(&["undo", "ro/web", "--yes"]).succeed();
+    assert_eq!(reaches(&ns, &web, "Healthy", 3)["status"]["stableRS"], first["status"]["stableRS"]);
+    assert_eq!((history(&ns, &web).len(), &ns.get(&config)["data"]), (2, &config["data"]));
+
+    let mut restart = ns.restamp(&["restart", "ro/web", "--wait"]).spawn();
+    until("the restart to end", || {
+        ns.mark_pods_ready();
+        !restart.is_running()
+    });
+    assert!(restart.wait().status.success());
+    assert!(reaches(&ns, &web, "Healthy", 3)["status"]["restartedAt"].is_string());
 }
