@@ -58,13 +58,13 @@ fn history(seed: u64, sabotage: Option<Sabotage>, totals: &mut Totals) -> Result
     driver.faulty = false;
     driver.run_for(3600)?;
     driver.cluster.check_end()?;
-    totals.restarts += driver.cluster.restarts.len();
     totals.halts += usize::from(driver.cluster.workloads.iter().any(cluster::Workload::halted));
-    totals.reverts += driver.cluster.forced;
 
     // With every value mended and every hold lifted, nothing may be left waiting.
     driver.mend_all();
     driver.run_for(3600)?;
+    totals.restarts += driver.cluster.restarts.len();
+    totals.reverts += driver.cluster.forced;
     driver.cluster.check_all_delivered()
 }
 
