@@ -37,17 +37,36 @@ fn image(text: &str) -> Result<String, &'static str> {
 }
 
 fn resources(text: &str) -> Result<Value, &'static str> {
-    const SUFFIXES: [&str; 9] = ["", "m", "k", "M", "G", "Ki", "Mi", "Gi", "Ti"];
-    let quantity = |value: &Value| {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let number = text.trim_end_matches(char::is_alphabetic);
-        number.parse::<f64>().is_ok_and(|number| number >= 0.0) && SUFFIXES.contains(&&text[number.len()..])
-    };
+    const NAMES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+    let entry = |(name, value): (&String, &Value)| NAMES.contains(&name.as_str()) && quantity(value).is_some();
     let list = |(field, list): (&String, &Value)| {
-        ["requests", "limits"].contains(&field.as_str())
-            && list.as_object().is_some_and(|list| list.values().all(quantity))
+        ["requests", "limits"].contains(&field.as_str()) && list.as_object().is_some_and(|list| list.iter().all(entry))
     };
     let parsed = serde_json::from_str::<Value>(text).ok();
     let valid = parsed.filter(|resources| resources.as_object().is_some_and(|fields| fields.iter().all(list)));
-    valid.ok_or(r#"expected JSON such as {"requests": {"cpu": "5m"}, "limits": {"memory": "32Mi"}}"#)
+    let valid = valid.ok_or(r#"expected JSON such as {"requests": {"cpu": "5m"}, "limits": {"memory": "32Mi"}}"#)?;
+    let exceeds = |name: &str| {
+        let amounts = quantity(&valid["requests"][name]).zip(quantity(&valid["limits"][name]));
+        amounts.is_some_and(|(request, limit)| request > limit)
+    };
+    if NAMES.into_iter().any(exceeds) { Err("a request is above its limit") } else { Ok(valid) }
+}
+
+/// In thousandths, to which Kubernetes rounds too.
+fn quantity(value: &Value) -> Option<f64> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &text[number.len()..] {
+        "m" => 1e-3,
+        "" => 1.0,
+        "k" => 1e3,
+        "M" => 1e6,
+        "G" => 1e9,
+        "Ki" => 1024.0,
+        "Mi" => 1024_f64.powi(2),
+        "Gi" => 1024_f64.powi(3),
+        "Ti" => 1024_f64.powi(4),
+        _ => return None,
+    };
+    number.parse::<f64>().ok().filter(|number| *number >= 0.0).map(|number| (number * unit * 1e3).round())
 }

@@ -16,9 +16,14 @@ use crate::{
 
 /// Each is hashed, and takes room in the sidecar's answer.
 const MAX_WATCHES: usize = 100;
-/// These two bound the work that one review can cause.
+/// These bound the work that one review can cause, and the sidecar's arguments.
 const MAX_LISTED: usize = 20;
 const MAX_MOUNTS: usize = 500;
+const MAX_ANNOTATION: usize = 8 << 10;
+/// Kubernetes' own limit, which it checks only after admission.
+const MAX_VOLUME_NAME: usize = 63;
+/// On the copy that kubelet makes of a static pod.
+const MIRROR: &str = "kubernetes.io/config.mirror";
 /// Vault's injector adds the volume that its agent writes to, so no template has it.
 const VAULT: &str = "vault.hashicorp.com/agent-inject";
 
@@ -49,7 +54,11 @@ impl<'a> Layout<'a> {
     pub fn of(pod: &'a Value) -> Option<Result<Self, String>> {
         let annotation = |key: &str| pod["metadata"]["annotations"][key].as_str();
         let (reload, directories) = (annotation(RELOAD), annotation(WATCH_FILES));
-        reload.or(directories).map(|_| Self::read(&pod["spec"], reload, directories))
+        reload.or(directories)?;
+        if annotation(MIRROR).is_some() {
+            return Some(Err("it is a static pod, which may not mount a Secret".to_owned()));
+        }
+        Some(Self::read(&pod["spec"], reload, directories))
     }
 
     /// Why the pods of `template` will get no sidecar, as far as a template can show.
@@ -60,19 +69,13 @@ impl<'a> Layout<'a> {
     }
 
     fn read(spec: &'a Value, reload: Option<&str>, directories: Option<&str>) -> Result<Self, String> {
+        check_size(spec, reload, directories)?;
         let mut action = reload.map(str::parse).transpose().map_err(|error| format!("{RELOAD}: {error}"))?;
         if spec["hostNetwork"] == true {
             return Err("with hostNetwork, the sidecar would take a port of the node".to_owned());
         }
         if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows" {
             return Err("the sidecar runs on Linux only".to_owned());
-        }
-        let mounted = running(spec).flat_map(|container| items(&container["volumeMounts"])).count();
-        if mounted.max(items(&spec["volumes"]).count()) > MAX_MOUNTS {
-            return Err(format!("the pod has more than {MAX_MOUNTS} volumes or mounts"));
-        }
-        if directories.is_some_and(|text| value::list(text).count() > MAX_LISTED) {
-            return Err(format!("{WATCH_FILES} lists more than {MAX_LISTED} directories"));
         }
         let mut served: Vec<_> = running(spec).collect();
         if let Some(Action::Signal(signal)) = &mut action {
@@ -93,6 +96,14 @@ impl<'a> Layout<'a> {
         if watches.len() > MAX_WATCHES {
             return Err(format!("the sidecar watches at most {MAX_WATCHES} directories"));
         }
+        let with_skips = |watch: Watch<'a>| {
+            let whole = items(&spec["volumes"]).find(|volume| volume["name"] == watch.path.as_str());
+            Watch { skip: whole.map(skipped).unwrap_or_default(), ..watch }
+        };
+        let watches: BTreeSet<_> = watches.into_iter().map(with_skips).collect();
+        if watches.iter().map(|watch| watch.skip.len()).sum::<usize>() > MAX_MOUNTS {
+            return Err(format!("the watched volumes have more than {MAX_MOUNTS} tokens and downward API files"));
+        }
         let reads = |container: &&Value| {
             items(&container["volumeMounts"]).any(|mount| watches.iter().any(|w| mount["name"] == w.volume))
         };
@@ -111,6 +122,27 @@ impl<'a> Layout<'a> {
         }
         Ok(Self { action, app, user: id("runAsUser"), group: id("runAsGroup"), watches })
     }
+}
+
+fn check_size(spec: &Value, reload: Option<&str>, directories: Option<&str>) -> Result<(), String> {
+    for (key, text) in [(RELOAD, reload), (WATCH_FILES, directories)] {
+        if text.is_some_and(|text| text.len() > MAX_ANNOTATION) {
+            return Err(format!("{key} is longer than {MAX_ANNOTATION} bytes"));
+        }
+    }
+    if directories.is_some_and(|text| value::list(text).count() > MAX_LISTED) {
+        return Err(format!("{WATCH_FILES} lists more than {MAX_LISTED} directories"));
+    }
+    let volumes = || items(&spec["volumes"]);
+    let mounted = running(spec).flat_map(|container| items(&container["volumeMounts"])).count();
+    let projected = volumes().flat_map(|volume| items(&volume["projected"]["sources"])).count();
+    if mounted.max(projected).max(volumes().count()) > MAX_MOUNTS {
+        return Err(format!("the pod has more than {MAX_MOUNTS} volumes, mounts or projected sources"));
+    }
+    if volumes().filter_map(|volume| volume["name"].as_str()).any(|name| name.len() > MAX_VOLUME_NAME) {
+        return Err(format!("a volume's name is longer than {MAX_VOLUME_NAME} characters"));
+    }
+    Ok(())
 }
 
 /// The containers that keep running, and so can reload.
@@ -158,18 +190,22 @@ fn own_files<'a>(spec: &'a Value, directory: &str) -> Result<Vec<Watch<'a>>, &'s
     if watches.is_empty() { Err("is not on a volume, so the sidecar cannot see it") } else { Ok(watches) }
 }
 
+/// Without its `skip`, which is worked out once for each watch and not for each mount.
 fn watch<'a>(volume: &'a Value, inside: &[&str]) -> Watch<'a> {
     let name = volume["name"].as_str().unwrap_or_default();
-    let path = inside.iter().fold(name.to_owned(), |path, step| format!("{path}/{step}"));
-    let projections = items(&volume["projected"]["sources"]).filter(|_| inside.is_empty());
-    let others = projections
+    Watch { volume: name, path: [&[name], inside].concat().join("/"), skip: BTreeSet::new() }
+}
+
+/// The files of a projected volume that come from no ConfigMap or Secret.
+fn skipped(volume: &Value) -> BTreeSet<String> {
+    let others = items(&volume["projected"]["sources"])
         .filter_map(Value::as_object)
         .flatten()
         .filter(|(kind, _)| !["configMap", "secret"].contains(&kind.as_str()));
     let files = others.flat_map(|(_, other)| std::iter::once(other).chain(items(&other["items"])));
     let fields =
         files.filter_map(Value::as_object).flatten().filter(|(field, _)| *field == "path" || field.ends_with("Path"));
-    Watch { volume: name, path, skip: fields.filter_map(|(_, path)| Some(steps(path.as_str()?).join("/"))).collect() }
+    fields.filter_map(|(_, path)| Some(steps(path.as_str()?).join("/"))).collect()
 }
 
 fn volume<'a>(spec: &'a Value, mount: &Value) -> Option<&'a Value> {
@@ -221,7 +257,7 @@ pub fn expected_files(volume: &Value, readings: &Readings) -> Option<Files> {
         let file = |item: &Value| Some((steps(item["path"].as_str()?).join("/"), *values.get(item["key"].as_str()?)?));
         files.extend(items(&reference["items"]).filter_map(file));
     }
-    let skip = watch(volume, &[]).skip;
+    let skip = skipped(volume);
     files.retain(|path, _| !skip.contains(path));
     Some(files)
 }

@@ -45,6 +45,8 @@ impl Replica {
         let port = sidecar.and_then(|sidecar| items(&sidecar["ports"]).find(|port| port["name"] == PORT_NAME));
         let port = port.and_then(|port| u16::try_from(port["containerPort"].as_u64()?).ok());
         let host = status["podIP"].as_str().and_then(|host| host.parse::<IpAddr>().ok());
+        let node = status["hostIP"].as_str().and_then(|node| node.parse::<IpAddr>().ok());
+        let host = host.map(|host| host.to_canonical()).filter(|host| fits_a_pod(*host) && Some(*host) != node);
 
         let started =
             |container: &Value| container["state"]["running"]["startedAt"].as_str()?.parse::<Timestamp>().ok();
@@ -102,6 +104,15 @@ impl Replica {
             _ => false,
         }
     }
+}
+
+/// Whoever may write a pod's status chooses this address, and link-local ones lead to services of the node.
+fn fits_a_pod(address: IpAddr) -> bool {
+    let link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(link_local || address.is_unspecified() || address.is_multicast())
 }
 
 /// A workload's running pods, each with its sidecar's answer.

@@ -117,6 +117,15 @@ fn a_pod_that_a_reload_cannot_reach_needs_a_rollout_unless_it_is_new() {
 }
 
 #[test]
+fn an_address_that_no_pod_has_is_not_polled() {
+    let address = |pod: &str| replica(&json!({ "status": { "podIP": pod, "hostIP": "192.0.2.1" } })).address;
+    for pod in ["169.254.7.7", "::ffff:169.254.7.7", "fe80::7", "0.0.0.0", "::", "224.0.0.7", "192.0.2.1"] {
+        assert_eq!(address(pod), None, "{pod}");
+    }
+    assert!(address("192.0.2.2").is_some() && address("2001:db8::2").is_some());
+}
+
+#[test]
 fn a_pod_is_nudged_once_for_each_content_and_keeps_its_deadline() {
     let nudge = |replica: &Replica, colour, cutoff, now| {
         replica.next_nudge(&expects(replica, colour).unwrap().unwrap(), at(cutoff), at(now))

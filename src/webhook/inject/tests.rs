@@ -104,6 +104,9 @@ fn a_pod_that_cannot_have_it_is_told_why() {
         pod
     };
     let containers = json!([{ "name": "app", "volumeMounts": [{ "name": "config", "mountPath": "/c" }] }]);
+    let projecting =
+        |sources: &Value| json!({ "spec": { "volumes": [{ "name": "mixed", "projected": { "sources": sources } }] } });
+    let files: Vec<_> = (0..501).map(|number| json!({ "path": number.to_string() })).collect();
     for (pod, cause) in [
         (with(json!({ "spec": { "securityContext": null, "containers": containers } })), "runAsUser"),
         (with(json!({ "spec": { "hostNetwork": true } })), "hostNetwork"),
@@ -114,6 +117,15 @@ fn a_pod_that_cannot_have_it_is_told_why() {
         (listing("/var/run/secrets"), "not on a volume"),
         (listing("/data/../etc"), "absolute"),
         (listing(&"/data ".repeat(21)), "more than 20"),
+        (listing(&"/data".repeat(50_000)), "longer than 8192"),
+        (pod(&json!({ "restamp.dev/reload": format!("http://localhost/{}", "a".repeat(9000)) })), "longer than 8192"),
+        (with(json!({ "spec": { "volumes": [{ "name": "v".repeat(64) }] } })), "longer than 63"),
+        (with(projecting(&json!(vec![json!({}); 501]))), "projected sources"),
+        (
+            with(projecting(&json!([{ "secret": { "name": "tls" } }, { "downwardAPI": { "items": files } }]))),
+            "downward",
+        ),
+        (with(json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } })), "static pod"),
     ] {
         let (new, warning) = admitted(&pod);
         assert!(warning.contains(cause), "{cause}: {warning}");
@@ -175,6 +187,11 @@ fn a_guaranteed_pod_stays_so_and_bad_resources_are_refused_at_start() {
     assert!(ours["limits"] == ours["requests"] && ours["limits"]["cpu"].is_string());
 
     assert!(resources(r#"{"limits": {"cpu": 0.5, "memory": "32Mi"}}"#).is_ok());
+    assert!(
+        resources(r#"{"requests": {"cpu": "700m", "memory": "1G"}, "limits": {"cpu": 0.7, "memory": "1Gi"}}"#).is_ok()
+    );
+    assert!(resources(r#"{"requests": {"memory": "1Gi"}, "limits": {"memory": "1G"}}"#).unwrap_err().contains("above"));
+    assert!(resources(r#"{"limits": {"mem": "32Mi"}}"#).is_err());
     for bad in [r#"{"limit": {}}"#, r#"{"limits": {"memory": "32MB"}}"#, r#"{"limits": {"cpu": null}}"#, "[]"] {
         assert!(resources(bad).is_err(), "{bad}");
     }
