@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Edit;
 use crate::{
-    plan::{self, Assessment, Digests, Finding, Record, Restart, Subject, Task},
+    plan::{self, Assessment, Digests, Finding, Record, Restart, Subject, Task, Verdict},
     policy::Policy,
     source::SourceId,
     workload::{Obstacle, Strategy},
@@ -106,7 +106,10 @@ pub(super) fn delivered(
     let (facts, last) = (&subject.workload.facts, record.restart.take());
     // The daemon tells deliveries apart by their times, and this machine's clock may be behind its own.
     let after_last = last.as_ref().and_then(|last| last.at.checked_add(Duration::from_millis(1)).ok());
-    let unfinished = last.filter(|_| facts.jams && (facts.stale > 0 || facts.ready < facts.desired));
+    let ended_well = record.trial.as_ref().is_some_and(|trial| trial.verdict == Verdict::Passed);
+    let unfinished = last.filter(|_| !ended_well && facts.jams && (facts.stale > 0 || facts.ready < facts.desired));
+    // That pass was for other content. If it stayed, this delivery would seem to have ended well too.
+    record.trial.take_if(|_| ended_well && !sources.is_empty());
     record.restart = Some(Restart {
         at: after_last.map_or(now, |after| after.max(now)),
         since: now,

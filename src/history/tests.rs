@@ -8,13 +8,13 @@ use super::{
     Config, Delivery, History, Point,
     delivery::Update,
     diff::SourceDiff,
-    revision,
+    restart, revision,
     snapshot::{Datum, Place, Values},
     template,
     undo::{Plan, Request},
 };
 use crate::{
-    plan::{self, Digests, Entry, Record, Subject},
+    plan::{self, Digests, Entry, Record, Subject, Trial, Verdict},
     policy::{Rules, Scope},
     source::{Keys, SourceId, SourceKind},
     workload::{Kind, Kinds, RECORD, Strategy},
@@ -182,6 +182,24 @@ fn a_snapshot_that_is_not_what_its_digest_says_is_refused() {
     object["data"]["v"] = 2.into();
     config.snapshots.insert(place, Ok(Some(object)));
     assert!(undo(&Request::default(), &history, &config).unwrap_err().contains("format"));
+}
+
+#[test]
+fn a_restart_whose_trial_passed_is_not_blamed_for_unready_pods() {
+    let (mut object, _) = workload("sts", &pods("app:1", "red"), "red");
+    object["status"] = json!({ "replicas": 1, "readyReplicas": 0 });
+    let subject = Subject::read(Kind::known("apps", "StatefulSet").unwrap(), &object);
+    let deliver = |record: &mut Record, colour: &str| {
+        restart::delivered(record, &subject, Strategy::Rollout, [id()].into(), &digests(colour), NOW);
+        record.restart.clone().unwrap()
+    };
+    for (verdict, blamed) in [(Verdict::Passed, false), (Verdict::Failed, true)] {
+        let mut record = Record::default();
+        let first = deliver(&mut record, "red");
+        record.trial = Some(Trial { since: NOW, sources: [(id(), String::new())].into(), verdict, failure: None });
+        assert_eq!(deliver(&mut record, "blue").unfinished, blamed.then_some(first.at));
+        assert!(deliver(&mut record, "green").unfinished.is_some(), "no trial has passed on blue");
+    }
 }
 
 #[test]
