@@ -59,7 +59,7 @@
 - apiGroups: [apps]
   resources: [controllerrevisions]
   verbs: [list, create, patch, delete]
-{{- if .Values.daemon.history.secrets }}
+{{- if and .Values.daemon.history.secrets (not (has "secrets" .Values.ignoreSources)) }}
 # Snapshots are named after their content, so no resourceNames can cover them.
 - apiGroups: [""]
   resources: [secrets]

@@ -61,6 +61,14 @@ fn a_wrong_value_is_refused_by_name() {
 }
 
 #[test]
+fn ignoring_secrets_leaves_the_daemon_no_right_to_them() {
+    let values = json!({"ignoreSources": ["secrets"], "daemon": {"history": {"secrets": true}}});
+    let objects = printed(helm_template("restamp", &values));
+    let rules = find(&objects, "ClusterRole", "restamp-daemon")["rules"].to_string();
+    assert!(rules.contains("configmaps") && !rules.contains("secrets"), "{rules}");
+}
+
+#[test]
 fn one_list_of_kinds_gives_permissions_and_webhook_rules() {
     let objects = printed(helm_template("restamp", &json!({"kinds": {"daemonsets": {"enabled": false}}})));
     let resources = |rules: &Value| {
