@@ -6,7 +6,7 @@ mod delete;
 mod diff;
 mod history;
 mod target;
-mod terminal;
+pub(super) mod terminal;
 mod undo;
 mod wait;
 

@@ -1,20 +1,17 @@
 //! `restamp cleanup`: removes what restamp wrote. Stamps stay, because taking one off a template is a rollout.
 
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{Daemons, meta, ours};
 use crate::{
-    cli::{Place, Session, output},
+    cli::{Place, Session, output, workloads::terminal},
     cluster::{self, Cluster, Resource, lease},
     policy::STOP,
+    source::KEY_SECRET,
     workload::{MANAGER, RECORD},
 };
 
@@ -72,14 +69,16 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
             };
             vec![leftover.namespace.clone(), leftover.id(), action]
         };
-        output::print(&output::table(&["NAMESPACE", "OBJECT", "ACTION"], batches.iter().flatten().map(row)))?;
+        match output::print(&output::table(&["NAMESPACE", "OBJECT", "ACTION"], batches.iter().flatten().map(row))) {
+            // A pipe that closes here must not pass for a cleanup that succeeded.
+            Err(error) if !args.dry_run => bail!("nothing was changed: {error}"),
+            printed => printed?,
+        }
     } else if failures.is_empty() {
         output::print(&format!("Nothing of restamp's is left in {}.", scope.unwrap_or("any namespace")))?;
     }
     if count > 0 && !args.dry_run {
-        if !args.yes {
-            confirm()?;
-        }
+        terminal::confirm(args.yes, "Remove these?")?;
         let before = failures.len();
         // A kind at a time, so that no controller copies a record to a revision that is already done.
         for batch in &batches {
@@ -139,8 +138,14 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
     for (removal, path, resource) in records.chain(objects).chain(stops) {
         let read = |object: Value| {
             let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| meta(&object, field));
-            let clean = matches!(removal, Removal::Annotation(key) if object["metadata"]["annotations"][key].is_null());
-            (!clean).then(|| Leftover { removal, resource: resource.clone(), namespace, name, uid })
+            let left = match removal {
+                Removal::Annotation(key) => !object["metadata"]["annotations"][key].is_null(),
+                Removal::Object if resource.plural == Resource::LEASES.plural => {
+                    name.starts_with(lease::NAMESPACE_LEASE)
+                }
+                Removal::Object => is_our_name(&name),
+            };
+            left.then(|| Leftover { removal, resource: resource.clone(), namespace, name, uid })
         };
         match session.cluster.list_metadata(&path, read).await {
             Ok(batch) => batches.push(batch),
@@ -150,15 +155,9 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
     (batches, failures)
 }
 
-fn confirm() -> anyhow::Result<()> {
-    ensure!(io::stdin().is_terminal(), "nothing was removed; give --yes to go ahead without being asked");
-    output::note("Remove these? [y/N]");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("nothing was removed");
-    }
-    Ok(())
+/// The label alone is not enough: a user can copy it, and a StatefulSet's revisions inherit it from the template.
+fn is_our_name(name: &str) -> bool {
+    name == KEY_SECRET || ["restamp-delivery-", "restamp-snapshot-"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 impl Leftover {

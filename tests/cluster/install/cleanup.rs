@@ -20,6 +20,7 @@ fn it_removes_records_keys_and_leases_and_restarts_nothing() {
     let (ns, other) = (namespace(), namespace());
     let (workloads, password, mut daemon) = used(&ns);
     let outside = other.create(&deployment("web").annotate(RECORD, "{}"));
+    let labelled = ns.create(&secret("mine", &[]).label("app.kubernetes.io/managed-by", "restamp"));
     let untouched = || workloads.iter().all(|w| ns.get(w).record().is_some()) && ns.find(&secret(KEY, &[])).is_some();
 
     let history = || {
@@ -52,6 +53,7 @@ fn it_removes_records_keys_and_leases_and_restarts_nothing() {
     assert!(ns.find(&secret(KEY, &[])).is_none() && ns.list("coordination.k8s.io/v1", "Lease").is_empty());
     assert!(ns.revisions(&workloads[0]).iter().all(|revision| revision.record().is_none()));
     assert_eq!(history(), 0);
+    assert!(ns.find(&labelled).is_some(), "the label alone does not make it restamp's");
     assert!(ns.find(&password).is_some() && other.get(&outside).record().is_some());
     assert!(ns.restamp(&["cleanup"]).succeed().stdout.contains("Nothing"));
 }
