@@ -33,8 +33,7 @@ pub struct Resolved {
 pub fn fingerprint(template: &Value) -> String {
     let metadata =
         [strings(&template["metadata"]["labels"], &[]), strings(&template["metadata"]["annotations"], &[STAMP])];
-    let hash = source::hash([serde_json::to_vec(&(metadata, &template["spec"])).unwrap_or_default()]);
-    source::hex(&hash[..6])
+    source::hex(&source::hash_json(&(metadata, &template["spec"]))[..6])
 }
 
 impl Subject {

@@ -3,9 +3,11 @@
 //! A pass has two halves, with staging between them. `draft` works out what the record should say and whether a restart
 //! is due, and `deliver` turns that into at most one write.
 
+mod aftermath;
 mod deliver;
 mod draft;
 mod gate;
+mod lapse;
 mod slot;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
