@@ -80,17 +80,31 @@ impl Delivery {
         self.marks.describe(&other.marks) && self.sources == other.sources
     }
 
-    pub fn object(&self, workload: &Workload) -> Value {
-        let kind = workload.id.kind.name;
-        let owner =
-            json!({ "apiVersion": workload.api_version, "kind": kind, "name": workload.id.name, "uid": workload.uid });
+    /// The delivery, owned by the workload's own ControllerRevisions, or by the workload if `revisions` has none. A tool
+    /// that matches revisions by owner would otherwise take it for one of a StatefulSet's.
+    pub fn object(&self, workload: &Workload, revisions: &[Value]) -> Value {
+        let link = |api_version: &str, kind: &str, name: &Value, uid: &Value| json!({ "apiVersion": api_version, "kind": kind, "name": name, "uid": uid });
+        let own = revisions
+            .iter()
+            .filter(|revision| super::revision::is_of(workload, revision))
+            .map(|revision| &revision["metadata"]);
+        let mut owners: Vec<_> =
+            own.map(|own| link("apps/v1", "ControllerRevision", &own["name"], &own["uid"])).collect();
+        if owners.is_empty() {
+            owners.push(link(
+                &workload.api_version,
+                workload.id.kind.name,
+                &json!(workload.id.name),
+                &json!(workload.uid),
+            ));
+        }
         json!({
             "apiVersion": "apps/v1",
             "kind": "ControllerRevision",
             "metadata": {
                 "name": name(workload, self.number),
                 "labels": { MANAGED_BY: "restamp", OF: label(workload) },
-                "ownerReferences": [owner],
+                "ownerReferences": owners,
             },
             "revision": self.number,
             "data": self,

@@ -210,7 +210,7 @@ fn the_stored_formats_are_pinned() {
         json!({ "v": 1, "data": { "colour": "cmVk" }, "binary": [] })
     );
     let workload = workload("deploy", &pods("app:1", "red"), "red").1.workload;
-    let stored = delivery(&pods("app:1", "red"), "red", 4).object(&workload);
+    let stored = delivery(&pods("app:1", "red"), "red", 4).object(&workload, &[]);
     assert_eq!(stored["metadata"]["name"], "restamp-delivery-29bbfa747f4b30ce-4");
     assert_eq!(
         stored["data"],
@@ -255,7 +255,7 @@ proptest! {
             let template = pods("app:1", colour);
             let workload = workload("deploy", &template, colour).1.workload;
             let update = Update::new(&workload, &delivery(&template, colour, 0), &stored, limit);
-            stored.extend((!update.listed).then(|| delivery(&template, colour, update.number).object(&workload)));
+            stored.extend((!update.listed).then(|| delivery(&template, colour, update.number).object(&workload, &[])));
             stored.retain(|object| !update.drop.iter().any(|name| object["metadata"]["name"] == *name));
 
             expected.retain(|known| *known != digests(colour));

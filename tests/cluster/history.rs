@@ -18,7 +18,9 @@ pub fn history(ns: &Namespace, workload: &Object) -> Vec<Value> {
 pub fn wait_for_delivery(ns: &Namespace, workload: &Object, number: u64) {
     let live = ns.get(workload);
     until(&format!("delivery {number} of {}", workload.id()), || {
-        let owned = ns.owned(&live, "apps/v1", "ControllerRevision");
+        let direct = ns.owned(&live, "apps/v1", "ControllerRevision");
+        let through_revisions = direct.iter().flat_map(|revision| ns.owned(revision, "apps/v1", "ControllerRevision"));
+        let owned: Vec<_> = through_revisions.chain(direct.clone()).collect();
         owned.iter().any(|kept| kept["revision"] == number && kept.annotation("restamp.dev/saved").is_some())
     });
 }
@@ -203,9 +205,9 @@ fn after_a_hundred_edits_snapshots_are_bounded_and_go_with_their_workloads() {
 
     ns.delete(&web);
     until("the Secret's snapshots to go", || ours(&ns, "restamp-snapshot-").iter().all(|kept| kept.kind() != "Secret"));
-    assert_eq!(history(&ns, &db)[0]["snapshot"], true);
+    until("the newest revision to have its snapshot", || history(&ns, &db)[0]["snapshot"] == true);
 
-    // Orphaning patches each delivery, which an encoding unlike Go's would make impossible.
+    // Orphaning patches each dependent, which an encoding unlike Go's would make impossible.
     ns.api().request("DELETE", &ns.path(&db), &json!({"propagationPolicy": "Orphan"})).json();
     until("the StatefulSet to go", || ns.find(&db).is_none());
     crate::adopt(&ns, &[&db]);

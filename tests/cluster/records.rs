@@ -111,3 +111,22 @@ fn an_unreadable_record_is_replaced_without_a_restart() {
     ns.set(&config, "colour", "green");
     ns.expect_rollouts(&[(&web, 2)]);
 }
+
+#[test]
+fn a_delivery_is_never_taken_for_a_revision_of_its_stateful_set() {
+    let ns = namespace();
+    let _daemon = ns.daemon();
+    let config = restamp_kit::config_map("settings", &[("colour", "red")]);
+    let set = restamp_kit::stateful_set("db").env_from(&config);
+    crate::adopt(&ns, &[&config, &set]);
+    let count = |prefix: &str| {
+        ns.list("apps/v1", "ControllerRevision").iter().filter(|object| object.name().starts_with(prefix)).count()
+    };
+    restamp_kit::until("a delivery", || count("restamp-delivery") == 1);
+    ns.set(&config, "colour", "green");
+    restamp_kit::until("another", || count("restamp-delivery") == 2);
+    assert_eq!(ns.revisions(&set).len(), 2);
+
+    ns.delete(&set);
+    restamp_kit::until("them to be collected", || count("") == 0);
+}

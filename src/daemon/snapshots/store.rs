@@ -17,7 +17,7 @@ use crate::{
     },
     plan::{Entry, Subject},
     source::{Keyring, SourceId},
-    workload::{MANAGER, template::annotation_patch},
+    workload::{MANAGER, Revisions, Workload, template::annotation_patch},
 };
 
 const REVISIONS: Resource = Resource::v1("apps", "controllerrevisions");
@@ -69,9 +69,11 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
     let update = Update::new(workload, &new, &listed, args.history_limit.into());
     (new.number, new.changed) = (update.number, update.changed);
     let name = delivery::name(workload, new.number);
-    let stored = match listed.iter().find(|object| object["metadata"]["name"] == name) {
-        Some(stored) => stored.clone(),
-        None => cluster.create(&REVISIONS.all(Some(namespace)), &new.object(workload), MANAGER).await?,
+    let stored = if let Some(stored) = listed.iter().find(|object| object["metadata"]["name"] == name) {
+        stored.clone()
+    } else {
+        let delivery = new.object(workload, &revisions(cluster, &Workload::read(workload.id.kind, &object)).await?);
+        cluster.create(&REVISIONS.all(Some(namespace)), &delivery, MANAGER).await?
     };
 
     let owners = json!([{ "apiVersion": "apps/v1", "kind": "ControllerRevision", "name": name, "uid": stored["metadata"]["uid"] }]);
@@ -99,6 +101,16 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
             .await?;
     }
     Ok(errors)
+}
+
+/// The metadata of the ControllerRevisions that may be `workload`'s, once there is one for its template.
+async fn revisions(cluster: &Cluster, workload: &Workload) -> Result<Vec<Value>> {
+    let keeps_them = workload.id.kind.revisions == Revisions::ControllerRevisions;
+    let Some(selector) = workload.facts.selector.as_ref().filter(|_| keeps_them) else { return Ok(Vec::new()) };
+    if !workload.facts.observed {
+        return Err(Error::Other("its controller has not made its revision yet".to_owned()));
+    }
+    cluster.list_metadata(&REVISIONS.matching(Some(&workload.namespace), selector), Some).await
 }
 
 struct Wanted<'a> {
