@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 pub use content::{Content, Report};
-pub use digest::{EMPTY, Hash, Key, Keyring, hash, hex};
+pub use digest::{EMPTY, Hash, Key, Keyring, hash, hash_json, hex};
 pub use references::{Keys, References, Use, Via, references};
 
 /// The Secret that holds a namespace's HMAC key, and the field of it that does.
@@ -90,7 +90,7 @@ impl SourceId {
 
     /// Whether it is restamp's own or a Helm release record. No name pattern matches these.
     pub fn is_bookkeeping(&self) -> bool {
-        [KEY_SECRET, "restamp-ca"].contains(&self.name())
+        [KEY_SECRET, "restamp-issuer", "restamp-webhook-ca", "restamp-webhook-tls"].contains(&self.name())
             || ["restamp-snapshot-", "sh.helm.release.v1."].iter().any(|prefix| self.name.starts_with(prefix))
     }
 }

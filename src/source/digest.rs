@@ -16,6 +16,29 @@ pub fn hash<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Hash {
         context.update(&(part.as_ref().len() as u64).to_be_bytes());
         context.update(part.as_ref());
     }
+    finish(context)
+}
+
+/// SHA-256 of `value` as JSON, which is never held whole.
+pub fn hash_json(value: &impl serde::Serialize) -> Hash {
+    struct Sink(digest::Context);
+    impl std::io::Write for Sink {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut sink = Sink(digest::Context::new(&digest::SHA256));
+    // Neither the sink nor a map with string keys can fail.
+    let _ = serde_json::to_writer(&mut sink, value);
+    finish(sink.0)
+}
+
+fn finish(context: digest::Context) -> Hash {
     let mut hash = Hash::default();
     hash.copy_from_slice(context.finish().as_ref());
     hash

@@ -1,12 +1,18 @@
 //! Reading objects as JSON trees within a fixed budget of memory.
 
-use std::{cell::Cell, fmt};
+use std::{
+    cell::Cell,
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// A tree can be eighty times the size of its text, so the text's size is no bound on it.
 const BUDGET: usize = 8 << 20;
+/// Longer than any annotation, argument or variable can be. Such a string only needs telling from another.
+const LONGEST: usize = 256 << 10;
 /// Roughly what the allocator hands out: a slot in a list that doubles, and one node of a B-tree for six entries.
 const VALUE_COST: usize = 72;
 const MAP_NODE_COST: usize = 640;
@@ -75,6 +81,11 @@ impl<'de> Visitor<'de> for Tree<'_> {
     }
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
+        if value.len() > LONGEST {
+            let mut hasher = DefaultHasher::new();
+            value.hash(&mut hasher);
+            return Ok(format!("{} bytes, {:016x}", value.len(), hasher.finish()).into());
+        }
         self.spend(value.len())?;
         Ok(value.into())
     }
