@@ -36,6 +36,8 @@ pub const STALL: Duration = Duration::from_secs(3);
 const IDLE: Duration = Duration::from_mins(2);
 const DRAIN: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
+/// With this few left, a new connection is closed after its request, so that idle ones can never take them all.
+const RESERVE: usize = 64;
 const MAX_HEAD: usize = 16 << 10;
 
 pub type Response = http::Response<Full<Bytes>>;
@@ -90,6 +92,7 @@ pub async fn serve<Stream, Opening, Answer>(
         };
         let _ = stream.set_nodelay(true);
         let (opening, answer, watcher) = (open(stream), answer.clone(), graceful.watcher());
+        let keep_alive = room.available_permits() > RESERVE;
         tokio::spawn(async move {
             let _permit = permit;
             let Ok(Ok(stream)) = timeout(STALL, opening).await else { return tracing::debug!("a handshake failed") };
@@ -105,7 +108,7 @@ pub async fn serve<Stream, Opening, Answer>(
                 }
             });
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
+            builder.timer(TokioTimer::new()).keep_alive(keep_alive).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
             if let Err(error) = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await {
                 tracing::debug!("a connection failed: {error}");
             }

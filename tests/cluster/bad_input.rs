@@ -41,6 +41,7 @@ fn assert_unharmed(ns: &Namespace, webhook: &Webhook) {
     #[cfg(target_os = "linux")]
     {
         let peak = webhook.server.process.memory_kib("VmHWM");
+        println!("peak memory: {peak} KiB");
         assert!(peak < 48 * 1024, "peak memory was {peak} KiB");
     }
 }
@@ -154,6 +155,24 @@ fn large_reviews_stay_within_the_memory_limit() {
         }
     });
     assert_unharmed(&ns, &webhook);
+}
+
+#[test]
+fn idle_connections_cannot_starve_the_probes() {
+    let ns = namespace();
+    let mut daemon = ns.daemon();
+    let address = daemon.address("admin");
+    let probe = |_| {
+        let mut stream = std::net::TcpStream::connect(&address).unwrap();
+        stream.set_read_timeout(Some(restamp_kit::wait::patience() / 2)).unwrap();
+        stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: restamp\r\n\r\n").unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+        stream
+    };
+    let _held: Vec<_> = (0..300).map(probe).collect();
+    assert!(daemon.is_ready());
 }
 
 #[test]
