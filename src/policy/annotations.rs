@@ -180,7 +180,7 @@ pub(super) fn ineffective(policy: &Policy, workload: &Workload, references: &Ref
         if !workload.template_annotations.contains_key(RELOAD) {
             problems.push(format!("{STRATEGY}: reload needs {RELOAD} on the pod template; using rollout"));
         }
-        let ours = |key: &&str| workload.annotations.contains_key(*key);
+        let ours = |key: &&str| workload.annotations.get(*key).is_some_and(|text| value::boolean(text) != Ok(false));
         let delays = [HOLD, WINDOW, ORDER].into_iter().filter(ours);
         problems
             .extend(delays.map(|key| format!("{key} does not delay a reload: kubelet updates the files regardless")));
