@@ -3,7 +3,7 @@
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -17,6 +17,17 @@ use crate::{Api, Tool, scratch, wait};
 const CONTROLLERS: &str =
     "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount,disruption";
 
+const API_SERVER: [&str; 8] = [
+    "--bind-address=127.0.0.1",
+    "--advertise-address=127.0.0.1",
+    "--endpoint-reconciler-type=none",
+    "--service-cluster-ip-range=10.96.0.0/16",
+    "--allow-privileged",
+    "--authorization-mode=RBAC",
+    "--enable-priority-and-fairness=false",
+    "--service-account-issuer=https://kubernetes.default.svc",
+];
+
 /// A handle on a control plane, which stops when the last handle is dropped.
 #[derive(Clone)]
 pub struct Cluster(Arc<Plane>);
@@ -26,8 +37,9 @@ struct Plane {
     ca_pem: String,
     token: String,
     audit_log: PathBuf,
-    /// In the order in which they are stopped.
-    processes: Vec<Process>,
+    /// In the order in which they are stopped: the controllers, the API server, etcd.
+    processes: Mutex<Vec<Process>>,
+    api_server: Box<dyn Fn() -> Process + Send + Sync>,
 }
 
 impl Cluster {
@@ -47,7 +59,7 @@ impl Cluster {
         let (etcd, api_server, manager) = (etcd?, api_server?, manager?);
         // These servers cannot be handed a bound socket, so a port can be taken between choosing and using it.
         let mut retries = 3;
-        let mut plane = loop {
+        let plane = loop {
             match Plane::start(&etcd, &api_server) {
                 Err(error) if retries > 0 && error.to_string().contains("address already in use") => retries -= 1,
                 outcome => break outcome?,
@@ -57,7 +69,7 @@ impl Cluster {
             .arg(flag("kubeconfig", &plane.kubeconfig(&plane.token, "default")))
             .arg(format!("--controllers={CONTROLLERS}"))
             .args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
-        plane.processes.insert(0, manager.spawn());
+        plane.processes().insert(0, manager.spawn());
         plane.wait_for("/api/v1/namespaces/default/serviceaccounts/default")?;
         Ok(Self(Arc::new(plane)))
     }
@@ -69,6 +81,30 @@ impl Cluster {
 
     pub fn url(&self) -> &str {
         self.0.api.client.base()
+    }
+
+    /// The authority that signed the API server's certificate.
+    pub fn ca_pem(&self) -> &str {
+        &self.0.ca_pem
+    }
+
+    /// The administrator's bearer token.
+    pub fn token(&self) -> &str {
+        &self.0.token
+    }
+
+    /// The process IDs of the controllers, the API server and etcd.
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.0.processes().iter().map(Process::id).collect()
+    }
+
+    /// Kills the API server, and waits for a new one on the same port. Not for the shared control plane.
+    pub fn restart_api_server(&self) -> Result<()> {
+        let mut processes = self.0.processes();
+        processes[1].kill();
+        processes[1] = (self.0.api_server)();
+        drop(processes);
+        self.0.wait_for("/readyz")
     }
 
     /// Writes an administrator's kubeconfig with this default namespace.
@@ -97,44 +133,52 @@ impl Plane {
             .arg(flag("data-dir", &scratch::path("etcd")))
             .args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
             .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
-            .args(["--initial-cluster", &format!("default={peer}"), "--logger=zap", "--log-level=error"]);
+            .args(["--initial-cluster", &format!("default={peer}"), "--logger=zap", "--log-level=error"])
+            .arg("--quota-backend-bytes=8000000000");
         // Older releases refuse to start on Arm without this.
         let etcd = if cfg!(target_arch = "aarch64") { etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64") } else { etcd };
 
         let authority = Authority::generate();
         let (serving, signer, token) = (authority.issue(), pki::new_key(), random_token()?);
         let audit_log = scratch::path("audit.log");
-        let api_server = go(api_server)
-            .args(["--etcd-servers", &client, "--secure-port", &secure.to_string()])
-            .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
-            .args(["--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged", "--authorization-mode=RBAC"])
-            .args(["--enable-priority-and-fairness=false", "--service-account-issuer=https://kubernetes.default.svc"])
-            .arg(flag("tls-cert-file", &scratch::file("tls.crt", serving.cert)))
-            .arg(flag("tls-private-key-file", &scratch::file("tls.key", serving.key)))
-            .arg(flag("service-account-key-file", &scratch::file("signer.pub", signer.public_key_pem())))
-            .arg(flag("service-account-signing-key-file", &scratch::file("signer.key", signer.serialize_pem())))
-            .arg(flag("token-auth-file", &scratch::file("tokens.csv", format!("{token},admin,admin,system:masters"))))
-            .arg(flag("audit-policy-file", &scratch::file("audit.json", audit_policy().to_string())))
-            .arg(flag("audit-log-path", &audit_log));
+        let flags = [
+            format!("--etcd-servers={client}"),
+            format!("--secure-port={secure}"),
+            flag("tls-cert-file", &scratch::file("tls.crt", serving.cert)),
+            flag("tls-private-key-file", &scratch::file("tls.key", serving.key)),
+            flag("service-account-key-file", &scratch::file("signer.pub", signer.public_key_pem())),
+            flag("service-account-signing-key-file", &scratch::file("signer.key", signer.serialize_pem())),
+            flag("token-auth-file", &scratch::file("tokens.csv", format!("{token},admin,admin,system:masters"))),
+            flag("audit-policy-file", &scratch::file("audit.json", audit_policy().to_string())),
+            flag("audit-log-path", &audit_log),
+        ];
+        let program = api_server.to_owned();
+        let api_server = Box::new(move || go(&program).args(API_SERVER).args(&flags).spawn());
 
         let ca_pem = authority.pem();
         let client = Client::new(format!("https://127.0.0.1:{secure}"), Some(&ca_pem)).with_token(&token);
         let etcd = etcd.spawn();
-        let mut plane =
-            Self { api: Api { client }, ca_pem, token, audit_log, processes: vec![api_server.spawn(), etcd] };
+        let processes = Mutex::new(vec![api_server(), etcd]);
+        let plane = Self { api: Api { client }, ca_pem, token, audit_log, processes, api_server };
         plane.wait_for("/readyz")?;
         Ok(plane)
     }
 
+    fn processes(&self) -> MutexGuard<'_, Vec<Process>> {
+        self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits for a path to answer, and gives up as soon as a process ends.
-    fn wait_for(&mut self, path: &str) -> Result<()> {
+    fn wait_for(&self, path: &str) -> Result<()> {
         let outcome = wait::poll(|| {
-            if let Some(ended) = self.processes.iter_mut().find_map(|p| (!p.is_running()).then(|| p.stderr())) {
+            if let Some(ended) = self.processes().iter_mut().find_map(|p| (!p.is_running()).then(|| p.stderr())) {
                 return Some(Err(ended));
             }
             self.api.client.get(path).ok().filter(crate::Reply::is_success).map(Ok)
         });
-        match outcome.unwrap_or_else(|| Err(self.processes[0].stderr())) {
+        match outcome
+            .unwrap_or_else(|| Err(self.processes().iter().rev().nth(1).map(Process::stderr).unwrap_or_default()))
+        {
             Ok(_) => Ok(()),
             Err(log) => bail!("the control plane did not start:\n{}", tail(&log, 20)),
         }
