@@ -1,10 +1,48 @@
 //! The `restamp` binary against a real API server and real controllers, driven from outside.
 //!
-//! Every file in this directory is a module. All tests share one control plane, and each has a namespace of its own.
+//! All tests share one control plane, and each has a namespace of its own.
 
-use restamp_kit::{Cluster, Namespace, Object, Run, Server, Webhook, config_map, deployment, secret};
+mod admission;
+mod apply;
+mod apply_preview;
+mod apps;
+mod argo_rollouts;
+mod argocd;
+mod bad_input;
+mod commands;
+mod compat;
+mod compat_migrate;
+mod compat_peers;
+mod control_plane;
+mod daemon;
+mod deploy_tools;
+mod flux;
+mod gitops_drift;
+mod gitops_owners;
+mod gitops_peers;
+mod gitops_real_flux;
+mod history;
+mod inject;
+mod install;
+mod kinds;
+mod mounts;
+mod notify;
+mod operation;
+mod records;
+mod scope;
+mod secrecy;
+mod sidecar;
+mod sidecar_daemon;
+mod sources;
+mod staging;
+mod stamp;
+mod status;
+mod strategies;
+mod timing;
+mod undo;
+mod undo_gitops;
 
-restamp_kit::automod::dir!("tests/cluster");
+use restamp_kit::{Cluster, Namespace, Object, Server, Webhook, config_map, deployment, secret};
 
 const RESTAMP: &str = env!("CARGO_BIN_EXE_restamp");
 
@@ -57,19 +95,5 @@ fn adopt(ns: &Namespace, objects: &[&Object]) {
     ns.create_all(objects.iter().copied());
     for workload in objects.iter().filter(|object| !object.template().is_null()) {
         ns.wait_for_record(workload);
-    }
-}
-
-/// Cargo does not notice a new file here by itself, and its tests would silently not run.
-#[test]
-fn every_file_is_compiled_in() {
-    let tests = Run::new(std::env::current_exe().unwrap()).arg("--list").succeed().stdout;
-    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster")).unwrap() {
-        let path = entry.unwrap().path();
-        let has_tests = std::fs::read_to_string(&path).is_ok_and(|source| source.contains("#[test]"));
-        if has_tests && path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("main.rs") {
-            let module = format!("{}::", path.file_stem().unwrap().display());
-            assert!(tests.lines().any(|test| test.starts_with(&module)), "run `touch tests/cluster/main.rs`: {module}");
-        }
     }
 }

@@ -22,7 +22,6 @@ pub mod webhook;
 
 pub use account::{Account, rule};
 pub use api::Api;
-pub use automod;
 pub use cluster::Cluster;
 pub use http::Reply;
 pub use namespace::Namespace;
