@@ -5,7 +5,7 @@ pub mod authority;
 mod body;
 mod certificates;
 pub mod inject;
-mod review;
+pub mod review;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -13,6 +13,7 @@ use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
+pub use admit::open;
 pub use certificates::Certificates;
 
 use crate::{

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     cluster::{self, Cluster, Error},
     plan::admission::{self, Decision, Opened, Outcome, Request, Step},
+    policy::Rules,
     runtime::{Metrics, http},
     source::{Keyring, Reading, SourceId},
     workload::Kinds,
@@ -80,7 +81,7 @@ impl Admitter {
         let deadline = began + timeout.map_or(self.args.deadline, |timeout| self.args.deadline.min(timeout * 2 / 3));
         let review = Review::parse(&body.bytes)?;
         let heading = review.heading();
-        let (step, uid) = (self.open(&review, &heading), review.uid);
+        let (step, uid) = (open(&review, &heading, &self.args.rules, &self.kinds, &self.args.inject), review.uid);
         drop(body);
         let decision = match step {
             Step::Done(decision) => decision,
@@ -100,26 +101,6 @@ impl Admitter {
         self.durations.observe(began.elapsed().as_secs_f64());
         tracing::debug!(namespace = ?heading.namespace, kind = ?heading.kind, operation, result, "admitted");
         Ok(review::reply(&uid, &decision))
-    }
-
-    fn open(&self, review: &Review<'_>, heading: &Heading) -> Step<Opened> {
-        let creates = heading.operation == "CREATE";
-        let is_pod = creates && heading.group.is_empty() && heading.kind == "Pod";
-        let kind = self.kinds.get(&heading.group, &heading.kind);
-        if !(is_pod || kind.is_some())
-            || !(creates || heading.operation == "UPDATE")
-            || !heading.sub_resource.is_empty()
-        {
-            return Step::Done(Decision::unchanged(Outcome::Passed, Vec::new()));
-        }
-        let Some((object, old)) = review.objects() else {
-            let warning = "the object is too large to look into, so it is left to the daemon".to_owned();
-            return Step::Done(Decision::unchanged(Outcome::Degraded, vec![warning]));
-        };
-        let Some(kind) = kind else { return Step::Done(inject::admit(&self.args.inject, &object)) };
-        let field_manager = Some(heading.field_manager.as_str());
-        let request = Request { kind, object: &object, old: (!creates).then_some(&old), field_manager };
-        admission::open(request, &self.args.rules, &self.kinds)
     }
 
     async fn stamp(&self, opened: Opened, namespace: &str, deadline: Instant) -> Decision {
@@ -162,4 +143,28 @@ impl Admitter {
             if error.is_forbidden() { "the webhook may not read it".to_owned() } else { error.to_string() }
         })
     }
+}
+
+/// Decides every review that needs no read.
+pub fn open(
+    review: &Review<'_>,
+    heading: &Heading,
+    rules: &Rules,
+    kinds: &Kinds,
+    sidecar: &inject::Args,
+) -> Step<Opened> {
+    let creates = heading.operation == "CREATE";
+    let is_pod = creates && heading.group.is_empty() && heading.kind == "Pod";
+    let kind = kinds.get(&heading.group, &heading.kind);
+    if !(is_pod || kind.is_some()) || !(creates || heading.operation == "UPDATE") || !heading.sub_resource.is_empty() {
+        return Step::Done(Decision::unchanged(Outcome::Passed, Vec::new()));
+    }
+    let Some((object, old)) = review.objects() else {
+        let warning = "the object is too large to look into, so it is left to the daemon".to_owned();
+        return Step::Done(Decision::unchanged(Outcome::Degraded, vec![warning]));
+    };
+    let Some(kind) = kind else { return Step::Done(inject::admit(sidecar, &object)) };
+    let field_manager = Some(heading.field_manager.as_str());
+    let request = Request { kind, object: &object, old: (!creates).then_some(&old), field_manager };
+    admission::open(request, rules, kinds)
 }
