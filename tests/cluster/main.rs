@@ -9,6 +9,7 @@ mod apps;
 mod argo_rollouts;
 mod argocd;
 mod bad_input;
+mod chaos;
 mod commands;
 mod compat;
 mod compat_migrate;

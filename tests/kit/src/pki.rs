@@ -72,6 +72,6 @@ pub(crate) fn new_key() -> KeyPair {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which loopback tests do not need")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -1,0 +1,121 @@
+//! Random edits and releases while restamp and the API server fail, judged by a model that shares no code with restamp.
+//!
+//! A run is a series of rounds. In each, a user writes while several faults strike at once. Then restamp is left to
+//! catch up, or the next edit could hide a change that it had missed.
+
+mod fault;
+mod history;
+mod model;
+mod outage;
+mod proxy;
+mod servers;
+mod shop;
+mod user;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread;
+
+use fastrand::Rng;
+use restamp_kit::api::items;
+use restamp_kit::{Cluster, Namespace, wait};
+
+use crate::RESTAMP;
+use fault::{Fault, Kind};
+use history::History;
+use model::Model;
+use servers::Servers;
+use user::{User, Writes};
+
+#[test]
+fn every_change_is_delivered_once_whatever_fails() {
+    let (seed, faults) = (setting("RESTAMP_SEED", 1), setting("RESTAMP_FAULTS", 16));
+    println!("seed {seed}, {faults} faults");
+    let mut rng = Rng::with_seed(seed);
+    let ns = Namespace::named(&Cluster::start().unwrap(), RESTAMP, "chaos");
+    let mut run = Run::start(&ns);
+
+    for (number, round) in fault::plan(&mut rng, faults).iter().enumerate() {
+        println!("round {number}: {}", round.iter().map(Fault::to_string).collect::<Vec<_>>().join(", "));
+        run.strike(round, &mut rng.fork());
+        run.settle();
+    }
+    run.servers.proxy.disarm();
+    ns.barrier();
+    run.settle();
+
+    println!("faults: {:?}\nwrites: {:?}\n{:?}", run.struck, run.user.made, run.model.tally);
+    assert_eq!(run.model.tally.releases, run.user.releases(), "the history lacks a release");
+    assert!(run.model.tally.restarts > 0, "nothing was delivered");
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+}
+
+struct Run<'a> {
+    ns: &'a Namespace,
+    servers: Servers<'a>,
+    user: User<'a>,
+    history: History<'a>,
+    model: Model,
+    struck: BTreeMap<Kind, usize>,
+}
+
+impl<'a> Run<'a> {
+    fn start(ns: &'a Namespace) -> Self {
+        let mut user = User::install(ns);
+        let servers = Servers::start(ns);
+        let mut model = Model::new(shop::WORKLOADS.iter().map(|workload| (workload.name, workload.reads)));
+        model.begin(user.take_edits());
+        Self { ns, servers, user, history: History::start(ns), model, struck: BTreeMap::new() }
+    }
+
+    /// The user writes for as long as any fault still needs work to disturb.
+    fn strike(&mut self, round: &[Fault], rng: &mut Rng) {
+        let (servers, leader) = (&self.servers, self.servers.leader());
+        servers.proxy.disarm();
+        thread::scope(|scope| {
+            let writes = Writes::default();
+            let spawn = |fault| {
+                let writes = Arc::clone(&writes);
+                scope.spawn(move || Fault::strike(fault, servers, leader, writes))
+            };
+            let faults: Vec<_> = round.iter().map(spawn).collect();
+            self.user.work(rng, &writes, &servers.outages);
+            for fault in faults {
+                *self.struck.entry(fault.join().expect("a fault to strike")).or_default() += 1;
+            }
+        });
+    }
+
+    /// Waits until nothing is owed and restamp has no more plans, and fails if the model has an objection.
+    fn settle(&mut self) {
+        let settled = wait::poll(|| {
+            self.catch_up();
+            let quiet = self.model.owed().is_empty() && self.idle() && !self.catch_up();
+            (quiet || !self.model.violations.is_empty()).then_some(())
+        });
+        self.servers.assert_running();
+        self.model.checkpoint();
+        assert!(self.model.violations.is_empty(), "{}", self.model.report());
+        assert!(settled.is_some(), "`restamp status` still shows a change that is due");
+    }
+
+    /// Tells the model what has happened since the last call. Returns whether anything has.
+    fn catch_up(&mut self) -> bool {
+        let mut events = self.user.take_edits();
+        events.extend(self.history.read(|image| self.user.was_unseen(image)));
+        let news = !events.is_empty();
+        self.model.follow(events);
+        news
+    }
+
+    /// restamp's own word only prolongs the wait. It never excuses anything.
+    fn idle(&self) -> bool {
+        let status = self.ns.restamp(&["status", "-o", "json"]).output();
+        let status = serde_json::from_str::<serde_json::Value>(&status.stdout).unwrap_or_default();
+        let delivered = |item: &&serde_json::Value| item["state"] == "Current" || item["state"] == "Rolling";
+        items(&status["items"]).iter().filter(delivered).count() == shop::WORKLOADS.len()
+    }
+}
