@@ -48,6 +48,12 @@ impl Subject {
         }
     }
 
+    /// Whether this is an earlier version of the object than `other`, as far as their versions can be compared.
+    pub fn older_than(&self, other: &Self) -> bool {
+        let number = |subject: &Self| subject.workload.version.parse::<u64>().ok();
+        number(self).zip(number(other)).is_some_and(|(own, other)| own < other)
+    }
+
     /// Name patterns are matched against `names` and against the sources in the record.
     pub fn resolve<'a>(
         &'a self,

@@ -3,6 +3,7 @@
 mod admission;
 mod assessment;
 mod formats;
+mod late_replies;
 mod policy;
 mod scheduling;
 mod simulation;

@@ -78,8 +78,8 @@ pub struct Tracked {
     confirming: Option<u64>,
     /// The record that is being written, until its reply or the watch shows that it has landed.
     writing: Option<Record>,
-    /// Whether a write's reply is still to come.
-    in_flight: bool,
+    /// The version that a write was decided on, while its reply is still to come.
+    in_flight: Option<String>,
     failures: u32,
     put_backs: u32,
     conflicts: u32,
@@ -117,7 +117,7 @@ impl Tracked {
             lost: None,
             confirming: None,
             writing: None,
-            in_flight: false,
+            in_flight: None,
             failures: 0,
             put_backs: 0,
             conflicts: 0,
@@ -218,17 +218,25 @@ impl Tracked {
         (self.remembered, self.view) = (Some(record), None);
     }
 
+    /// Whether the watch has overtaken a write's reply, which came with `latest`. If so, the record that the watch has
+    /// shown stands: it would not show it a second time.
+    pub fn overtakes(&mut self, latest: &Subject) -> bool {
+        let overtaken = self.in_flight.as_ref() != Some(&self.seen.workload.version) && latest.older_than(&self.seen);
+        self.writing.take_if(|_| overtaken && self.seen.stored.record().is_some());
+        overtaken
+    }
+
     /// Takes the result of a command. The object that came with a write is the caller's to apply.
     pub fn finish(&mut self, done: Done, now: Timestamp) {
         self.idle = false;
-        self.in_flight &= !matches!(done, Done::Written(..));
+        self.in_flight.take_if(|_| matches!(done, Done::Written(..)));
         match done {
             Done::Written(_, Written::Applied(_)) => self.adopt_written(),
             Done::Written(_, Written::Conflict(_)) if self.conflicts < FREE_CONFLICTS => {
                 (self.writing, self.conflicts) = (None, self.conflicts + 1);
             }
             Done::Written(_, written) => {
-                // With no write pending, the watch has already shown that it landed.
+                // With no write pending, the watch has already shown what became of it.
                 if self.writing.take().is_none() {
                     return;
                 }

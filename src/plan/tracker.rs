@@ -54,9 +54,7 @@ impl Tracker {
         let (id, tick) = (subject.workload.id.clone(), self.inputs.tick);
         self.relink(&subject);
         if let Some(known) = self.workloads.get(&id).map(|known| Arc::clone(&known.seen)) {
-            let number = |subject: &Subject| subject.workload.version.parse::<u64>().ok();
-            let older = number(&subject).zip(number(&known)).is_some_and(|(new, known)| new < known);
-            if subject.workload.version == known.workload.version || (older && !live) {
+            if subject.workload.version == known.workload.version || (subject.older_than(&known) && !live) {
                 return;
             }
             self.relink(&known);
@@ -101,10 +99,8 @@ impl Tracker {
                 (id.clone(), None)
             }
         };
-        if !self.workloads.contains_key(&id) {
-            return;
-        }
-        if let Some((latest, live)) = latest {
+        let Some(tracked) = self.workloads.get_mut(&id) else { return };
+        if let Some((latest, live)) = latest.filter(|(latest, _)| !tracked.overtakes(latest)) {
             self.apply(latest, live, now, settings);
         }
         if let Some(tracked) = self.workloads.get_mut(&id) {

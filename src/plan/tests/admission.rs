@@ -27,13 +27,13 @@ fn admit(kind: &'static Kind, object: &Value, old: Option<&Value>, value: Option
     managed.with_sources(&readings, &keyring(1))
 }
 
-fn admitted(object: &Value, old: Option<&Value>, value: Option<&str>) -> Value {
+pub(super) fn admitted(object: &Value, old: Option<&Value>, value: Option<&str>) -> Value {
     let mut patched = object.clone();
     json_patch::patch(&mut patched, &admit(deployments(), object, old, value).patch).unwrap();
     patched
 }
 
-fn web(image: &str) -> Value {
+pub(super) fn web(image: &str) -> Value {
     deployment("web", &json!({"image": image, "envFrom": [{"secretRef": {"name": "db"}}]}))
 }
 

@@ -299,7 +299,7 @@ impl Tracked {
     }
 
     fn write(&mut self, write: Write, pass: &mut Pass<'_>) {
-        (self.writing, self.in_flight) = (Some(write.record.clone()), true);
+        (self.writing, self.in_flight) = (Some(write.record.clone()), Some(self.seen.workload.version.clone()));
         pass.out.commands.push(Command::Write(Box::new(write)));
     }
 }

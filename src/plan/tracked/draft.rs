@@ -37,7 +37,7 @@ impl Tracked {
             return None;
         }
         let assessment = self.assess(&view, pass)?;
-        if self.idle || self.in_flight {
+        if self.idle || self.in_flight.is_some() {
             return None;
         }
         let mut record = self.remembered.clone().unwrap_or_default();
