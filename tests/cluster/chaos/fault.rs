@@ -39,6 +39,8 @@ const KINDS: [(Kind, usize); 10] = [
     (Kind::LostReply, 15),
 ];
 
+/// How many faults strike together.
+const ROUND: usize = 8;
 /// One fault in so many is left to last until one of restamp's own time limits ends it, which takes up to 15 s.
 const PATIENT: u32 = 30;
 
@@ -59,11 +61,9 @@ pub fn plan(rng: &mut Rng, count: u64) -> Vec<Vec<Fault>> {
         let kind = each.pop().unwrap_or_else(|| *pick(rng, &weighted));
         let fault = Fault { kind, seed: rng.u64(..), patient };
         // With both daemons frozen, neither could take over.
-        let fits = |round: &Vec<Fault>| {
-            let alone = matches!(kind, Kind::FreezeDaemon | Kind::RestartApiServer);
-            !(alone && round.iter().any(|other| other.kind == kind))
-        };
-        match rounds.last_mut().filter(|round| fits(round) && round.len() < rng.usize(3..12)) {
+        let alone = matches!(kind, Kind::FreezeDaemon | Kind::RestartApiServer);
+        let clashes = |round: &[Fault]| alone && round.iter().any(|other| other.kind == kind);
+        match rounds.iter_mut().find(|round| round.len() < ROUND && !clashes(round)) {
             Some(round) => round.push(fault),
             None => rounds.push(vec![fault]),
         }
@@ -108,7 +108,7 @@ impl Fault {
                 let (aim, harm, times) = self.trap(rng, Caller::Daemon(leader));
                 let trap = servers.proxy.arm(aim, harm, times);
                 until(&format!("{harm:?} to hit {aim:?}"), || trap.has_hit());
-                drop(writes);
+                last(writes, more - 1);
                 until("a stalled request to end", || trap.has_let_go());
             }
         }
@@ -116,8 +116,8 @@ impl Fault {
     }
 
     fn trap(&self, rng: &mut Rng, leader: Caller) -> (Aim, Harm, usize) {
-        let (read, event) = (Aim::Read(leader), Aim::Event(leader));
-        let requests = [Aim::Restart, Aim::Restart, read, read, Aim::Any(leader), Aim::Read(Caller::Webhook)];
+        let event = *pick(rng, &[Aim::SourceEvent(leader), Aim::WorkloadEvent(leader)]);
+        let requests = [Aim::Restart, Aim::Workloads, Aim::Read(leader), Aim::Any(leader), Aim::Read(Caller::Webhook)];
         let (request, times) = (*pick(rng, &requests), rng.usize(1..=3));
         match self.kind {
             Kind::ExpiredWatch => (event, Harm::Expire, times),
@@ -126,8 +126,9 @@ impl Fault {
             Kind::Stall if self.patient => (request, Harm::Hang, 1),
             Kind::Stall => {
                 let time = Duration::from_millis(rng.u64(200..1500));
-                let harm = *pick(rng, &[Harm::DelayRequest(time), Harm::DelayReply(time), Harm::Cut(time)]);
-                (*pick(rng, &[request, request, event]), harm, 1)
+                let late = Harm::DelayReply(time);
+                let harm = *pick(rng, &[Harm::DelayRequest(time), late, late, Harm::Cut(time)]);
+                (*pick(rng, &[request, request, Aim::Restart, event]), harm, times)
             }
             _ => {
                 let aim = if rng.u8(..8) == 0 { Aim::Lease } else { Aim::Restart };

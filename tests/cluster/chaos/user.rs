@@ -79,9 +79,12 @@ impl<'a> User<'a> {
     }
 
     pub fn work(&mut self, rng: &mut Rng, writes: &Writes, outages: &Outages) {
+        // Races need several writes to one workload at once.
+        let favourite = pick(rng, &WORKLOADS);
         while Arc::strong_count(writes) > 1 {
-            let (action, source) = (*pick(rng, &ACTIONS), pick(rng, &SOURCES));
-            self.act(action, source, rng, outages);
+            let (action, workload) =
+                (*pick(rng, &ACTIONS), if rng.u8(..3) > 0 { favourite } else { pick(rng, &WORKLOADS) });
+            self.act(action, workload, rng, outages);
             *self.made.entry(action).or_default() += 1;
             writes.fetch_add(1, SeqCst);
             // On both sides of the quiet period, so that edits merge, race with restarts, and stand alone.
@@ -89,7 +92,8 @@ impl<'a> User<'a> {
         }
     }
 
-    fn act(&mut self, action: Action, source: &'static Source, rng: &mut Rng, outages: &Outages) {
+    fn act(&mut self, action: Action, workload: &Workload, rng: &mut Rng, outages: &Outages) {
+        let source = shop::source(pick(rng, workload.reads).source);
         match action {
             Action::UsedKey => {
                 let mut data = self.changed(source, source.keys[rng.usize(..source.keys.len())]);
@@ -103,7 +107,7 @@ impl<'a> User<'a> {
                 self.edit(source, data, outages);
             }
             Action::Metadata => {
-                let object = if rng.bool() { source.object(&Data::new()) } else { pick(rng, &WORKLOADS).object("") };
+                let object = if rng.bool() { source.object(&Data::new()) } else { workload.object("") };
                 let patch = json!({"metadata": {"annotations": {"touched": self.next().to_string()}}});
                 self.send("PATCH", &self.ns.path(&object), MERGE, &patch, outages);
             }
@@ -116,7 +120,6 @@ impl<'a> User<'a> {
                 self.recreate(source, data, rng, outages);
             }
             Action::Release => {
-                let workload = pick(rng, &WORKLOADS);
                 for read in workload.reads.iter().filter(|_| rng.u8(..3) > 0) {
                     let source = shop::source(read.source);
                     let data = self.changed(source, read.key.unwrap_or(source.keys[0]));

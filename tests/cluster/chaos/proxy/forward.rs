@@ -81,6 +81,8 @@ impl Link {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect().await?.to_bytes());
         let (aims, watches) = (self.aims(&request), request.uri().query().is_some_and(|q| q.contains("watch=true")));
+        let event = if aims.contains(&Aim::Workloads) { Aim::WorkloadEvent } else { Aim::SourceEvent };
+        let event = event(self.caller);
         let caught = self.traps.spring(&aims, false);
         let harm = caught.as_ref().map(|caught| caught.0.harm);
         match harm {
@@ -93,15 +95,14 @@ impl Link {
             }
             _ => {}
         }
-        let (mut head, body) = self.send(request).await?.into_parts();
-        if watches && head.status.is_success() {
-            head.headers.remove(header::CONTENT_LENGTH);
-            return Ok(Response::from_parts(head, self.events(body)));
-        }
-        let body = body.collect().await?.to_bytes();
+        let (head, body) = self.send(request).await?.into_parts();
         if let Some(Harm::DelayReply(time)) = harm {
             sleep(time).await;
         }
+        if watches && head.status.is_success() {
+            return Ok(Response::from_parts(head, self.events(body, event)));
+        }
+        let body = body.collect().await?.to_bytes();
         let lost = head.status.is_success().then(|| self.traps.spring(&aims, true)).flatten();
         match lost.map(|caught| caught.0.harm) {
             Some(Harm::LoseReply(Some(code))) => Ok(refusal(code)),
@@ -119,7 +120,8 @@ impl Link {
             &Method::PATCH if path.starts_with("/apis/apps/") && restarts() => Some(Aim::Restart),
             _ => None,
         };
-        narrow.into_iter().chain([Aim::Any(self.caller)]).collect()
+        let workloads = path.starts_with("/apis/apps/").then_some(Aim::Workloads);
+        [narrow, workloads, Some(Aim::Any(self.caller))].into_iter().flatten().collect()
     }
 
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>> {
@@ -136,12 +138,12 @@ impl Link {
     }
 
     /// A watch's events, a line at a time.
-    fn events(self: Arc<Self>, body: Incoming) -> Body {
-        let lines = stream::try_unfold(Some((self, body, BytesMut::new())), |state| async {
+    fn events(self: Arc<Self>, body: Incoming, aim: Aim) -> Body {
+        let lines = stream::try_unfold(Some((self, body, BytesMut::new())), move |state| async move {
             let Some((link, mut body, mut unread)) = state else { return Ok(None) };
             let Some(line) = next_line(&mut body, &mut unread).await? else { return Ok(None) };
             let change = !line.starts_with(br#"{"type":"BOOKMARK""#) && !line.starts_with(br#"{"type":"ERROR""#);
-            let caught = change.then(|| link.traps.spring(&[Aim::Event(link.caller)], false)).flatten();
+            let caught = change.then(|| link.traps.spring(&[aim], false)).flatten();
             match caught.as_ref().map(|caught| caught.0.harm) {
                 Some(Harm::Expire) => {
                     let error = json!({"type": "ERROR", "object": status(410)});

@@ -21,7 +21,10 @@ pub enum Aim {
     /// A live read of a ConfigMap or Secret.
     Read(Caller),
     /// A change that a watch is about to deliver.
-    Event(Caller),
+    SourceEvent(Caller),
+    WorkloadEvent(Caller),
+    /// Either daemon's read, list or write of workloads.
+    Workloads,
     /// Either daemon's write of a template.
     Restart,
     /// Either daemon's write of the Lease.
