@@ -7,6 +7,7 @@ pub mod output;
 pub mod release;
 mod status;
 pub mod survey;
+mod terminal;
 pub mod workloads;
 
 use std::process::ExitCode;
@@ -18,6 +19,10 @@ use crate::{
     source::valid_name,
     workload::{KindOptions, Kinds, WorkloadId},
 };
+
+/// The field manager of a command's ordinary writes. The webhook does not let it pass unseen, as it does the daemon's,
+/// and Flux would take over one that began with `kubectl`.
+const CLI_MANAGER: &str = "restamp-cli";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -36,11 +36,13 @@ pub use strategy::Strategy;
 pub const STAMP: &str = "restamp.dev/config-hash";
 /// On the workload's own metadata: what was last delivered. Writing it restarts nothing.
 pub const RECORD: &str = "restamp.dev/applied";
+/// On a pod template: what `restamp stamp` writes in place of the stamp.
+pub const RENDERED_HASH: &str = "restamp.dev/rendered-hash";
 /// The field manager of restarts, which the webhook lets pass.
 pub const MANAGER: &str = "restamp";
 
 /// A copy of the whole manifest: large, and of no use here.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub type Annotations = BTreeMap<String, String>;
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode};
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
-use super::{Place, Session, output};
+use super::{CLI_MANAGER, Place, Session, output};
 use crate::{
     cluster::{self, Resource},
     plan::Subject,
@@ -14,8 +14,6 @@ use crate::{
     workload::{MANAGER, RECORD, template::annotation_patch},
 };
 
-/// Not kubectl's, because Flux takes over what any `kubectl*` manager wrote and removes it.
-const CLI_MANAGER: &str = "restamp-cli";
 const TRIES: usize = 5;
 
 #[derive(clap::Subcommand)]

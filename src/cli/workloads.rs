@@ -6,7 +6,6 @@ mod delete;
 mod diff;
 mod history;
 mod target;
-pub(super) mod terminal;
 mod undo;
 mod wait;
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Tool, text};
 use crate::{
     source::valid_name,
-    workload::{Annotations, Workload, json::items, strings},
+    workload::{Annotations, LAST_APPLIED, Workload, json::items, strings},
 };
 
 const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
@@ -80,7 +80,7 @@ impl From<&Value> for Identity {
             namespace: text(&metadata["namespace"]).to_owned(),
             name: text(&metadata["name"]).to_owned(),
             labels: strings(&metadata["labels"], &[]),
-            annotations: strings(&metadata["annotations"], &["kubectl.kubernetes.io/last-applied-configuration"]),
+            annotations: strings(&metadata["annotations"], &[LAST_APPLIED]),
             controller: controller.map(|owner| (text(&owner["kind"]).to_owned(), text(&owner["name"]).to_owned())),
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     plan, source,
-    workload::{STAMP, rollout, strings},
+    workload::{STAMP, json::quantity, strings},
 };
 
 /// Maps whose keys are the user's, and so mean nothing here.
@@ -79,7 +79,7 @@ fn meaning(template: &Value) -> Value {
 
 /// `name` is the field that holds `value`, or the list that it is in.
 fn tidy(name: &str, value: &Value, as_numbers: bool) -> Value {
-    let number = |value: &Value| match rollout::quantity(value) {
+    let number = |value: &Value| match quantity(value) {
         Some(number) if as_numbers => format!("{number:.11e}").into(),
         _ => value.clone(),
     };

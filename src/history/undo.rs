@@ -17,12 +17,11 @@ use crate::{
     plan::{self, Assessment, Digests, Record, Resolved, Undoing},
     policy,
     source::{self, Reading, Readings, SourceId},
-    workload::{Annotations, Origin, RECORD, Revisions, Strategy, strings},
+    workload::{Annotations, LAST_APPLIED, Origin, RECORD, Revisions, Strategy, strings},
 };
 
 /// What kubectl leaves alone, besides the annotations of the controller's own domain.
-const BOOKKEEPING: [&str; 2] =
-    ["kubectl.kubernetes.io/last-applied-configuration", "deprecated.deployment.rollback.to"];
+const BOOKKEEPING: [&str; 2] = [LAST_APPLIED, "deprecated.deployment.rollback.to"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {

@@ -6,7 +6,7 @@
 use super::{Choice, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
 use crate::{
     source::References,
-    workload::{Annotations, RECORD, STAMP, Strategy, Workload},
+    workload::{Annotations, RECORD, RENDERED_HASH, STAMP, Strategy, Workload, job::COPY_OF},
 };
 
 pub const PREFIX: &str = "restamp.dev/";
@@ -28,7 +28,7 @@ pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 const ON_WORKLOAD: [&str; 9] = [ENABLED, INCLUDE, EXCLUDE, STRATEGY, DEBOUNCE, MIN_INTERVAL, WINDOW, HOLD, ORDER];
 const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
 /// Written by restamp itself.
-const WRITTEN: [&str; 4] = [RECORD, STAMP, "restamp.dev/rendered-hash", "restamp.dev/copy-of"];
+const WRITTEN: [&str; 4] = [RECORD, STAMP, RENDERED_HASH, COPY_OF];
 
 /// What the annotations ask for, before the namespace and the kind have their say.
 pub(super) struct Asked {

@@ -7,7 +7,10 @@ mod tests;
 
 use serde_json::Value;
 
-use crate::plan::admission::{Decision, Outcome};
+use crate::{
+    plan::admission::{Decision, Outcome},
+    workload::json,
+};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "inject")]
@@ -54,19 +57,5 @@ fn resources(text: &str) -> Result<Value, &'static str> {
 
 /// In thousandths, to which Kubernetes rounds too.
 fn quantity(value: &Value) -> Option<f64> {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match &text[number.len()..] {
-        "m" => 1e-3,
-        "" => 1.0,
-        "k" => 1e3,
-        "M" => 1e6,
-        "G" => 1e9,
-        "Ki" => 1024.0,
-        "Mi" => 1024_f64.powi(2),
-        "Gi" => 1024_f64.powi(3),
-        "Ti" => 1024_f64.powi(4),
-        _ => return None,
-    };
-    number.parse::<f64>().ok().filter(|number| *number >= 0.0).map(|number| (number * unit * 1e3).round())
+    json::quantity(value).filter(|amount| *amount >= 0.0).map(|amount| (amount * 1e3).round())
 }

@@ -19,7 +19,7 @@ pub static KIND: Kind = Kind {
 };
 
 /// On a suspended copy: the [`Original`] that it stands in for.
-const COPY_OF: &str = "restamp.dev/copy-of";
+pub const COPY_OF: &str = "restamp.dev/copy-of";
 /// A Job's name becomes a label value on its pods.
 const MAX_NAME: usize = 63;
 /// The API server derives these from a Job's name and UID, and refuses another Job's.

@@ -1,4 +1,4 @@
-//! Reading objects as JSON trees within a fixed budget of memory.
+//! Reading objects as JSON trees within a fixed budget of memory, and the values in them.
 
 use std::{
     cell::Cell,
@@ -20,6 +20,17 @@ const MAP_NODE_COST: usize = 640;
 /// The elements of a list, or none if `value` is something else.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
+}
+
+/// The value of a resource quantity, however it is spelt.
+pub fn quantity(value: &Value) -> Option<f64> {
+    let Some(text) = value.as_str() else { return value.as_f64() };
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = &text[digits.len()..];
+    let power = ["m", "", "k", "M", "G", "T"].iter().zip(-1..).find(|(name, _)| **name == unit);
+    let binary = ["Ki", "Mi", "Gi", "Ti"].iter().zip(1..).find(|(name, _)| **name == unit);
+    let scale = power.map(|(_, n)| 1000_f64.powi(n)).or(binary.map(|(_, n)| 1024_f64.powi(n)))?;
+    Some(digits.parse::<f64>().ok()? * scale)
 }
 
 /// Parses an object without its `managedFields`, which are often most of it.

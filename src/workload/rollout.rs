@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Facts, Kind, Obstacle, Reference, Revisions, STAMP, Strategy, facts::count};
+use super::{Facts, Kind, Obstacle, Reference, Revisions, STAMP, Strategy, facts::count, json::quantity};
 
 const HASH_LABEL: &str = "rollouts-pod-template-hash";
 /// On a ReplicaSet: the labels and annotations that the controller added for its role as canary or stable.
@@ -113,15 +113,4 @@ fn within(part: &Value, full: &Value) -> bool {
         (_, Value::Null) => [json!(null), json!(false), json!(0), json!(""), json!([])].contains(part),
         _ => part == full || quantity(part).zip(quantity(full)).is_some_and(|(a, b)| (a - b).abs() < 1e-9 * a.abs()),
     }
-}
-
-/// The value of a resource quantity, however it is spelt.
-pub fn quantity(value: &Value) -> Option<f64> {
-    let Some(text) = value.as_str() else { return value.as_f64() };
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit = &text[digits.len()..];
-    let power = ["m", "", "k", "M", "G", "T"].iter().zip(-1..).find(|(name, _)| **name == unit);
-    let binary = ["Ki", "Mi", "Gi", "Ti"].iter().zip(1..).find(|(name, _)| **name == unit);
-    let scale = power.map(|(_, n)| 1000_f64.powi(n)).or(binary.map(|(_, n)| 1024_f64.powi(n)))?;
-    Some(digits.parse::<f64>().ok()? * scale)
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Daemons, meta, ours};
 use crate::{
-    cli::{Place, Session, output, workloads::terminal},
+    cli::{Place, Session, output, terminal},
     cluster::{self, Cluster, Resource, lease},
     policy::STOP,
     source::KEY_SECRET,

@@ -18,10 +18,9 @@ use crate::{
     plan::{self, Assessment, Digests, Finding, Subject},
     policy::{Rules, Scope, value},
     source::{Content, Key, Keyring, Reading, Readings, SourceId, Via},
-    workload::{Kind, KindOptions, Kinds, Strategy, template},
+    workload::{Kind, KindOptions, Kinds, RENDERED_HASH, Strategy, template},
 };
 
-const RENDERED_HASH: &str = "restamp.dev/rendered-hash";
 /// Public, so digests made with it keep nothing secret.
 const NO_KEY: &[u8] = b"restamp unkeyed digest";
 const MAX_KEY_FILE: u64 = 64 << 10;

@@ -9,15 +9,12 @@ use super::{
     target::{TRIES, Target, contended},
 };
 use crate::{
-    cli::{Session, output},
+    cli::{CLI_MANAGER, Session, output},
     cluster::{self, Resource},
     history::restart,
     plan::Assessment,
     workload::{MANAGER, Strategy, WorkloadId, job_from, json::items},
 };
-
-/// Unlike [`MANAGER`], the webhook does not let this pass unseen.
-const CLI_MANAGER: &str = "restamp-cli";
 
 #[derive(clap::Args)]
 #[group(id = "control")]

@@ -4,9 +4,9 @@ use anyhow::{Context, bail};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Common, Writing, consumers, target::source_resource, terminal};
+use super::{Common, Writing, consumers, target::source_resource};
 use crate::{
-    cli::{Session, output},
+    cli::{Session, output, terminal},
     cluster,
     source::SourceId,
     workload::{Kind, Workload, json::items},

@@ -3,9 +3,12 @@
 use anyhow::bail;
 use serde_json::json;
 
-use super::{Shared, terminal};
+use super::Shared;
 use crate::{
-    cli::output::{self, Format},
+    cli::{
+        output::{self, Format},
+        terminal,
+    },
     cluster,
     history::{
         Config, Point,

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::{
     Common, Writing, rehearsed,
     target::{TRIES, contended, source_resource},
-    terminal,
 };
 use crate::{
     cli::{
         Session,
         output::{self, Format},
+        terminal,
     },
     cluster,
     history::{

@@ -16,7 +16,7 @@ use crate::{
     cluster::{self, Cluster, Resource, escape},
     manifest::{self, Object},
     source::{SourceKind, valid_name},
-    workload::{Kinds, RECORD, STAMP, json::items},
+    workload::{Kinds, LAST_APPLIED, RECORD, STAMP, json::items},
 };
 
 const SERVER_METADATA: [&str; 8] = [
@@ -33,7 +33,7 @@ const SERVER_METADATA: [&str; 8] = [
 pub const BOOKKEEPING: [&str; 6] = [
     RECORD,
     STAMP,
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     "rollout.argoproj.io/revision",
