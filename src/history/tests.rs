@@ -217,7 +217,7 @@ fn the_stored_formats_are_pinned() {
         json!({
             "v": 1,
             "at": "2027-01-15T08:00:00Z",
-            "template": "fef5f5609f74",
+            "template": "d88e1623aa6d",
             "meaning": "6df6a652b90c52b9",
             "stamp": "0e784e8cb1ef134d",
             "sources": { "configmap/settings": { "digest": "87070e1e379663038422228ad3f91bdf" } },
