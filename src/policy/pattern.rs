@@ -38,7 +38,13 @@ impl Eq for Syntax {}
 impl Pattern {
     pub fn parse(entry: &str) -> Result<Self, String> {
         let suggest = |kind: &str, rest: &str| {
-            format!("{} is not valid; did you mean {}?", quote(entry), quote(&format!("{kind}/{rest}")))
+            let (name, key) = rest.split_at(rest.find(':').unwrap_or(rest.len()));
+            let meant = format!("{kind}/{}{key}", name.to_lowercase());
+            if meant != entry && Self::parse(&meant).is_ok() {
+                format!("{} is not valid; did you mean {}?", quote(entry), quote(&meant))
+            } else {
+                format!("{} is not valid; an entry looks like configmap/NAME or secret/NAME:KEY", quote(entry))
+            }
         };
         let Some((kind, rest)) = entry.split_once('/') else { return Err(suggest("configmap", entry)) };
         let kind = SourceKind::parse(kind)
@@ -49,7 +55,7 @@ impl Pattern {
         if name.contains('/') {
             Err(format!("{} is not valid; a source is always in the workload's own namespace", quote(entry)))
         } else if !valid(name) && valid(&name.to_lowercase()) {
-            Err(suggest(kind.name(), &rest.replacen(name, &name.to_lowercase(), 1)))
+            Err(suggest(kind.name(), rest))
         } else if !valid(name) {
             Err(format!("{} is not valid; a name has lower-case letters, digits, '-', '.' and '*'", quote(entry)))
         } else if key.is_some_and(|key| key.is_empty() || !key.chars().all(key_character)) {
@@ -135,4 +141,19 @@ fn compile(text: &str) -> Result<Regex, &'static str> {
 /// A mount's keys are paths, so they may have slashes.
 fn key_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_./".contains(c)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_valid_entry_is_suggested() {
+        for (entry, meant) in [("App:Key", "configmap/app:Key"), ("secrte/DB", "secret/db"), ("cm/A", "configmap/a")] {
+            assert!(Pattern::parse(entry).unwrap_err().ends_with(&format!("did you mean {meant:?}?")), "{entry}");
+        }
+        for entry in ["my_app", "secrte/a/b", "secret/DB:"] {
+            assert!(!Pattern::parse(entry).unwrap_err().contains("did you mean"), "{entry}");
+        }
+    }
 }

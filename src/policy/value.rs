@@ -13,9 +13,9 @@ pub fn quote(text: &str) -> String {
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
 
-/// Without surrounding space and a trailing comma.
+/// Without surrounding space and trailing commas.
 pub fn tidy(text: &str) -> &str {
-    text.trim().trim_end_matches(',').trim_end()
+    text.trim_start().trim_end_matches(|c: char| c == ',' || c.is_whitespace())
 }
 
 pub fn nearest<'a>(text: &str, valid: impl IntoIterator<Item = &'a str>) -> &'a str {
@@ -51,7 +51,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     match go_duration(&compact) {
         Some(duration) if duration <= MAX_DURATION => Ok(duration),
         Some(_) => Err(format!("{} is longer than a year", quote(text))),
-        None => Err(match guess_duration(&compact) {
+        None => Err(match guess_duration(&compact).filter(|guess| *guess <= MAX_DURATION) {
             Some(guess) => format!("{} is not a duration; did you mean \"{}\"?", quote(text), show_duration(guess)),
             None => format!("{} is not a duration such as \"90s\" or \"1h30m\"", quote(text)),
         }),
@@ -86,4 +86,21 @@ pub fn show_duration(duration: Duration) -> String {
         let _ = write!(text, "{count}{unit}");
     }
     if text.is_empty() { "0s".to_owned() } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_that_would_be_refused_is_not_suggested() {
+        assert!(duration("366d").unwrap_err().ends_with("did you mean \"8784h\"?"));
+        assert!(!duration("367d").unwrap_err().contains("did you mean"));
+    }
+
+    /// The sidecar reads a URL that the webhook has read already.
+    #[test]
+    fn tidying_twice_changes_nothing() {
+        assert_eq!(tidy(" http://localhost/a,b, ,\n"), "http://localhost/a,b");
+    }
 }
