@@ -11,6 +11,9 @@ use serde_saphyr::granit_parser::{Event, Span, StructureStyle};
 
 use super::{Budget, Document, Place, Syntax, yaml};
 
+/// YAML looks no further than 1024 characters for the colon after a key.
+const LONG_KEY: usize = 1000;
+
 /// Where a map's entry stands in the text.
 struct Entry {
     key: Span,
@@ -28,7 +31,8 @@ impl Document {
         let spliced = (self.syntax == Syntax::Yaml).then(|| self.splice(patch)).flatten();
         json_patch::patch(&mut self.value, patch)?;
         let agrees = |text: &String| yaml::load(text, &mut Budget::default()).is_ok_and(|read| read.0 == self.value);
-        self.text = spliced.filter(agrees).unwrap_or_else(|| json_text(&self.value));
+        let afresh = if self.syntax == Syntax::Yaml { yaml_text } else { json_text };
+        self.text = spliced.filter(agrees).unwrap_or_else(|| afresh(&self.value));
         Ok(())
     }
 
@@ -145,8 +149,22 @@ fn flow(value: &Value) -> String {
     value.to_string().replace("\":", "\": ")
 }
 
+/// [`json_text`] for a YAML stream, in which a long key must be announced with `?`.
+pub(super) fn yaml_text(value: &Value) -> String {
+    let announce = |line: &str| {
+        let mut strings = serde_json::Deserializer::from_str(line).into_iter::<String>();
+        let end = strings.next().and_then(Result::ok).map_or(0, |_| strings.byte_offset());
+        if end > LONG_KEY && line[end..].starts_with(':') {
+            format!(" ? {}", line.trim_start())
+        } else {
+            line.to_owned()
+        }
+    };
+    json_text(value).split_inclusive('\n').map(announce).collect()
+}
+
 /// JSON that a YAML 1.1 parser reads the same: it takes a few more characters for line breaks, or refuses them.
-pub(super) fn json_text(value: &Value) -> String {
+fn json_text(value: &Value) -> String {
     let mut out = String::new();
     for character in format!("{value:#}\n").chars() {
         if matches!(character, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') {

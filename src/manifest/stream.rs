@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Budget, Document, Error, Place, Syntax,
-    edit::json_text,
+    edit::yaml_text,
     limits::{Size, check_depth},
     yaml,
 };
@@ -131,7 +131,7 @@ pub fn write(documents: &[Document]) -> String {
     let mut out = String::new();
     for document in documents {
         let text = match document.syntax {
-            Syntax::Json if !all_json => Cow::from(json_text(&document.value)),
+            Syntax::Json if !all_json => Cow::from(yaml_text(&document.value)),
             _ => Cow::from(&document.text),
         };
         // A stream that begins with a brace would be taken for JSON throughout.

@@ -122,6 +122,22 @@ fn an_edit_never_spreads_through_an_alias() {
     }
 }
 
+#[test]
+fn an_edit_leaves_each_number_as_it_was() {
+    let text = patched(r#"{"a": 1.8446718446744073e39}"#, "/k", &json!("v"));
+    assert!(text.contains("1.8446718446744073e"), "{text}");
+}
+
+#[test]
+fn a_long_key_survives_being_written_as_json_among_yaml() {
+    let key = "k".repeat(1100);
+    let mut all = documents(json!({ &key: [&key] }).to_string());
+    all.extend(documents(MAP));
+    assert_eq!(documents(write(&all))[0].value, json!({ &key: [&key] }));
+    let text = patched(&format!("a: &shared {{}}\nb: *shared\n? {key}\n: 1\n"), "/a/k", &json!("v"));
+    assert_eq!(documents(text)[0].value, json!({"a": {"k": "v"}, "b": {}, &key: 1}));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() })]
 
