@@ -18,14 +18,15 @@ use std::thread;
 
 use fastrand::Rng;
 use restamp_kit::api::items;
-use restamp_kit::{Cluster, Namespace, wait};
+use restamp_kit::{Cluster, Namespace, until, wait};
 
-use crate::RESTAMP;
+use crate::{RESTAMP, namespace};
 use fault::{Fault, Kind};
 use history::History;
 use model::Model;
+use proxy::{Aim, Caller, Harm};
 use servers::Servers;
-use user::{User, Writes};
+use user::{Action, User, Writes};
 
 #[test]
 fn every_change_is_delivered_once_whatever_fails() {
@@ -47,6 +48,19 @@ fn every_change_is_delivered_once_whatever_fails() {
     println!("faults: {:?}\nwrites: {:?}\n{:?}", run.struck, run.user.made, run.model.tally);
     assert_eq!(run.model.tally.releases, run.user.releases(), "the history lacks a release");
     assert!(run.model.tally.restarts > 0, "nothing was delivered");
+}
+
+/// In a random round, some other write or fault nearly always has the source read again.
+#[test]
+fn an_edit_that_is_lost_with_an_expired_watch_is_delivered() {
+    let ns = namespace();
+    let mut run = Run::start(&ns);
+    ns.barrier();
+    let trap = run.servers.proxy.arm(Aim::SourceEvent(Caller::Daemon(run.servers.leader())), Harm::Expire, usize::MAX);
+    run.user.act(Action::UsedKey, &shop::WORKLOADS[0], &mut Rng::with_seed(1), &run.servers.outages);
+    until("the watch to expire", || trap.has_hit());
+    run.settle();
+    assert!(run.model.tally.restarts > 0);
 }
 
 fn setting(name: &str, default: u64) -> u64 {

@@ -92,7 +92,7 @@ impl<'a> User<'a> {
         }
     }
 
-    fn act(&mut self, action: Action, workload: &Workload, rng: &mut Rng, outages: &Outages) {
+    pub fn act(&mut self, action: Action, workload: &Workload, rng: &mut Rng, outages: &Outages) {
         let source = shop::source(pick(rng, workload.reads).source);
         match action {
             Action::UsedKey => {
