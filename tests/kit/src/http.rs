@@ -1,5 +1,7 @@
 //! A blocking HTTP client for one server.
 
+use std::io::{BufRead, BufReader};
+
 use anyhow::Result;
 use serde_json::Value;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
@@ -52,12 +54,22 @@ impl Client {
         self.send("GET", path, "application/json", b"")
     }
 
+    fn request(&self, method: &str, path: &str) -> ureq::http::request::Builder {
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.base));
+        self.token.iter().fold(request, |request, token| request.header("Authorization", format!("Bearer {token}")))
+    }
+
+    /// The lines of a response that stays open, such as a watch.
+    pub fn lines(&self, path: &str) -> Result<impl Iterator<Item = String> + Send + use<>> {
+        let request = self.agent.configure_request(self.request("GET", path).body(())?);
+        let response = self.agent.run(request.timeout_recv_response(None).timeout_recv_body(None).build())?;
+        anyhow::ensure!(response.status().is_success(), "GET {path}: {}", response.status());
+        Ok(BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok))
+    }
+
     /// Any answer is `Ok`, whatever its status.
     pub fn send(&self, method: &str, path: &str, content_type: &str, body: &[u8]) -> Result<Reply> {
-        let mut request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.base));
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
-        }
+        let request = self.request(method, path);
         let mut response = match method {
             "GET" => self.agent.run(request.body(())?)?,
             _ => self.agent.run(request.header("Content-Type", content_type).body(body)?)?,

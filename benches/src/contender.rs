@@ -1,0 +1,152 @@
+//! Starting each tool with its best settings, and reading what it uses from `/proc`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use restamp_kit::http::Client;
+use restamp_kit::pki::Authority;
+use restamp_kit::webhook::Registration;
+use restamp_kit::{Namespace, Object, Process, Run, Server, Value, json, scratch, until};
+
+use crate::Bench;
+use crate::figures::Who;
+
+const RELOADER: [&str; 4] = [
+    "--ignored-workload-types=jobs,cronjobs",
+    "--reload-strategy=annotations",
+    "--reload-on-create=true",
+    "--log-level=error",
+];
+const WAVE: [&str; 4] =
+    ["--enable-webhooks", "--update-rate=1000000", "--update-burst=1000000", "--zap-log-level=error"];
+/// The unit of the CPU times in `/proc`, on every Linux architecture that restamp is built for.
+const TICK: Duration = Duration::from_millis(10);
+
+/// restamp acts at once, as the peers do.
+pub const EAGER: [&str; 3] = ["--debounce=0s", "--min-interval=0s", "--max-concurrent=0"];
+
+/// A tool that serves all namespaces, until it is dropped.
+pub struct Contender {
+    /// First, so that it is dropped while its webhook still answers.
+    registration: Option<Registration>,
+    pub hook: Option<Hook>,
+    main: Main,
+    who: Who,
+}
+
+enum Main {
+    Ours(Server),
+    Peer(Process),
+}
+
+/// Where a tool takes reviews of Deployments.
+pub struct Hook {
+    pub client: Client,
+    pub path: &'static str,
+    ca_pem: String,
+    /// Wave serves reviews from its one process.
+    pub server: Option<Server>,
+}
+
+/// The annotation that each peer wants. restamp goes by the namespace's label.
+pub fn opt_in(who: Who, workload: Object) -> Object {
+    match who {
+        Who::Restamp => workload,
+        Who::Reloader => workload.annotate("reloader.stakater.com/auto", "true"),
+        Who::Wave => workload.annotate("wave.pusher.com/update-on-config-change", "true"),
+        Who::Floor => workload.annotate("benchmark", "floor"),
+    }
+}
+
+/// A namespace in which only `who` acts, on workloads that have been through [`opt_in`].
+pub fn own_namespace(bench: &Bench<'_>, who: Who, topic: &str) -> Namespace {
+    let ns = bench.namespace(&format!("{topic}-{}", who.name()));
+    ns.label(restamp_kit::ENABLED, Some(if who == Who::Restamp { "true" } else { "false" }));
+    ns
+}
+
+impl Contender {
+    /// Starts the process that restarts workloads, and waits for nothing. Each flag is given only to the tool it is for.
+    pub fn spawn(bench: &Bench<'_>, who: Who, ns: &Namespace, kubeconfig: &Path, flags: &[(Who, &[&str])]) -> Self {
+        let flags = flags.iter().filter(|(whose, _)| *whose == who).flat_map(|(_, flags)| *flags);
+        let peer = || Run::new(bench.binary(who).expect("a binary")).env("KUBECONFIG", kubeconfig);
+        let mut hook = None;
+        let main = match who {
+            Who::Restamp => {
+                Main::Ours(ns.launch("daemon").env("KUBECONFIG", kubeconfig).args(["-A"]).args(flags).spawn())
+            }
+            Who::Reloader => Main::Peer(peer().args(RELOADER).args(flags).spawn()),
+            Who::Wave => {
+                let (authority, temporary) = (Authority::generate(), scratch::dir("wave"));
+                let (identity, dir) = (authority.issue(), temporary.join("k8s-webhook-server/serving-certs"));
+                std::fs::create_dir_all(&dir).expect("creating a temporary directory");
+                scratch::project(&dir, &[("tls.crt", &identity.cert), ("tls.key", &identity.key)]);
+                hook = Some(Hook::new("127.0.0.1:9443", "/mutate-apps-v1-deployment", &authority, None));
+                Main::Peer(peer().env("TMPDIR", temporary).args(WAVE).args(flags).spawn())
+            }
+            Who::Floor => unreachable!("the floor is no process"),
+        };
+        Self { registration: None, hook, main, who }
+    }
+
+    /// Starts the whole tool, with its webhook in the admission chain.
+    pub fn install(bench: &Bench<'_>, who: Who, ns: &Namespace, flags: &[(Who, &[&str])]) -> Self {
+        Self::spawn(bench, who, ns, ns.kubeconfig(), flags).with_webhook(ns)
+    }
+
+    pub fn with_webhook(mut self, ns: &Namespace) -> Self {
+        let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]});
+        let mut entry = json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"});
+        if self.who == Who::Restamp {
+            let webhook = ns.launch("webhook").serve();
+            self.hook = Some(Hook::new(&webhook.address, "/mutate", &webhook.authority, Some(webhook.server)));
+            entry["matchConditions"] = as_the_chart_has_them();
+        }
+        if let Some(hook) = &self.hook {
+            until("the webhook to listen", || hook.client.get("/").is_ok());
+            let url = format!("{}{}", hook.client.base(), hook.path);
+            self.registration = Some(ns.register(&self.who.name(), &url, &hook.ca_pem, &entry));
+        }
+        self
+    }
+
+    pub fn process(&self) -> &Process {
+        match &self.main {
+            Main::Ours(server) => &server.process,
+            Main::Peer(process) => process,
+        }
+    }
+
+    pub fn daemon(&self) -> Option<&Server> {
+        if let Main::Ours(server) = &self.main { Some(server) } else { None }
+    }
+
+    /// The process that answers reviews.
+    pub fn reviewer(&self) -> &Process {
+        self.hook.as_ref().and_then(|hook| hook.server.as_ref()).map_or(self.process(), |server| &server.process)
+    }
+
+    pub fn peak_mib(&self) -> f64 {
+        self.process().memory_kib("VmHWM") as f64 / 1024.0
+    }
+}
+
+impl Hook {
+    fn new(address: &str, path: &'static str, authority: &Authority, server: Option<Server>) -> Self {
+        let ca_pem = authority.pem();
+        Self { client: Client::new(format!("https://{address}"), Some(&ca_pem)), path, ca_pem, server }
+    }
+}
+
+fn as_the_chart_has_them() -> Value {
+    let template = include_str!("../../manifests/chart/templates/registration.yaml");
+    let expression = template.lines().find_map(|line| line.trim().strip_prefix("expression: request."));
+    json!([{"name": "not-from-restamp", "expression": format!("request.{}", expression.expect("a match condition"))}])
+}
+
+/// User and system time so far, over all threads.
+pub fn cpu(process: u32) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).expect("a running process");
+    let fields = stat.rsplit_once(')').expect("a command name").1.split_whitespace();
+    TICK * fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().expect("a number of ticks")).sum()
+}

@@ -1,0 +1,92 @@
+//! How long a change takes from its edit to its readers' new templates.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use restamp_kit::{Namespace, Object, config_map, json};
+
+use crate::Bench;
+use crate::contender::{Contender, EAGER, opt_in, own_namespace};
+use crate::figures::{Figure, Who, percentile};
+use crate::load::{app, millis, novel, parallel, quiet};
+use crate::templates::{self, Templates, round_trip};
+
+const WORKLOADS: usize = 20;
+const EDITS: usize = 200;
+/// The Deployment controller's answer to one restart is over before the next edit.
+const PAUSE: Duration = Duration::from_millis(60);
+const READERS: usize = 500;
+/// The floor's requests at a time.
+const CONCURRENT: usize = 16;
+
+fn settings(n: usize) -> Object {
+    config_map(&format!("settings-{n}"), &[("n", "0"), ("app.conf", &"setting = 1\n".repeat(100))])
+}
+
+fn reader(who: Who, n: usize, source: usize) -> Object {
+    opt_in(who, app(&format!("app-{source}-{n}")).env_from(&settings(source)))
+}
+
+/// A namespace for each tool, with this many sources that have this many readers each, and one more to test the tool on.
+fn prepare(bench: &Bench<'_>, sources: usize, readers: usize) -> BTreeMap<Who, Namespace> {
+    let prepare = |who| {
+        let ns = own_namespace(bench, who, "delivery");
+        ns.create_all(&(0..=sources).map(settings).chain([reader(who, 0, sources)]).collect::<Vec<_>>());
+        parallel(4, sources * readers, |n| drop(ns.create(&reader(who, n / sources, n % sources))));
+        (who, ns)
+    };
+    bench.present(&Who::ALL).into_iter().map(prepare).collect()
+}
+
+/// `spare` is the source that is not measured.
+fn start(bench: &Bench<'_>, who: Who, ns: &Namespace, spare: usize) -> Option<Contender> {
+    let contender = (who != Who::Floor).then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
+    if contender.is_some() {
+        round_trip(ns, &settings(spare), &reader(who, 0, spare), Duration::from_secs(1));
+    }
+    quiet(bench, contender.as_ref());
+    contender
+}
+
+/// From just before the edit is sent until the last new template is seen.
+fn deliver(who: Who, ns: &Namespace, templates: &Templates, source: &Object, readers: &[Object]) -> Duration {
+    let (due, value) = (readers.iter().map(|reader| templates::name(ns, reader)).collect(), novel());
+    let patch = json!({"spec": {"template": {"metadata": {"annotations": {"hash": value}}}}});
+    let restart = |n: usize| assert!(ns.api().request("PATCH", &ns.path(&readers[n]), &patch).is_success());
+    let began = Instant::now();
+    ns.set(source, "n", &value);
+    match (who, readers) {
+        (Who::Floor, [_]) => restart(0),
+        (Who::Floor, _) => parallel(CONCURRENT, readers.len(), restart),
+        _ => {}
+    }
+    templates.all_new(due) - began
+}
+
+pub fn latency(bench: &Bench<'_>) {
+    let namespaces = prepare(bench, WORKLOADS, 1);
+    for who in bench.turns(&Who::ALL) {
+        let ns = &namespaces[&who];
+        let _contender = start(bench, who, ns, WORKLOADS);
+        let templates = Templates::watch(bench, Some(ns));
+        let edit = |n: usize| {
+            std::thread::sleep(PAUSE);
+            millis(deliver(who, ns, &templates, &settings(n % WORKLOADS), &[reader(who, 0, n % WORKLOADS)]))
+        };
+        let times: Vec<_> = (0..EDITS).map(edit).collect();
+        bench.figures.add(Figure::EditMedian, who, percentile(&times, 50));
+        bench.figures.add(Figure::EditTail, who, percentile(&times, 99));
+    }
+}
+
+pub fn fan_out(bench: &Bench<'_>) {
+    let namespaces = prepare(bench, 1, READERS);
+    for who in bench.turns(&Who::ALL) {
+        let ns = &namespaces[&who];
+        let contender = start(bench, who, ns, 1);
+        let readers: Vec<_> = (0..READERS).map(|n| reader(who, n, 0)).collect();
+        let took = deliver(who, ns, &Templates::watch(bench, Some(ns)), &settings(0), &readers);
+        bench.figures.add(Figure::FanOut, who, took.as_secs_f64());
+        quiet(bench, contender.as_ref());
+    }
+}

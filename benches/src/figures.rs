@@ -1,0 +1,78 @@
+//! The samples that the scenarios take.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Who {
+    Restamp,
+    Reloader,
+    Wave,
+    /// A bare client that makes the same calls.
+    Floor,
+}
+
+impl Who {
+    pub const ALL: [Self; 4] = [Self::Restamp, Self::Reloader, Self::Wave, Self::Floor];
+    pub const TOOLS: [Self; 3] = [Self::Restamp, Self::Reloader, Self::Wave];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Figure {
+    Memory,
+    MemoryAdopting,
+    MemoryBloated,
+    MemoryTenth,
+    Start,
+    StartTenth,
+    EditMedian,
+    EditTail,
+    FanOut,
+    UnusedCalls,
+    UnusedCpu,
+    ReviewRate,
+    ReviewTail,
+    Stamping,
+    SoakMemory,
+    SoakDescriptors,
+    SoakSeries,
+    /// Rollouts beyond those that were due, or with a minus sign those that were missed.
+    Install,
+    Release,
+    UnusedKey,
+    Downtime,
+    RecreatedSame,
+    RecreatedChanged,
+    InstallSyncing,
+    DowntimeSyncing,
+}
+
+#[derive(Default)]
+pub struct Figures(Mutex<BTreeMap<(Figure, Who), Vec<f64>>>);
+
+impl Figures {
+    pub fn add(&self, figure: Figure, who: Who, value: f64) {
+        eprintln!("{figure:?} {who:?} {value:.3}");
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).entry((figure, who)).or_default().push(value);
+    }
+
+    pub fn samples(&self, figure: Figure, who: Who) -> Vec<f64> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&(figure, who)).cloned().unwrap_or_default()
+    }
+
+    pub fn median(&self, figure: Figure, who: Who) -> Option<f64> {
+        let samples = self.samples(figure, who);
+        (!samples.is_empty()).then(|| percentile(&samples, 50))
+    }
+}
+
+/// By nearest rank, so it is always one of the samples.
+pub fn percentile(samples: &[f64], percent: usize) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() * percent).div_ceil(100).saturating_sub(1)]
+}

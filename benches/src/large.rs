@@ -1,0 +1,148 @@
+//! A large cluster at rest: memory, the time to start, and the cost of edits that concern nobody.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use restamp_kit::{Namespace, Object, config_map, rule, secret};
+
+use crate::Bench;
+use crate::contender::{Contender, EAGER, cpu, opt_in};
+use crate::figures::{Figure, Who};
+use crate::load::{app, novel, pace, parallel, quiet};
+use crate::templates::{self, Templates, round_trip};
+
+const NAMESPACES: usize = 200;
+/// In each namespace. A workload reads two sources of its own, and the rest are unused.
+const WORKLOADS: usize = 10;
+const SOURCES: usize = 50;
+const UNUSED: usize = SOURCES - 2 * WORKLOADS;
+const SOURCE_BYTES: usize = 20_000;
+const EDITS_A_SECOND: u32 = 200;
+const EDITS: usize = 4000;
+const FLAGS: &[(Who, &[&str])] = &[(Who::Restamp, &EAGER)];
+
+/// ConfigMaps and Secrets by turns.
+fn source(n: usize) -> Object {
+    [config_map, secret][n % 2](&format!("source-{n}"), &[])
+}
+
+fn workload(n: usize) -> Object {
+    let workload = app(&format!("app-{n}")).env_from(&source(2 * n)).mount(&source(2 * n + 1));
+    opt_in(Who::Wave, opt_in(Who::Reloader, workload))
+}
+
+/// Four values that no other source has.
+fn filled(source: Object, bytes: usize) -> Object {
+    let value = || format!("setting_{:0>7} = 1\n", novel()).repeat(bytes / 4 / 20);
+    ["a", "b", "c", "d"].iter().fold(source, |source, key| source.key(key, &value()))
+}
+
+struct Population<'a> {
+    bench: &'a Bench<'a>,
+    namespaces: Vec<Namespace>,
+}
+
+pub fn tenth(bench: &Bench<'_>) {
+    let population = Population::new(bench, NAMESPACES / 10);
+    population.adopt();
+    for who in bench.turns(&Who::TOOLS) {
+        population.start(who, Figure::MemoryTenth, Some(Figure::StartTenth));
+    }
+}
+
+pub fn whole(bench: &Bench<'_>) {
+    let population = Population::new(bench, NAMESPACES);
+    bench.figures.add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
+    for who in bench.turns(&Who::TOOLS) {
+        population.start(who, Figure::Memory, Some(Figure::Start));
+    }
+    for who in bench.turns(&Who::TOOLS) {
+        population.edit_unused(who);
+    }
+    parallel(4, NAMESPACES * UNUSED, |n| {
+        let (ns, source) = population.unused(n);
+        ns.replace(&filled(source, 10 * SOURCE_BYTES));
+    });
+    for who in bench.turns(&[Who::Restamp]) {
+        population.start(who, Figure::MemoryBloated, None);
+    }
+}
+
+impl<'a> Population<'a> {
+    fn new(bench: &'a Bench<'a>, count: usize) -> Self {
+        let namespaces: Vec<_> = (0..count).map(|n| bench.namespace(&format!("team-{n:03}"))).collect();
+        parallel(4, count, |n| {
+            let sources = (0..SOURCES).map(|n| filled(source(n), SOURCE_BYTES));
+            namespaces[n].create_all(&sources.chain((0..WORKLOADS).map(workload)).collect::<Vec<_>>());
+        });
+        Self { bench, namespaces }
+    }
+
+    fn unused(&self, n: usize) -> (&Namespace, Object) {
+        let count = self.namespaces.len();
+        (&self.namespaces[n % count], source(2 * WORKLOADS + n / count % UNUSED))
+    }
+
+    fn spawn(&self, who: Who) -> Contender {
+        Contender::spawn(self.bench, who, &self.namespaces[0], self.namespaces[0].kubeconfig(), FLAGS)
+    }
+
+    /// Waits until the tool restarts for a ConfigMap and for a Secret, and has nothing left to do.
+    fn settle(&self, contender: &Contender) {
+        let ns = self.namespaces.last().expect("a namespace");
+        for n in [0, 1] {
+            round_trip(ns, &source(n), &workload(0), Duration::from_secs(1));
+        }
+        quiet(self.bench, Some(contender));
+    }
+
+    /// Lets Wave, then restamp, write to every workload once. Returns restamp's peak memory.
+    fn adopt(&self) -> f64 {
+        let adopt = |who| {
+            let contender = self.spawn(who);
+            self.settle(&contender);
+            contender.peak_mib()
+        };
+        self.bench.present(&[Who::Wave, Who::Restamp]).into_iter().map(adopt).last().expect("restamp's turn")
+    }
+
+    /// Edits one source in twenty namespaces while the tool is down. It has checked every workload once it has found
+    /// them all, whichever order it goes in. Reloader does not look.
+    fn start(&self, who: Who, memory: Figure, time: Option<Figure>) {
+        let mut due = BTreeSet::new();
+        for ns in self.namespaces.iter().rev().step_by(self.namespaces.len() / 20).filter(|_| who != Who::Reloader) {
+            ns.set(&source(2 * WORKLOADS - 1), "n", &novel());
+            due.insert(templates::name(ns, &workload(WORKLOADS - 1)));
+        }
+        let templates = Templates::watch(self.bench, None);
+        quiet(self.bench, None);
+        let began = Instant::now();
+        let contender = self.spawn(who);
+        if let Some(time) = time.filter(|_| !due.is_empty()) {
+            self.bench.figures.add(time, who, (templates.all_new(due) - began).as_secs_f64());
+        }
+        self.settle(&contender);
+        self.bench.figures.add(memory, who, contender.peak_mib());
+    }
+
+    /// The tool runs as a service account, whose calls are in the audit log.
+    fn edit_unused(&self, who: Who) {
+        let ns = &self.namespaces[0];
+        let account = ns.account(&format!("{}-{}", who.name(), novel()), &[]);
+        account.grant_everywhere(&[rule("*", "*", "*")]);
+        let contender = Contender::spawn(self.bench, who, ns, &account.kubeconfig, FLAGS);
+        self.settle(&contender);
+
+        let process = contender.process().id();
+        let (calls, used, began) = (account.requests().len(), cpu(process), Instant::now());
+        parallel(8, EDITS, |n| {
+            let (ns, source) = self.unused(n * 7);
+            pace(began, EDITS_A_SECOND, n);
+            ns.set(&source, "n", &novel());
+        });
+        let (used, took) = (cpu(process).saturating_sub(used), began.elapsed());
+        eprintln!("{:.0} edits a second", EDITS as f64 / took.as_secs_f64());
+        self.bench.figures.add(Figure::UnusedCpu, who, 100.0 * used.div_duration_f64(took));
+        self.bench.figures.add(Figure::UnusedCalls, who, (account.requests().len() - calls) as f64);
+    }
+}

@@ -1,0 +1,102 @@
+//! Seeing Deployments get new pod templates, through a watch.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::{Duration, Instant};
+
+use restamp_kit::api::text;
+use restamp_kit::http::Client;
+use restamp_kit::{Namespace, Object, Value, until, wait};
+use serde::Deserialize;
+
+use crate::Bench;
+use crate::load::novel;
+
+#[derive(Deserialize)]
+struct Event {
+    object: Deployment,
+}
+
+#[derive(Deserialize)]
+struct Deployment {
+    metadata: Identity,
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    namespace: String,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    template: Template,
+}
+
+/// Every tool is set to restart through the template's annotations.
+#[derive(Deserialize)]
+struct Template {
+    metadata: Value,
+}
+
+/// Each new template from now on: whose it is, as `NAMESPACE/NAME`, and when it was seen.
+pub struct Templates(Receiver<(String, Instant)>);
+
+impl Templates {
+    pub fn watch(bench: &Bench<'_>, namespace: Option<&Namespace>) -> Self {
+        let cluster = &bench.cluster;
+        let scope = namespace.map(|ns| format!("/namespaces/{}", ns.name())).unwrap_or_default();
+        let path = format!("/apis/apps/v1{scope}/deployments");
+        let mut list = cluster.api().get(&path).json();
+        let entry = |Deployment { metadata, spec }| {
+            (format!("{}/{}", metadata.namespace, metadata.name), spec.template.metadata)
+        };
+        let listed: Vec<Deployment> = serde_json::from_value(list["items"].take()).expect("a list of Deployments");
+        let mut known: HashMap<_, _> = listed.into_iter().map(entry).collect();
+
+        let path = format!("{path}?watch=true&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
+        let client = Client::new(cluster.url(), Some(cluster.ca_pem())).with_token(cluster.token());
+        let (lines, (sender, receiver)) = (client.lines(&path).expect("a watch"), sync_channel(100_000));
+        std::thread::spawn(move || {
+            for line in lines {
+                let seen = Instant::now();
+                let Ok(Event { object }) = serde_json::from_str(&line) else { return };
+                let (name, template) = entry(object);
+                if known.insert(name.clone(), template.clone()) != Some(template) && sender.send((name, seen)).is_err()
+                {
+                    return;
+                }
+            }
+        });
+        Self(receiver)
+    }
+
+    /// Waits until each of `names` has a new template, and returns when the last one was seen.
+    pub fn all_new(&self, mut names: BTreeSet<String>) -> Instant {
+        loop {
+            let received = self.0.recv_timeout(wait::patience());
+            let (name, seen) = received.unwrap_or_else(|error| panic!("{} got no new template: {error}", names.len()));
+            if names.remove(&name) && names.is_empty() {
+                return seen;
+            }
+        }
+    }
+}
+
+pub fn name(ns: &Namespace, workload: &Object) -> String {
+    format!("{}/{}", ns.name(), workload.name())
+}
+
+/// Edits `source` until `reader` restarts, which shows that a tool is at work and has dealt with earlier edits of that
+/// kind. An edit is repeated only after `patience`, since a tool that has just started may not see it.
+pub fn round_trip(ns: &Namespace, source: &Object, reader: &Object, patience: Duration) {
+    let (before, mut edited) = (ns.get(reader).template().clone(), None::<Instant>);
+    until("the tool to restart a workload", || {
+        if edited.is_none_or(|edited| edited.elapsed() > patience) {
+            ns.set(source, "n", &novel());
+            edited = Some(Instant::now());
+        }
+        *ns.get(reader).template() != before
+    });
+}
