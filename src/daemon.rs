@@ -3,6 +3,7 @@
 mod executor;
 pub mod feeds;
 mod gauges;
+mod lane;
 mod leader;
 pub mod notify;
 mod report;
@@ -163,9 +164,16 @@ async fn serve(context: &Context, executor: &executor::Executor, mut receiver: m
         let until = |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
         let wakes = [fleet.wake(now).map(until), gauges.refresh(&fleet, now), context.roles.next_change()];
         let sleep = wakes.into_iter().flatten().fold(LONGEST_SLEEP, Duration::min);
-        let _ = tokio::time::timeout(sleep, receiver.recv_many(&mut batch, QUEUE)).await;
-        let now = clock();
-        batch.drain(..).for_each(|input| feed(&mut fleet, input, now));
+        // A step looks at every namespace, so edits that concern nobody must not cause one.
+        let until_news = async {
+            let mut news = false;
+            while !news {
+                receiver.recv_many(&mut batch, QUEUE).await;
+                let now = clock();
+                batch.drain(..).for_each(|input| news |= feed(&mut fleet, input, now));
+            }
+        };
+        let _ = tokio::time::timeout(sleep, until_news).await;
     }
 }
 
@@ -175,19 +183,21 @@ fn clock() -> Timestamp {
     Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
 }
 
-fn feed(fleet: &mut Fleet, input: Input, now: Timestamp) {
+/// Returns whether a step is due.
+fn feed(fleet: &mut Fleet, input: Input, now: Timestamp) -> bool {
     match input {
         Input::Scope(namespace, scope) => fleet.scope(&namespace, scope),
         Input::Namespaces(names) => fleet.namespaces_listed(&names),
         Input::Workload(subject, listed) => fleet.workload(*subject, listed, now),
         Input::WorkloadDeleted { namespace, uid } => fleet.workload_deleted(&namespace, &uid),
         Input::Workloads { namespace, kind, uids } => fleet.workloads_listed(namespace.as_deref(), kind, &uids),
-        Input::Source { namespace, id, exists } => fleet.source_touched(&namespace, &id, exists),
+        Input::Source { namespace, id, exists } => return fleet.source_touched(&namespace, &id, exists),
         Input::Sources { namespace, kind } => fleet.sources_touched(namespace.as_deref(), kind),
         Input::Done(namespace, done) => fleet.finish(&namespace, done, now),
         Input::Listed(unlisted) => drop(unlisted),
         Input::Roles => {}
     }
+    true
 }
 
 /// A missing right to write would otherwise show only at the first change, when it is too late.

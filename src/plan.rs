@@ -34,7 +34,7 @@ pub use eviction::Eviction;
 pub use fleet::{Census, Fleet, Role};
 pub use record::{
     Cause, Digests, Driver, Entry, Halt, Record, Reported, Restart, Stored, Task, Trial, Undoing, Verdict, Waiting,
-    stamp,
+    as_map, stamp,
 };
 pub use settings::{Pacing, Settings};
 pub use status::{SourceStatus, State, Status};

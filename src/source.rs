@@ -6,6 +6,7 @@ mod references;
 
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 pub use content::{Content, Report};
@@ -133,6 +134,14 @@ pub fn valid_name(name: &str) -> bool {
             && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     name.len() <= 253 && name.split('.').all(label)
+}
+
+/// For the maps that the daemon keeps of every workload. Most have two or three entries, and a B-tree has room for eleven.
+pub fn compact<K: Ord, V>(map: impl IntoIterator<Item = (K, V)>) -> LiteMap<K, V> {
+    let entries = map.into_iter();
+    let mut compact = LiteMap::with_capacity(entries.size_hint().0);
+    compact.extend(entries);
+    compact
 }
 
 /// Names up to three sources, for a message.

@@ -28,7 +28,7 @@ pub async fn write(cluster: &Cluster, write: &Write) -> Written {
         match cluster.get(&path).await?.map(summary) {
             None => Ok(Written::Gone),
             Some(latest) if error.is_conflict() => Ok(Written::Conflict(latest)),
-            Some(latest) if latest.stored.record() == Some(&write.record) => Ok(Written::Applied(Some(latest))),
+            Some(latest) if latest.stored.shared() == Some(&write.record) => Ok(Written::Applied(Some(latest))),
             Some(_) => Err(error),
         }
     };

@@ -23,6 +23,7 @@ pub mod template;
 
 use std::{collections::BTreeMap, fmt};
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -44,7 +45,7 @@ pub const MANAGER: &str = "restamp";
 /// A copy of the whole manifest: large, and of no use here.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-pub type Annotations = BTreeMap<String, String>;
+pub type Annotations = LiteMap<String, String>;
 
 /// A workload within its namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,9 +126,9 @@ impl Workload {
             version: text("resourceVersion"),
             generation: metadata["generation"].as_u64().unwrap_or_default(),
             deleting: metadata["deletionTimestamp"].is_string(),
-            labels: strings(&metadata["labels"], &[]),
-            annotations: strings(&metadata["annotations"], &[RECORD, LAST_APPLIED]),
-            template_annotations: strings(on_template, &[STAMP]),
+            labels: annotations(&metadata["labels"], &[]),
+            annotations: annotations(&metadata["annotations"], &[RECORD, LAST_APPLIED]),
+            template_annotations: annotations(on_template, &[STAMP]),
             has_template: template.is_some(),
             stamp: on_template[STAMP].as_str().map(str::to_owned),
             record_room: template::room(&metadata["annotations"], RECORD),
@@ -145,8 +146,16 @@ impl Workload {
     }
 }
 
+/// [`strings`], in the form that takes the least memory.
+pub fn annotations(map: &Value, skip: &[&str]) -> Annotations {
+    let strings = strings(map, skip);
+    let mut annotations = Annotations::with_capacity(strings.len());
+    annotations.extend(strings);
+    annotations
+}
+
 /// The string values of a JSON object, but for the keys in `skip`.
-pub fn strings(map: &Value, skip: &[&str]) -> Annotations {
+pub fn strings(map: &Value, skip: &[&str]) -> BTreeMap<String, String> {
     let entries = map.as_object().into_iter().flatten().filter(|(key, _)| !skip.contains(&key.as_str()));
     entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
 }

@@ -4,35 +4,60 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Cluster, Resource, Result};
-use crate::workload::{MANAGER, Workload};
+use crate::workload::{MANAGER, Workload, WorkloadId};
 
 const MAX_MESSAGE: usize = 1000;
 
+/// An Event that is yet to be published. Thousands can wait, so it keeps no more of its workload than it needs.
+pub struct Draft {
+    id: WorkloadId,
+    api_version: String,
+    namespace: String,
+    uid: String,
+    reason: &'static str,
+    warns: bool,
+    message: String,
+}
+
+impl Draft {
+    pub fn new(workload: &Workload, reason: &'static str, warns: bool, message: &str) -> Self {
+        Self {
+            id: workload.id.clone(),
+            api_version: workload.api_version.clone(),
+            namespace: workload.namespace.clone(),
+            uid: workload.uid.clone(),
+            reason,
+            warns,
+            message: message[..message.floor_char_boundary(MAX_MESSAGE)].to_owned(),
+        }
+    }
+}
+
 impl Cluster {
     /// Each call makes an Event of its own, so a second restart never hides behind the first one's message.
-    pub async fn publish(&self, workload: &Workload, reason: &str, warns: bool, message: &str) -> Result<()> {
+    pub async fn publish(&self, draft: Draft) -> Result<()> {
+        let Draft { id: WorkloadId { kind, name }, api_version, namespace, uid, reason, warns, message } = draft;
         let now = format!("{:.0}", Timestamp::now());
-        let name = &workload.id.name;
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": { "generateName": format!("{}-", name[..name.floor_char_boundary(50)].trim_end_matches('.')) },
             "involvedObject": {
-                "apiVersion": workload.api_version,
-                "kind": workload.id.kind.name,
-                "namespace": workload.namespace,
+                "apiVersion": api_version,
+                "kind": kind.name,
+                "namespace": namespace,
                 "name": name,
-                "uid": workload.uid,
+                "uid": uid,
             },
             "type": if warns { "Warning" } else { "Normal" },
             "reason": reason,
-            "message": message[..message.floor_char_boundary(MAX_MESSAGE)],
+            "message": message,
             "source": { "component": MANAGER },
             "reportingComponent": MANAGER,
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         });
-        self.create(&Resource::EVENTS.all(Some(&workload.namespace)), &event, MANAGER).await.map(drop)
+        self.create(&Resource::EVENTS.all(Some(&namespace)), &event, MANAGER).await.map(drop)
     }
 }

@@ -9,10 +9,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::Semaphore;
-use tokio_util::task::TaskTracker;
-
-use super::{Args, Context, Input, feeds::Feeds, report::Reporter, snapshots::Snapshots};
+use super::{Args, Context, Input, feeds::Feeds, lane::Lane, report::Reporter, snapshots::Snapshots};
 use crate::{
     cluster::{self, Error},
     gitops,
@@ -27,8 +24,11 @@ const CONCURRENT: usize = 16;
 const PROBE_TRIES: u32 = 3;
 const DRAIN: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
-pub struct Executor(Arc<Shared>);
+pub struct Executor {
+    shared: Arc<Shared>,
+    reads: Lane<(String, Command)>,
+    writes: Lane<(String, Command)>,
+}
 
 struct Shared {
     context: Context,
@@ -36,9 +36,6 @@ struct Shared {
     feeds: Feeds,
     reloads: strategy::reload::Args,
     snapshots: Snapshots,
-    reads: Semaphore,
-    writes: Semaphore,
-    writing: TaskTracker,
     /// The keys of a dry run, for namespaces that have none.
     pretended: Mutex<BTreeMap<String, Key>>,
     probe_failed: AtomicBool,
@@ -49,22 +46,23 @@ impl Executor {
         for category in ["read", "write", "watch", "strategy"] {
             context.runtime.metrics.errors(category);
         }
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             context: context.clone(),
             reporter: Reporter::start(&args.notify, context)?,
             feeds: Feeds::start(&args.feeds, context)?,
             reloads: args.reload.clone(),
             snapshots: Snapshots::start(&args.snapshots, context),
-            reads: Semaphore::new(CONCURRENT),
-            writes: Semaphore::new(CONCURRENT),
-            writing: TaskTracker::new(),
             pretended: Mutex::default(),
             probe_failed: AtomicBool::new(false),
-        })))
+        });
+        let lane = |shared: Arc<Shared>| {
+            Lane::start(CONCURRENT, move |(namespace, command)| Arc::clone(&shared).carry_out(namespace, command))
+        };
+        Ok(Self { reads: lane(Arc::clone(&shared)), writes: lane(Arc::clone(&shared)), shared })
     }
 
     pub fn run(&self, namespace: String, command: Command) {
-        let shared = Arc::clone(&self.0);
+        let shared = &self.shared;
         match command {
             Command::Tell(subject, notice) => shared.reporter.tell(&subject, &notice),
             Command::Settled(subject) => {
@@ -72,32 +70,26 @@ impl Executor {
                     shared.snapshots.settled(&subject);
                 }
             }
-            Command::Read(_) | Command::Probe(..) => drop(tokio::spawn(shared.carry_out(namespace, command))),
-            _ => drop(self.0.writing.spawn(shared.carry_out(namespace, command))),
+            Command::Read(_) | Command::Probe(..) => self.reads.push((namespace, command)),
+            _ => self.writes.push((namespace, command)),
         }
     }
 
     /// Lets the writes under way finish, and starts no more.
     pub async fn drain(&self) {
-        self.0.writes.close();
-        self.0.writing.close();
-        let _ = tokio::time::timeout(DRAIN, self.0.writing.wait()).await;
+        self.writes.stop();
+        let _ = tokio::time::timeout(DRAIN, self.writes.idle()).await;
     }
 
     /// Sends what is still to be told.
     pub async fn flush(&self) {
-        self.0.reporter.flush().await;
+        self.shared.reporter.flush().await;
     }
 }
 
 impl Shared {
     async fn carry_out(self: Arc<Self>, namespace: String, command: Command) {
-        let lane = if matches!(command, Command::Read(_) | Command::Probe(..)) { &self.reads } else { &self.writes };
-        let Ok(permit) = lane.acquire().await else { return };
-        // Boxed, so that the many tasks that wait above stay small.
-        let done = Box::pin(self.dispatch(&namespace, command)).await;
-        drop(permit);
-        if let Some(done) = done {
+        if let Some(done) = self.dispatch(&namespace, command).await {
             self.context.send(Input::Done(namespace, done)).await;
         }
     }

@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use tokio::sync::Semaphore;
-use tokio_util::task::TaskTracker;
 
 use super::{
     Context,
+    lane::Lane,
     notify::{self, Notifier},
 };
 use crate::{
+    cluster::{Cluster, events::Draft},
     plan::{Notice, Subject, Write},
     workload::Strategy,
 };
@@ -25,8 +25,7 @@ pub struct Reporter {
     context: Context,
     notifier: Notifier,
     restarts: Family<[(&'static str, &'static str); 2], Counter>,
-    events: TaskTracker,
-    turns: Arc<Semaphore>,
+    events: Lane<Draft>,
 }
 
 impl Reporter {
@@ -36,8 +35,9 @@ impl Reporter {
         for kind in context.settings.kinds.iter().filter(|kind| kind.essential()) {
             drop(restarts.get_or_create(&[("kind", kind.name), ("strategy", Strategy::Rollout.name())]));
         }
-        let (notifier, turns) = (Notifier::start(args, context)?, Arc::new(Semaphore::new(CONCURRENT)));
-        Ok(Self { context: context.clone(), notifier, restarts, events: TaskTracker::new(), turns })
+        let (cluster, errors) = (context.cluster.clone(), metrics.errors("event"));
+        let events = Lane::start(CONCURRENT, move |draft| publish(cluster.clone(), draft, errors.clone()));
+        Ok(Self { context: context.clone(), notifier: Notifier::start(args, context)?, restarts, events })
     }
 
     pub fn written(&self, write: &Write) {
@@ -59,31 +59,27 @@ impl Reporter {
         }
         if !dry_run {
             self.notifier.tell(subject, notice);
-            self.publish(Arc::clone(subject), notice.clone());
+            self.publish(subject, notice);
         }
     }
 
-    fn publish(&self, subject: Arc<Subject>, notice: Notice) {
-        let errors = self.context.runtime.metrics.errors("event");
-        if self.events.len() >= MAX_WAITING {
-            errors.inc();
-            return;
+    fn publish(&self, subject: &Subject, notice: &Notice) {
+        if self.events.unfinished() < MAX_WAITING {
+            self.events.push(Draft::new(&subject.workload, notice.kind.reason(), notice.kind.warns(), &notice.message));
+        } else {
+            self.context.runtime.metrics.errors("event").inc();
         }
-        let (cluster, turns) = (self.context.cluster.clone(), Arc::clone(&self.turns));
-        self.events.spawn(async move {
-            let _turn = turns.acquire().await;
-            let published =
-                cluster.publish(&subject.workload, notice.kind.reason(), notice.kind.warns(), &notice.message);
-            if let Err(error) = Box::pin(published).await
-                && errors.inc() == 0
-            {
-                tracing::warn!("cannot create an Event; further failures are only counted: {error}");
-            }
-        });
     }
 
     pub async fn flush(&self) {
-        self.events.close();
-        let _ = tokio::time::timeout(FLUSH, async { tokio::join!(self.events.wait(), self.notifier.flush()) }).await;
+        let _ = tokio::time::timeout(FLUSH, async { tokio::join!(self.events.idle(), self.notifier.flush()) }).await;
+    }
+}
+
+async fn publish(cluster: Cluster, draft: Draft, errors: Counter) {
+    if let Err(error) = cluster.publish(draft).await
+        && errors.inc() == 0
+    {
+        tracing::warn!("cannot create an Event; further failures are only counted: {error}");
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Tool, text};
 use crate::{
     source::valid_name,
-    workload::{Annotations, LAST_APPLIED, Workload, json::items, strings},
+    workload::{Annotations, LAST_APPLIED, Workload, annotations, json::items},
 };
 
 const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
@@ -79,8 +79,8 @@ impl From<&Value> for Identity {
             kind: text(&object["kind"]).to_owned(),
             namespace: text(&metadata["namespace"]).to_owned(),
             name: text(&metadata["name"]).to_owned(),
-            labels: strings(&metadata["labels"], &[]),
-            annotations: strings(&metadata["annotations"], &[LAST_APPLIED]),
+            labels: annotations(&metadata["labels"], &[]),
+            annotations: annotations(&metadata["annotations"], &[LAST_APPLIED]),
             controller: controller.map(|owner| (text(&owner["kind"]).to_owned(), text(&owner["name"]).to_owned())),
         }
     }

@@ -34,6 +34,7 @@ pub struct Delivery {
     pub at: Timestamp,
     #[serde(flatten)]
     pub marks: Marks,
+    #[serde(with = "crate::plan::as_map")]
     pub sources: Digests,
     /// The sources that differ from the delivery before, which may be gone by now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -48,7 +49,7 @@ impl Delivery {
         // `<`. Nothing could then patch it, the garbage collector included. No real key has such a character.
         let plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         sources.retain(|_, entry| entry.digest.iter().chain(&entry.key).all(plain));
-        for entry in sources.values_mut() {
+        for (_, entry) in &mut sources {
             entry.seen.clear();
             entry.keys.only.iter_mut().chain([&mut entry.keys.except]).for_each(|keys| keys.retain(plain));
         }

@@ -1,10 +1,12 @@
 //! A workload's earlier templates, from the ReplicaSets or ControllerRevisions that its controller keeps.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::template::{self, Marks};
-use crate::workload::{Annotations, Revisions, Workload, json::items, rollout, strings};
+use crate::workload::{Revisions, Workload, json::items, rollout, strings};
 
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// StatefulSets use the first, and DaemonSets the second.
@@ -26,7 +28,7 @@ pub struct Revision {
     pub template: Value,
     pub marks: Marks,
     /// The controller's copy of the workload's annotations.
-    pub annotations: Annotations,
+    pub annotations: BTreeMap<String, String>,
 }
 
 impl Revision {

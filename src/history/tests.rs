@@ -35,7 +35,9 @@ fn values(colour: &str) -> Values {
 }
 
 fn digests(colour: &str) -> Digests {
-    [(id(), Entry { digest: values(colour).content().digest(&id(), &Keys::all(), None), ..Entry::default() })].into()
+    [(id(), Entry { digest: values(colour).content().digest(&id(), &Keys::all(), None), ..Entry::default() })]
+        .into_iter()
+        .collect()
 }
 
 /// A template that was stamped for `colour`.
@@ -196,7 +198,8 @@ fn a_restart_whose_trial_passed_is_not_blamed_for_unready_pods() {
     for (verdict, blamed) in [(Verdict::Passed, false), (Verdict::Failed, true)] {
         let mut record = Record::default();
         let first = deliver(&mut record, "red");
-        record.trial = Some(Trial { since: NOW, sources: [(id(), String::new())].into(), verdict, failure: None });
+        record.trial =
+            Some(Trial { since: NOW, sources: [(id(), String::new())].into_iter().collect(), verdict, failure: None });
         assert_eq!(deliver(&mut record, "blue").unfinished, blamed.then_some(first.at));
         assert!(deliver(&mut record, "green").unfinished.is_some(), "no trial has passed on blue");
     }

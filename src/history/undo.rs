@@ -17,7 +17,7 @@ use crate::{
     plan::{self, Assessment, Digests, Record, Resolved, Undoing},
     policy,
     source::{self, Reading, Readings, SourceId},
-    workload::{Annotations, LAST_APPLIED, Origin, RECORD, Revisions, Strategy, strings},
+    workload::{LAST_APPLIED, Origin, RECORD, Revisions, Strategy, strings},
 };
 
 /// What kubectl leaves alone, besides the annotations of the controller's own domain.
@@ -229,7 +229,7 @@ fn annotations(history: &History, past: &Past<'_>) -> BTreeMap<String, Option<St
     let domain = number_annotation.trim_end_matches(|c| c != '/');
     let whole = kind.origin == Origin::BuiltIn && workload.driver.is_none();
     let kept = |key: &str| key.starts_with(domain) || BOOKKEEPING.contains(&key) || policy::is_setting(key);
-    let live: Annotations = strings(&history.object["metadata"]["annotations"], &[RECORD]);
+    let live = strings(&history.object["metadata"]["annotations"], &[RECORD]);
     let keys =
         live.keys().chain(revision.annotations.keys()).filter(|key| *key == CHANGE_CAUSE || (whole && !kept(key)));
     let differing = keys.filter(|key| live.get(*key) != revision.annotations.get(*key));

@@ -1,6 +1,8 @@
 //! Comparing a record with what the sources hold now. The webhook, the daemon and `status` all go by this.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use litemap::LiteMap;
 
 use super::{Digests, Entry, Resolved};
 use crate::{
@@ -31,7 +33,7 @@ pub enum Finding {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assessment {
-    pub findings: BTreeMap<SourceId, Finding>,
+    pub findings: LiteMap<SourceId, Finding>,
     /// The sources that are due for delivery.
     pub changed: BTreeSet<SourceId>,
     /// What the record should say while the pods stay.
@@ -56,7 +58,9 @@ impl Assessment {
         keys: &Keyring,
         due: Option<Due<'_>>,
     ) -> Self {
-        let mut all = Self::default();
+        let count = resolved.wanted.counted.len();
+        let (kept, fresh) = (Digests::with_capacity(count), Digests::with_capacity(count));
+        let mut all = Self { kept, fresh, ..Self::default() };
         for (id, why) in &resolved.wanted.left_out {
             all.findings.insert(id.clone(), Finding::LeftOut(why.clone()));
         }
@@ -85,6 +89,12 @@ impl Assessment {
             all.findings.insert(id.clone(), finding);
         }
         all
+    }
+
+    /// All that is needed of a workload with nothing to write.
+    #[must_use]
+    pub fn without_digests(&self) -> Self {
+        Self { findings: self.findings.clone(), changed: self.changed.clone(), ..Self::default() }
     }
 
     /// Why a restart now would be unsafe or incomplete.

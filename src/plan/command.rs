@@ -83,7 +83,7 @@ pub enum Progress {
 #[derive(Debug)]
 pub struct Write {
     pub subject: Arc<Subject>,
-    pub record: Record,
+    pub record: Arc<Record>,
     pub stamp: Option<String>,
     pub restart_at: Option<Timestamp>,
     /// Ends another tool's pause, and removes this annotation, which marks it.

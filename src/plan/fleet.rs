@@ -75,13 +75,14 @@ impl Fleet {
         }
     }
 
-    /// Takes a hint that a source may have changed. One that nobody reads costs nothing.
-    pub fn source_touched(&mut self, namespace: &str, id: &SourceId, exists: bool) {
-        let Some(tracker) = self.namespaces.get_mut(namespace) else { return };
+    /// Takes a hint that a source may have changed. Returns whether a step is due: not for one that nobody reads.
+    pub fn source_touched(&mut self, namespace: &str, id: &SourceId, exists: bool) -> bool {
+        let Some(tracker) = self.namespaces.get_mut(namespace) else { return false };
         let is_key = id.kind() == SourceKind::Secret && id.name() == KEY_SECRET;
         tracker.dirty |= is_key && tracker.inputs.touch(&Read::Key);
         tracker.dirty |= tracker.inputs.named(id, exists);
         tracker.dirty |= tracker.inputs.touch(&Read::Source(id.clone()));
+        tracker.dirty && tracker.role != Role::Aside
     }
 
     /// Has every source of `kind` read again, as when hints may have been missed.

@@ -1,8 +1,12 @@
 //! The record's format, and the stamp made from it. `docs/formats.md` describes both.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -15,13 +19,14 @@ use crate::{
 /// Raised only for a change that an older restamp would misread. Fields may be added without it.
 const VERSION: u64 = 1;
 
-pub type Digests = BTreeMap<SourceId, Entry>;
+pub type Digests = LiteMap<SourceId, Entry>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(rename = "v")]
     version: u64,
     /// Each source as last delivered.
+    #[serde(with = "as_map")]
     pub sources: Digests,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
@@ -29,8 +34,9 @@ pub struct Record {
     pub task: Option<Task>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Trial>,
+    /// Boxed, since it is large and most records have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<Box<Waiting>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub driver: Option<Driver>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,7 +121,8 @@ pub struct Task {
 pub struct Trial {
     pub since: Timestamp,
     /// The digest of each source's whole content.
-    pub sources: BTreeMap<SourceId, String>,
+    #[serde(with = "as_map")]
+    pub sources: LiteMap<SourceId, String>,
     pub verdict: Verdict,
     /// How it failed. This outlasts further restarts, until it is healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -203,7 +210,7 @@ pub struct Halt {
 pub struct Driver {
     #[serde(flatten)]
     pub workload: Reference,
-    #[serde(default, skip_serializing_if = "Annotations::is_empty")]
+    #[serde(default, skip_serializing_if = "Annotations::is_empty", with = "as_map")]
     pub annotations: Annotations,
 }
 
@@ -220,7 +227,7 @@ pub struct Undoing {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stored {
     Absent,
-    Valid(Box<Record>),
+    Valid(Arc<Record>),
     /// In this format version, which only a later release knows.
     Newer(u64),
     Corrupt,
@@ -235,12 +242,18 @@ impl Stored {
         let Some(text) = text else { return Self::Absent };
         match serde_json::from_str(text) {
             Ok(Header { v }) if v > VERSION => Self::Newer(v),
-            Ok(Header { v: VERSION }) => serde_json::from_str(text).map_or(Self::Corrupt, Self::Valid),
+            Ok(Header { v: VERSION }) => {
+                serde_json::from_str(text).map_or(Self::Corrupt, |record| Self::Valid(Arc::new(record)))
+            }
             _ => Self::Corrupt,
         }
     }
 
     pub fn record(&self) -> Option<&Record> {
+        self.shared().map(AsRef::as_ref)
+    }
+
+    pub fn shared(&self) -> Option<&Arc<Record>> {
         match self {
             Self::Valid(record) => Some(record),
             _ => None,
@@ -258,4 +271,25 @@ impl Stored {
 pub fn stamp(digests: &Digests) -> String {
     let parts = digests.iter().flat_map(|(id, entry)| [id.to_string(), entry.digest.clone().unwrap_or_default()]);
     source::hex(&source::hash(parts)[..8])
+}
+
+/// `LiteMap`'s own serde support writes an empty map as a list.
+pub mod as_map {
+    use std::collections::BTreeMap;
+
+    use litemap::LiteMap;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<K: Serialize, V: Serialize, S: Serializer>(map: &LiteMap<K, V>, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(map)
+    }
+
+    pub fn deserialize<'de, K, V, D>(from: D) -> Result<LiteMap<K, V>, D::Error>
+    where
+        K: Deserialize<'de> + Ord,
+        V: Deserialize<'de>,
+        D: Deserializer<'de>,
+    {
+        BTreeMap::deserialize(from).map(crate::source::compact)
+    }
 }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use litemap::LiteMap;
 
 use super::{Cause, Halt, Record, Trial, Verdict, timing::Wait};
 use crate::{
@@ -37,7 +38,7 @@ pub struct Reader<'a> {
     pub id: &'a WorkloadId,
     pub order: i64,
     /// What it reads, which is all that its trial says anything about.
-    pub uses: Option<&'a BTreeMap<SourceId, Use>>,
+    pub uses: Option<&'a LiteMap<SourceId, Use>>,
     pub trial: Option<&'a Trial>,
     /// Whether it is restarting, and so takes a slot.
     pub active: bool,

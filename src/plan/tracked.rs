@@ -62,9 +62,9 @@ pub struct Tracked {
     pub seen: Arc<Subject>,
     /// The tick from which its record and template have been as they are. Older reads could undo a fresh stamp.
     seen_at: u64,
-    remembered: Option<Record>,
+    remembered: Option<Arc<Record>>,
     pub view: Option<Arc<View>>,
-    /// With the tick at which it was made.
+    /// With the tick at which it was made. While `idle`, it has no digests.
     pub assessment: Option<(u64, Arc<Assessment>)>,
     /// Whether nothing is left to do until an input changes.
     idle: bool,
@@ -77,7 +77,7 @@ pub struct Tracked {
     /// The tick at which it was let go. What it restarts on must be read from then on.
     confirming: Option<u64>,
     /// The record that is being written, until its reply or the watch shows that it has landed.
-    writing: Option<Record>,
+    writing: Option<Arc<Record>>,
     /// The version that a write was decided on, while its reply is still to come.
     in_flight: Option<String>,
     failures: u32,
@@ -105,7 +105,7 @@ pub struct Tracked {
 impl Tracked {
     pub fn new(subject: Subject, tick: u64) -> Self {
         Self {
-            remembered: subject.stored.record().cloned(),
+            remembered: subject.stored.shared().cloned(),
             seen: Arc::new(subject),
             seen_at: tick,
             view: None,
@@ -142,7 +142,7 @@ impl Tracked {
         let old = std::mem::replace(&mut self.seen, Arc::new(new));
         let new = Arc::clone(&self.seen);
         self.view = None;
-        let record = new.stored.record().filter(|_| old.stored != new.stored || self.remembered.is_none());
+        let record = new.stored.shared().filter(|_| old.stored != new.stored || self.remembered.is_none());
         if record.is_some() && record == self.writing.as_ref() {
             return self.adopt_written();
         }
@@ -228,7 +228,9 @@ impl Tracked {
 
     /// Takes the result of a command. The object that came with a write is the caller's to apply.
     pub fn finish(&mut self, done: Done, now: Timestamp) {
-        self.idle = false;
+        if std::mem::take(&mut self.idle) {
+            self.assessment = None;
+        }
         self.in_flight.take_if(|_| matches!(done, Done::Written(..)));
         match done {
             Done::Written(_, Written::Applied(_)) => self.adopt_written(),
@@ -276,9 +278,12 @@ impl Tracked {
         });
         if let Some(record) = &self.remembered
             && subject.stored.objection().is_none()
-            && subject.stored.record() != Some(record)
         {
-            Arc::make_mut(&mut subject).stored = Stored::Valid(Box::new(record.clone()));
+            match subject.stored.shared().filter(|stored| *stored == record) {
+                // One copy is enough.
+                Some(stored) => self.remembered = Some(Arc::clone(stored)),
+                None => Arc::make_mut(&mut subject).stored = Stored::Valid(Arc::clone(record)),
+            }
         }
         let resolved = subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter());
         let mut reads = Vec::new();
@@ -291,6 +296,7 @@ impl Tracked {
             // It was removed on purpose, so opting in again starts afresh.
             self.remembered = None;
         }
+        reads.shrink_to_fit();
         self.view = Some(Arc::new(View { subject, resolved, driver, reads }));
         self.assessment = None;
     }
@@ -298,7 +304,7 @@ impl Tracked {
     /// The record, counting a write that is under way.
     pub fn record(&self) -> Option<&Record> {
         let managed = self.view.as_ref().is_some_and(|view| view.resolved.policy.unmanaged.is_none());
-        self.writing.as_ref().or(self.remembered.as_ref()).filter(|_| managed && !self.seen.workload.deleting)
+        self.writing.as_deref().or(self.remembered.as_deref()).filter(|_| managed && !self.seen.workload.deleting)
     }
 
     /// Whether `trial`, which is this workload's, takes a slot.

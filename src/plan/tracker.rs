@@ -33,7 +33,7 @@ pub struct Outside<'a> {
 #[derive(Default)]
 pub struct Tracker {
     pub inputs: Inputs,
-    workloads: BTreeMap<WorkloadId, Tracked>,
+    workloads: BTreeMap<WorkloadId, Box<Tracked>>,
     pub role: Role,
     /// Whether something has happened since the last pass.
     pub dirty: bool,
@@ -63,7 +63,7 @@ impl Tracker {
             Some(known) if known.seen.workload.uid == subject.workload.uid => {
                 known.update(subject, tick, now, settings.dry_run)
             }
-            _ => drop(self.workloads.insert(id, Tracked::new(subject, tick))),
+            _ => drop(self.workloads.insert(id, Box::new(Tracked::new(subject, tick)))),
         }
         self.dirty = true;
     }

@@ -41,7 +41,7 @@ impl Observation<'_> {
     fn passed(&self, trial: &Trial) -> Trial {
         let mut passed = Trial { verdict: Verdict::Passed, failure: None, ..trial.clone() };
         if !self.same_template {
-            passed.sources.values_mut().for_each(String::clear);
+            passed.sources.iter_mut().for_each(|(_, digest)| digest.clear());
         }
         passed
     }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use litemap::LiteMap;
+
 use super::{Pattern, Selector};
 use crate::source::{SourceId, SourceKind};
 
@@ -35,7 +37,7 @@ impl Default for Presence {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Choice {
     /// A kind that is not here has the default.
-    pub(super) reach: BTreeMap<SourceKind, Reach>,
+    pub(super) reach: LiteMap<SourceKind, Reach>,
     /// Sources that count in whole, read or not.
     pub(super) named: Vec<Pattern>,
     /// Sources that do not count, with the annotation that says so.

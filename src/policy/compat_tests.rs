@@ -6,6 +6,8 @@ mod reloader;
 use std::sync::Arc;
 
 use clap::Parser;
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -15,7 +17,7 @@ use super::{
 use crate::{
     plan::{Assessment, Digests, Resolved, Subject},
     source::{Content, Key, Keyring, Reading, Readings, SourceId, SourceKind},
-    workload::{Annotations, Kinds},
+    workload::Kinds,
 };
 
 #[derive(Parser)]
@@ -29,7 +31,7 @@ fn translate(args: &[&str]) -> Result<Translation, String> {
 }
 
 /// `key=value;...`, with short names for the keys.
-fn annotations(text: &str) -> Annotations {
+fn annotations(text: &str) -> BTreeMap<String, String> {
     let key = |short: &str| {
         let short = short.replacen("cm-", "configmap-", 1).replacen("sec-", "secret-", 1);
         match short.split_once('-') {
@@ -48,8 +50,8 @@ fn annotations(text: &str) -> Annotations {
 #[derive(Clone)]
 struct Case {
     kind: &'static str,
-    own: Annotations,
-    template: Annotations,
+    own: BTreeMap<String, String>,
+    template: BTreeMap<String, String>,
     pod: Value,
     scope: Scope,
     flags: Vec<&'static str>,
@@ -63,7 +65,7 @@ fn case(own: &str) -> Case {
     Case {
         kind: "deployments",
         own: annotations(own),
-        template: Annotations::new(),
+        template: BTreeMap::new(),
         pod: json!({"containers": [{"envFrom": [{"configMapRef": {"name": "app"}}]}]}),
         scope: Scope::default(),
         flags: Vec::new(),

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{ENABLED, PREFIX, Selector, reloader, value};
 use crate::{
     source::SourceKind,
-    workload::{Annotations, strings},
+    workload::{self, Annotations},
 };
 
 /// What restamp keeps of a Namespace.
@@ -23,14 +23,18 @@ impl Scope {
         let Some(metadata) = namespace.map(|namespace| &namespace["metadata"]) else {
             return Self { gone: true, ..Self::default() };
         };
-        let mut annotations = strings(&metadata["annotations"], &[]);
+        let mut annotations = workload::annotations(&metadata["annotations"], &[]);
         annotations.retain(|key, _| key.starts_with(PREFIX));
-        Self { labels: strings(&metadata["labels"], &[]), annotations, gone: metadata["deletionTimestamp"].is_string() }
+        Self {
+            labels: workload::annotations(&metadata["labels"], &[]),
+            annotations,
+            gone: metadata["deletionTimestamp"].is_string(),
+        }
     }
 
     /// A namespace in which every workload is managed, for when the real one is not at hand.
     pub fn enabled() -> Self {
-        Self { labels: [(ENABLED.to_owned(), "true".to_owned())].into(), ..Self::default() }
+        Self { labels: [(ENABLED.to_owned(), "true".to_owned())].into_iter().collect(), ..Self::default() }
     }
 
     pub fn labelled(&self) -> bool {

@@ -1,19 +1,20 @@
 //! Kubernetes label selectors, as flags give them.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use kube::core::{Expression, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use super::value::quote;
+use crate::workload::Annotations;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Selector(kube::core::Selector);
 
 impl Selector {
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.matches(labels)
+    pub fn matches(&self, labels: &Annotations) -> bool {
+        self.0.matches(&labels.clone().into_iter().collect())
     }
 }
 

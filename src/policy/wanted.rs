@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use litemap::LiteMap;
+
 use super::{IGNORE, Pattern, Policy, Presence, annotations::EXCLUDE, choice::Reach, value};
-use crate::source::{Content, Keys, References, SourceId, SourceKind, Use, Via};
+use crate::source::{Content, Keys, References, SourceId, SourceKind, Use, Via, compact};
 
 /// Bounds the reads that one workload can cause, and the size of its record.
 pub const MAX_SOURCES: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
-    pub counted: BTreeMap<SourceId, Use>,
+    pub counted: LiteMap<SourceId, Use>,
     /// With the reason for each.
     pub left_out: BTreeMap<SourceId, String>,
 }
@@ -23,7 +25,7 @@ impl Policy {
         own_files: Option<SourceId>,
         names: &(impl Iterator<Item = &'a SourceId> + Clone),
     ) -> Result<Wanted, String> {
-        let (mut counted, mut left_out) = (BTreeMap::new(), BTreeMap::new());
+        let (mut counted, mut left_out) = (LiteMap::new(), BTreeMap::new());
         let names = names.clone().filter(|id| !id.is_bookkeeping());
         for (id, used) in &references.uses {
             let keys = match self.choice.reach(id) {
@@ -53,7 +55,8 @@ impl Policy {
         left_out
             .extend(references.unmounted.iter().map(|id| (id.clone(), "no container mounts its volume".to_owned())));
         left_out.retain(|id, _| !counted.contains_key(id));
-        counted.retain(|id, used| {
+        let mut counted = counted.into_tuple_vec();
+        counted.retain_mut(|(id, used)| {
             if let Some(why) = self.unreadable(id.kind()) {
                 left_out.insert(id.clone(), why);
                 return false;
@@ -72,7 +75,7 @@ impl Policy {
         if counted.len() > MAX_SOURCES {
             return Err(format!("it has more than {MAX_SOURCES} sources; leave some out with {EXCLUDE}"));
         }
-        Ok(Wanted { counted, left_out })
+        Ok(Wanted { counted: compact(counted), left_out })
     }
 
     fn unreadable(&self, kind: SourceKind) -> Option<String> {
@@ -123,7 +126,7 @@ impl Policy {
 fn add_matches<'a>(
     patterns: &[Pattern],
     names: &(impl Iterator<Item = &'a SourceId> + Clone),
-    counted: &mut BTreeMap<SourceId, Use>,
+    counted: &mut LiteMap<SourceId, Use>,
 ) {
     for pattern in patterns {
         let keys = pattern.key.as_ref().map_or_else(Keys::all, |key| Keys::only([key]));

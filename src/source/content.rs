@@ -4,19 +4,20 @@ use std::{collections::BTreeMap, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
+use litemap::LiteMap;
 use serde_json::Value;
 
-use super::{EMPTY, Hash, Key, Keys, SourceId, SourceKind, hash, hex};
+use super::{EMPTY, Hash, Key, Keys, SourceId, SourceKind, compact, hash, hex};
 
 /// Annotations that steer restamp are single words. Longer ones may hold a copy of the values.
 const MAX_MARK: usize = 16;
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Content {
-    values: BTreeMap<String, Hash>,
-    pub labels: BTreeMap<String, String>,
+    values: LiteMap<String, Hash>,
+    pub labels: LiteMap<String, String>,
     /// The annotations with short values.
-    pub marks: BTreeMap<String, String>,
+    pub marks: LiteMap<String, String>,
     /// The field managers that own some of its data.
     pub writers: Vec<String>,
     /// When the last of them wrote, to the second.
@@ -40,8 +41,10 @@ impl Content {
         let mut values = BTreeMap::new();
         for (key, value) in entries(encoded) {
             // Kubernetes allows line breaks in base64.
-            let text = value.as_str().unwrap_or_default().replace(['\r', '\n'], "");
-            let bytes = BASE64_STANDARD.decode(text).map_err(|_| format!("{encoded} key {key:?} is not base64"))?;
+            let text = value.as_str().unwrap_or_default();
+            let bytes =
+                BASE64_STANDARD.decode(text).or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")));
+            let bytes = bytes.map_err(|_| format!("{encoded} key {key:?} is not base64"))?;
             values.insert(key.clone(), hash([bytes]));
         }
         for (key, value) in entries(plain) {
@@ -56,14 +59,16 @@ impl Content {
         let managers = metadata["managedFields"].as_array().into_iter().flatten();
         let managers = managers
             .filter(|entry| ["f:data", "f:binaryData"].iter().any(|field| entry["fieldsV1"][field].is_object()));
-        let writers = managers.clone().filter_map(|entry| entry["manager"].as_str().map(str::to_owned)).collect();
+        let mut writers: Vec<_> =
+            managers.clone().filter_map(|entry| entry["manager"].as_str().map(str::to_owned)).collect();
+        writers.shrink_to_fit();
         let written = managers.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max();
         let (labels, marks) = (short(&metadata["labels"], usize::MAX), short(&metadata["annotations"], MAX_MARK));
-        Ok(Self { values, labels, marks, writers, written })
+        Ok(Self { values: compact(values), labels, marks, writers, written })
     }
 
     /// Each key, and the [`hash`] of its value.
-    pub fn values(&self) -> &BTreeMap<String, Hash> {
+    pub fn values(&self) -> &LiteMap<String, Hash> {
         &self.values
     }
 

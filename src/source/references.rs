@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{SourceId, SourceKind};
+use super::{SourceId, SourceKind, compact};
 
 const CSI_DRIVER: &str = "secrets-store.csi.k8s.io";
 
@@ -84,7 +85,7 @@ impl Use {
     }
 
     /// Adds this use to those of `id`. Excluded keys are taken out afterwards, not here.
-    pub fn add_to(self, uses: &mut BTreeMap<SourceId, Use>, id: SourceId) {
+    pub fn add_to(self, uses: &mut LiteMap<SourceId, Use>, id: SourceId) {
         let Some(known) = uses.get_mut(&id) else {
             uses.insert(id, self);
             return;
@@ -106,7 +107,7 @@ impl Use {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct References {
-    pub uses: BTreeMap<SourceId, Use>,
+    pub uses: LiteMap<SourceId, Use>,
     /// Named by volumes that no container mounts.
     pub unmounted: BTreeSet<SourceId>,
 }
@@ -127,6 +128,7 @@ pub fn references(spec: &Value) -> References {
         found.scan_volume(volume, &mounts);
     }
     found.unmounted.retain(|id| !found.uses.contains_key(id));
+    found.uses = compact(found.uses);
     found
 }
 

@@ -2,6 +2,8 @@
 //! exists in some form at every moment.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{Annotations, Facts, Kind, Origin, RECORD, Strategy, strings};
@@ -64,7 +66,7 @@ pub fn restored(copy: &Value, original: &Original, record: String) -> Value {
     anew(copy, &original.name, &annotations, original.suspend)
 }
 
-fn anew(job: &Value, name: &str, annotations: &Annotations, suspend: bool) -> Value {
+fn anew(job: &Value, name: &str, annotations: &BTreeMap<String, String>, suspend: bool) -> Value {
     let manual = job["spec"]["manualSelector"] == true;
     let generated: &[&str] = if manual { &[] } else { &GENERATED_LABELS };
     let mut spec = job["spec"].as_object().cloned().unwrap_or_default();

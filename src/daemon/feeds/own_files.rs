@@ -12,6 +12,7 @@ use std::{
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
+    cluster::events::Draft,
     cluster::{Result, sidecars},
     daemon::{Context, Input},
     plan::{Subject, sidecar::Poll},
@@ -142,7 +143,7 @@ impl OwnFiles {
         tracing::warn!(namespace = id.0, source = %id.1, "{message}");
         if let (Ok(Some(subject)), false) = (self.subject(id).await, self.context.settings.dry_run) {
             // The log has it either way.
-            let _ = self.context.cluster.publish(&subject.workload, "FilesUnwatched", true, &message).await;
+            let _ = self.context.cluster.publish(Draft::new(&subject.workload, "FilesUnwatched", true, &message)).await;
         }
     }
 }

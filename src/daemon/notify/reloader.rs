@@ -8,6 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Destination, Format, Topic};
 use crate::{
+    cluster::events::Draft,
     daemon::Context,
     plan::{Notice, NoticeKind, Subject},
 };
@@ -68,7 +69,7 @@ impl Telemetry {
         tokio::spawn(async move {
             while let Some((subject, success, message, _unsent)) = waiting.recv().await {
                 let reason = if success { "Reloaded" } else { "ReloadFail" };
-                if Box::pin(cluster.publish(&subject.workload, reason, !success, &message)).await.is_err() {
+                if Box::pin(cluster.publish(Draft::new(&subject.workload, reason, !success, &message))).await.is_err() {
                     errors.inc();
                 }
             }

@@ -44,7 +44,7 @@ impl Replica {
         cutoff: Timestamp,
     ) -> Result<Option<Expected>, String> {
         // In the middle of a rollout, a pod may not be like the template.
-        let read: BTreeMap<_, _> = changed.iter().filter_map(|id| self.references.uses.get_key_value(id)).collect();
+        let read: BTreeMap<_, _> = changed.iter().filter_map(|id| Some((id, self.references.uses.get(id)?))).collect();
         if read.is_empty() || self.pod.created > cutoff {
             return Ok(None);
         }

@@ -36,7 +36,7 @@ fn digests_and_the_stamp_have_fixed_values() {
     assert_eq!(digest("secret/db", &Keys::only(["absent"])), "empty");
 
     let entry = |source| (id(source), Entry { digest: Some(digest(source, &Keys::all())), ..Entry::default() });
-    assert_eq!(stamp(&Digests::from([entry("secret/db"), entry("configmap/app")])), "7878aba93733d228");
+    assert_eq!(stamp(&Digests::from_iter([entry("secret/db"), entry("configmap/app")])), "7878aba93733d228");
     assert_eq!(stamp(&Digests::new()), "e3b0c44298fc1c14");
 }
 

@@ -126,7 +126,7 @@ impl Tracked {
         let why = gate.detour.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
         let message = format!("{} changed{why}: {action}", source::list(&assessment.changed));
         notices.push(Notice::new(NoticeKind::Restarted, message).about(&assessment.changed));
-        let subject = Arc::clone(&view.subject);
+        let (subject, record) = (Arc::clone(&view.subject), Arc::new(record));
         self.write(
             Write { subject, record, stamp, restart_at, resumes: None, delivers: Some(strategy), notices },
             pass,
@@ -162,7 +162,7 @@ impl Tracked {
 
     /// Puts a wait in the record once it has outlasted the quiet period, so that `status` can tell of it.
     fn note_wait(draft: &mut Draft, change: &Change, mut wait: Wait, ready_at: Option<Timestamp>, pass: &mut Pass<'_>) {
-        let old = draft.record.waiting.as_ref();
+        let old = draft.record.waiting.as_deref();
         let worth_telling = after(change.since, draft.view.debounce(pass));
         if old.is_none() && change.forced.is_none() && wait.halt.is_none() && pass.now < worth_telling {
             return pass.out.wake_at(worth_telling);
@@ -201,8 +201,17 @@ impl Tracked {
         }
         let Wait { cause, reason, until, halt } = wait;
         let (since, sources, forced) = (change.since, sources.clone(), change.forced.clone());
-        draft.record.waiting =
-            Some(Waiting { since, made: Some(change.made), sources, cause, reason, until, forced, halt, reported });
+        draft.record.waiting = Some(Box::new(Waiting {
+            since,
+            made: Some(change.made),
+            sources,
+            cause,
+            reason,
+            until,
+            forced,
+            halt,
+            reported,
+        }));
     }
 
     /// With no change waiting, the record tells only of a source that has been gone for longer than the quiet period.
@@ -228,7 +237,7 @@ impl Tracked {
         }
         let since = old.map_or(since, |old| old.since);
         let sources = std::collections::BTreeSet::new();
-        draft.record.waiting = Some(Waiting {
+        draft.record.waiting = Some(Box::new(Waiting {
             since,
             made: None,
             sources,
@@ -238,14 +247,14 @@ impl Tracked {
             forced: None,
             halt: None,
             reported: None,
-        });
+        }));
     }
 
     /// Writes the record if it differs: any write raises a Deployment's generation.
     fn save(&mut self, draft: Draft, pass: &mut Pass<'_>) {
         let Draft { view, record, mut notices, .. } = draft;
         let fits = |record: &Record| record.encode().len() <= view.subject.workload.record_room;
-        let known = self.remembered.as_ref() == Some(&record);
+        let known = self.remembered.as_deref() == Some(&record);
         let resumes = self.resumes(&view, pass);
         if known
             && resumes.is_none()
@@ -265,6 +274,7 @@ impl Tracked {
             self.idle =
                 !paused && self.change.is_none() && self.lost.is_none() && record.task.is_none() && !open && !jammed;
             if self.idle {
+                self.assessment = self.assessment.take().map(|(tick, all)| (tick, Arc::new(all.without_digests())));
                 self.pods.forget();
                 self.caution.forget();
             }
@@ -280,7 +290,7 @@ impl Tracked {
                 "its annotations leave no room for the record, so a change while the daemon is down would be missed";
             notices.push(Notice::new(NoticeKind::InvalidAnnotation, message));
         }
-        let subject = Arc::clone(&view.subject);
+        let (subject, record) = (Arc::clone(&view.subject), Arc::new(record));
         self.write(Write { subject, record, stamp: None, restart_at: None, resumes, delivers: None, notices }, pass);
     }
 
@@ -299,7 +309,7 @@ impl Tracked {
     }
 
     fn write(&mut self, write: Write, pass: &mut Pass<'_>) {
-        (self.writing, self.in_flight) = (Some(write.record.clone()), Some(self.seen.workload.version.clone()));
+        (self.writing, self.in_flight) = (Some(Arc::clone(&write.record)), Some(self.seen.workload.version.clone()));
         pass.out.commands.push(Command::Write(Box::new(write)));
     }
 }

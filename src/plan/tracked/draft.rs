@@ -40,12 +40,12 @@ impl Tracked {
         if self.idle || self.in_flight.is_some() {
             return None;
         }
-        let mut record = self.remembered.clone().unwrap_or_default();
+        let mut record = self.remembered.as_deref().cloned().unwrap_or_default();
         record.sources.clone_from(&assessment.kept);
         record.rules.clone_from(&view.resolved.rules);
         record.driver.clone_from(&view.driver);
         record.undo = view.subject.undoing().cloned();
-        let agrees = self.remembered.as_ref() == Some(&record) && assessment.changed.is_empty() && !assessment.lost();
+        let agrees = self.remembered.as_deref() == Some(&record) && assessment.changed.is_empty() && !assessment.lost();
         if !agrees && !pass.inputs.fresh(&view.reads, self.seen_at) {
             return None;
         }
@@ -93,7 +93,7 @@ impl Tracked {
             return None;
         }
         let none = Record::default();
-        let record = self.remembered.as_ref().unwrap_or(&none);
+        let record = self.remembered.as_deref().unwrap_or(&none);
         if self.change.is_none() && self.writing.is_none() {
             let waiting = record.waiting.as_ref().filter(|waiting| !waiting.sources.is_empty());
             self.change = waiting.map(|waiting| Change::resume(waiting, pass.now));

@@ -211,7 +211,7 @@ impl Preview<'_> {
             (false, true) => return,
             (false, false) => {
                 if let Stored::Valid(record) = &mut subject.stored {
-                    record.sources = delivered;
+                    Arc::make_mut(record).sources = delivered;
                 }
                 delivery(&subject, resolved, sources).map(|how| format!("{changes}{how}"))
             }

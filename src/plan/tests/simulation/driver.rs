@@ -228,7 +228,7 @@ impl Driver {
         }
         match self.sabotage {
             Some(Sabotage::RecordWithoutStamp) => write.stamp = None,
-            Some(Sabotage::ForgetTrials) => write.record.trial = None,
+            Some(Sabotage::ForgetTrials) => std::sync::Arc::make_mut(&mut write.record).trial = None,
             Some(Sabotage::StampOnEveryWrite) => write.stamp = Some(stamp(&write.record.sources)),
             _ => {}
         }

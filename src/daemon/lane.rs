@@ -1,0 +1,84 @@
+//! A queue of jobs, of which a few run at a time. A job that waits costs its own size, and not that of a task.
+
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, mpsc, watch};
+
+pub struct Lane<Job> {
+    /// Its users bound it: they either count what is `unfinished`, or have one job for each thing that they follow.
+    queue: mpsc::UnboundedSender<(Job, Ticket)>,
+    turns: Arc<Semaphore>,
+    tickets: watch::Sender<()>,
+}
+
+/// Held until its job has ended or been dropped.
+type Ticket = watch::Receiver<()>;
+
+impl<Job: Send + 'static> Lane<Job> {
+    pub fn start<F>(concurrent: usize, run: impl Fn(Job) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (queue, mut jobs) = mpsc::unbounded_channel::<(Job, Ticket)>();
+        let turns = Arc::new(Semaphore::new(concurrent));
+        let lane = Self { queue, turns: Arc::clone(&turns), tickets: watch::Sender::new(()) };
+        tokio::spawn(async move {
+            while let Ok(turn) = Arc::clone(&turns).acquire_owned().await
+                && let Some((job, ticket)) = jobs.recv().await
+                && !turns.is_closed()
+            {
+                let running = Box::pin(run(job));
+                tokio::spawn(async move {
+                    running.await;
+                    drop((turn, ticket));
+                });
+            }
+        });
+        lane
+    }
+
+    pub fn push(&self, job: Job) {
+        // This fails only after `stop`.
+        let _ = self.queue.send((job, self.tickets.subscribe()));
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.tickets.receiver_count()
+    }
+
+    /// Drops the jobs that have not begun, and any later ones.
+    pub fn stop(&self) {
+        self.turns.close();
+    }
+
+    pub async fn idle(&self) {
+        self.tickets.closed().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn stopping_waits_for_what_has_begun_and_drops_the_rest() {
+        let (began, mut log) = mpsc::unbounded_channel();
+        let lane = Lane::start(2, move |(n, end): (usize, oneshot::Receiver<()>)| {
+            began.send(n).unwrap();
+            async { end.await.unwrap() }
+        });
+        let (ends, jobs): (Vec<_>, Vec<_>) = (0..5).map(|_| oneshot::channel()).unzip();
+        jobs.into_iter().enumerate().for_each(|job| lane.push(job));
+        let mut ends = ends.into_iter();
+        assert_eq!((log.recv().await, log.recv().await, lane.unfinished()), (Some(0), Some(1), 5));
+        ends.next().unwrap().send(()).unwrap();
+        assert_eq!(log.recv().await, Some(2));
+
+        lane.stop();
+        assert_eq!((log.recv().await, lane.unfinished()), (None, 2));
+        ends.take(2).for_each(|end| end.send(()).unwrap());
+        lane.idle().await;
+    }
+}
