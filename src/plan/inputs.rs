@@ -28,13 +28,15 @@ struct Freshness {
     changed: u64,
     asking: Option<u64>,
     wanted: bool,
+    /// Whether a watch has reported a change since the last pass.
+    hinted: bool,
     failures: u32,
     retry: Option<Timestamp>,
 }
 
 impl Freshness {
     fn want(&mut self) {
-        (self.wanted, self.retry) = (true, None);
+        (self.wanted, self.hinted, self.retry) = (true, true, None);
     }
 }
 
@@ -65,6 +67,12 @@ impl Inputs {
             all = false;
         }
         all
+    }
+
+    /// Whether a watch has reported a change to one of these sources since the last pass.
+    pub fn hinted(&self, reads: &[Read]) -> bool {
+        let mut sources = reads.iter().filter(|read| matches!(read, Read::Source(_)));
+        sources.any(|read| self.freshness.get(read).is_some_and(|known| known.hinted))
     }
 
     pub fn changed_since<'a>(&self, reads: impl IntoIterator<Item = &'a Read>, tick: u64) -> bool {
@@ -166,7 +174,11 @@ impl Inputs {
 
     /// Ends a pass: starts the reads that are wanted, one at a time for each value.
     pub fn issue(&mut self, now: Timestamp, out: &mut Out) {
-        for (read, freshness) in self.freshness.iter_mut().filter(|(_, known)| known.wanted && known.asking.is_none()) {
+        for (read, freshness) in &mut self.freshness {
+            freshness.hinted = false;
+            if !freshness.wanted || freshness.asking.is_some() {
+                continue;
+            }
             if let Some(retry) = freshness.retry.filter(|retry| *retry > now) {
                 out.wake_at(retry);
             } else {

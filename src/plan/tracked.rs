@@ -58,6 +58,13 @@ pub struct View {
     pub reads: Vec<Read>,
 }
 
+impl View {
+    /// What must be read again just before a restart.
+    fn confirming_reads(&self) -> impl Iterator<Item = &Read> {
+        self.reads.iter().filter(|read| !matches!(read, Read::Names(_))).chain([&Read::Scope])
+    }
+}
+
 pub struct Tracked {
     pub seen: Arc<Subject>,
     /// The tick from which its record and template have been as they are. Older reads could undo a fresh stamp.
@@ -76,6 +83,8 @@ pub struct Tracked {
     lost: Option<Timestamp>,
     /// The tick at which it was let go. What it restarts on must be read from then on.
     confirming: Option<u64>,
+    /// When those reads were begun ahead, and at which tick.
+    read_ahead: Option<(Timestamp, u64)>,
     /// The record that is being written, until its reply or the watch shows that it has landed.
     writing: Option<Arc<Record>>,
     /// The version that a write was decided on, while its reply is still to come.
@@ -116,6 +125,7 @@ impl Tracked {
             wish: None,
             lost: None,
             confirming: None,
+            read_ahead: None,
             writing: None,
             in_flight: None,
             failures: 0,

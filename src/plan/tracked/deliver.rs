@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use super::{Draft, Pass, Tracked, View, gate::Gate};
 use crate::{
     plan::{
-        Cause, Command, Notice, NoticeKind, Probe, Read, Record, Reported, Restart, Task, Trial, Verdict, Waiting,
-        Write,
+        Cause, Command, Notice, NoticeKind, Probe, Record, Reported, Restart, Task, Trial, Verdict, Waiting, Write,
         staging::Version,
         stamp,
         timing::{self, Change, Wait, after},
@@ -19,6 +18,8 @@ use crate::{
 
 /// A wait that ends sooner than this is not worth a write.
 const BRIEF: Duration = Duration::from_millis(500);
+/// A read that began no longer ago than this is as good as a new one, which would take about as long.
+const MOMENT: Duration = Duration::from_millis(50);
 
 impl Tracked {
     /// `staged` is what staging makes it wait for, and `versions` is what the changed sources hold.
@@ -58,10 +59,10 @@ impl Tracked {
 
     /// Looks at everything again, live. Watches may lag, and a restart cannot be taken back.
     fn confirm(&mut self, draft: &Draft, strategy: Strategy, pass: &mut Pass<'_>) -> bool {
-        let tick = *self.confirming.get_or_insert(pass.inputs.tick);
+        let ahead = self.read_ahead.take().filter(|(at, tick)| *tick >= self.seen_at && pass.now < after(*at, MOMENT));
+        let tick = *self.confirming.get_or_insert(ahead.map_or(pass.inputs.tick, |(_, tick)| tick));
         let (subject, facts) = (&draft.view.subject, &draft.view.subject.workload.facts);
-        let reads = draft.view.reads.iter().filter(|read| !matches!(read, Read::Names(_)));
-        let read = pass.inputs.fresh(reads.chain([&Read::Scope]), tick);
+        let read = pass.inputs.fresh(draft.view.confirming_reads(), tick);
         let cautious =
             strategy == Strategy::Reload || self.caution.since(tick, Probe::Caution, subject, pass).is_some();
         let mixed = (facts.stale > 0 && (draft.record.restart.is_some() || draft.stands_in))

@@ -36,6 +36,11 @@ impl Tracked {
             (self.change, self.confirming) = (None, None);
             return None;
         }
+        // With no quiet period, the read that finds a change can be the one that confirms it.
+        if pass.leads && view.debounce(pass).is_zero() && pass.inputs.hinted(&view.reads) {
+            self.read_ahead = Some((pass.now, pass.inputs.tick));
+            pass.inputs.fresh(view.confirming_reads(), pass.inputs.tick);
+        }
         let assessment = self.assess(&view, pass)?;
         if self.idle || self.in_flight.is_some() {
             return None;
