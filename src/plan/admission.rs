@@ -124,6 +124,12 @@ fn halt_warning(halt: &Halt) -> String {
 }
 
 impl Opened {
+    /// What [`Managed::sources`] will be, if the namespace turns out to be like this.
+    pub fn sources_in(&self, scope: &Scope, rules: &Rules, kinds: &Kinds) -> Vec<SourceId> {
+        let resolved = self.subject.resolve(scope, rules, kinds, [].iter());
+        visible(&resolved).filter(|_| resolved.policy.unmanaged.is_none()).cloned().collect()
+    }
+
     /// Goes on with the namespace, or with why it could not be read.
     pub fn with_scope(self, scope: Result<Scope, String>, rules: &Rules, kinds: &Kinds) -> Step<Managed> {
         let scope = match scope {
@@ -186,10 +192,15 @@ impl Opened {
     }
 }
 
+/// The webhook cannot see the other kinds of source.
+fn visible(resolved: &Resolved) -> impl Iterator<Item = &SourceId> {
+    resolved.wanted.counted.keys().filter(|id| id.kind().plural().is_some())
+}
+
 impl Managed {
-    /// The ConfigMaps and Secrets to read. The webhook cannot see the other kinds of source.
+    /// The ConfigMaps and Secrets to read.
     pub fn sources(&self) -> impl Iterator<Item = &SourceId> {
-        self.resolved.wanted.counted.keys().filter(|id| id.kind().plural().is_some())
+        visible(&self.resolved)
     }
 
     /// Stamps afresh. A source that could not be read keeps its old digest, so the daemon still sees its change.

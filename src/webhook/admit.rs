@@ -1,6 +1,10 @@
 //! Answering one review: the core decides, and this does the reads that it asks for.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use prometheus_client::metrics::{
@@ -22,20 +26,23 @@ use super::{
 use crate::{
     cluster::{self, Cluster, Error},
     plan::admission::{self, Decision, Opened, Outcome, Request, Step},
-    policy::Rules,
+    policy::{Rules, Scope},
     runtime::{Metrics, http},
-    source::{Keyring, Reading, SourceId},
+    source::{Keyring, Reading, Readings, SourceId},
     workload::Kinds,
 };
 
 /// Over all requests. Each read under way can hold a few megabytes.
 const CONCURRENT_READS: usize = 16;
+const REMEMBERED_NAMESPACES: usize = 256;
 
 pub struct Admitter {
     cluster: Cluster,
     args: Args,
     kinds: Kinds,
     reads: Semaphore,
+    /// Only says what to read early. Each decision goes by a live read.
+    managed: Mutex<HashMap<String, Scope>>,
     admissions: Family<[(&'static str, &'static str); 2], Counter>,
     durations: Histogram,
     refusals: Counter,
@@ -55,6 +62,7 @@ impl Admitter {
             kinds: Kinds::from(&args.kinds),
             args,
             reads: Semaphore::new(CONCURRENT_READS),
+            managed: Mutex::default(),
             admissions,
             durations: metrics.register(
                 "restamp_admission_duration_seconds",
@@ -103,16 +111,39 @@ impl Admitter {
         Ok(review::reply(&uid, &decision))
     }
 
+    /// In a namespace that was managed last time, the sources are read together with it, which saves a round trip.
     async fn stamp(&self, opened: Opened, namespace: &str, deadline: Instant) -> Decision {
-        let scope = match cluster::namespace_name(namespace) {
-            Ok(_) => self.read(deadline, self.cluster.scope(namespace)).await,
-            Err(why) => Err(why),
-        };
-        let managed = match opened.with_scope(scope, &self.args.rules, &self.kinds) {
+        let (rules, kinds) = (&self.args.rules, &self.kinds);
+        let known = self.managed().get(namespace).cloned();
+        let expected = known.map(|scope| opened.sources_in(&scope, rules, kinds)).unwrap_or_default();
+        let (scope, early) =
+            tokio::join!(self.scope(namespace, deadline), self.sources(namespace, &expected, deadline));
+        let managed = match opened.with_scope(scope, rules, kinds) {
             Step::Done(decision) => return decision,
             Step::Next(managed) => managed,
         };
         let ids: Vec<_> = managed.sources().cloned().collect();
+        let (readings, keys) = if ids == expected { early } else { self.sources(namespace, &ids, deadline).await };
+        managed.with_sources(&readings, &keys)
+    }
+
+    fn managed(&self) -> MutexGuard<'_, HashMap<String, Scope>> {
+        self.managed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn scope(&self, namespace: &str, deadline: Instant) -> Result<Scope, String> {
+        cluster::namespace_name(namespace)?;
+        let scope = self.read(deadline, self.cluster.scope(namespace)).await;
+        let mut managed = self.managed();
+        if managed.remove(namespace).is_none() && managed.len() >= REMEMBERED_NAMESPACES {
+            managed.clear();
+        }
+        let opted_in = scope.iter().filter(|scope| self.args.rules.mode(scope).is_ok());
+        managed.extend(opted_in.map(|scope| (namespace.to_owned(), scope.clone())));
+        scope
+    }
+
+    async fn sources(&self, namespace: &str, ids: &[SourceId], deadline: Instant) -> (Readings, Keyring) {
         let keyed = ids.iter().any(|id| id.kind().keyed());
         let key = async {
             match if keyed { self.read(deadline, self.cluster.key(namespace)).await.transpose() } else { None } {
@@ -125,9 +156,7 @@ impl Admitter {
                 self.read(deadline, self.cluster.source(namespace, &id)).await.unwrap_or_else(Reading::Failed);
             (id, reading)
         };
-        let (keys, readings) =
-            tokio::join!(key, stream::iter(ids).map(read).buffer_unordered(CONCURRENT_READS).collect());
-        managed.with_sources(&readings, &keys)
+        tokio::join!(stream::iter(ids.iter().cloned()).map(read).buffer_unordered(CONCURRENT_READS).collect(), key)
     }
 
     /// Always live: deploy tools write config a moment before the workload, and a stale read would cost a rollout.

@@ -12,7 +12,7 @@ use super::body::Refusal;
 use crate::{plan::admission::Decision, workload::json};
 
 /// Far beyond any real object.
-const MAX_DEPTH: usize = 256;
+const MAX_DEPTH: usize = 1024;
 const MAX_UID: usize = 1024;
 /// The API server cuts longer warnings, and drops them once there are too many.
 const MAX_WARNING: usize = 256;
@@ -50,7 +50,7 @@ pub struct Heading {
 
 impl<'a> Review<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
-        if depth(body) > MAX_DEPTH {
+        if openings(body) > MAX_DEPTH && depth(body) > MAX_DEPTH {
             return Err(Refusal(StatusCode::BAD_REQUEST, "the body is nested too deeply"));
         }
         // The parser's own message may quote the body.
@@ -82,6 +82,13 @@ impl<'a> Review<'a> {
 
 fn tree(raw: Option<&RawValue>) -> Option<Value> {
     raw.map_or(Some(Value::Null), |raw| json::parse(raw.get()).ok())
+}
+
+/// A bound on the depth that is far quicker to find, because blocks of a fixed size become vector instructions.
+fn openings(json: &[u8]) -> usize {
+    let (blocks, rest) = json.as_chunks::<64>();
+    let count = |block: &[u8; 64]| block.iter().fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{'));
+    blocks.iter().map(|block| usize::from(count(block))).sum::<usize>() + rest.len()
 }
 
 fn depth(json: &[u8]) -> usize {
