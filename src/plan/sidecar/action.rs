@@ -94,6 +94,10 @@ impl FromStr for Endpoint {
         if authority.as_str().contains('@') {
             return Err("the URL must not hold a user or password".to_owned());
         }
+        // It would never be sent, and without it the URL might read differently when the sidecar is given it.
+        if text.contains('#') {
+            return Err("the URL must not hold a #; write it as %23".to_owned());
+        }
         let host = authority.host();
         let port = match authority.as_str()[host.len()..].strip_prefix(':') {
             Some(port) => {
@@ -157,6 +161,7 @@ mod tests {
             ("http://192.0.2.1/", "not loopback"),
             ("http://localhost:99999/", "port"),
             ("http://admin:hunter2@localhost/", "password"),
+            ("http://localhost/a,#x", "%23"),
             ("DELETE http://localhost/", "method"),
         ] {
             let error = shown(text).unwrap_err();
