@@ -39,3 +39,4 @@ pub use record::{
 pub use settings::{Pacing, Settings};
 pub use status::{SourceStatus, State, Status};
 pub use subject::{Resolved, Subject, fingerprint};
+pub use timing::next_second;

@@ -34,6 +34,8 @@ impl Resource {
     pub const EVENTS: Self = Self::v1("", "events");
     pub const JOBS: Self = Self::v1("batch", "jobs");
     pub const REPLICA_SETS: Self = Self::v1("apps", "replicasets");
+    pub const REVISIONS: Self = Self::v1("apps", "controllerrevisions");
+    pub const REGISTRATIONS: Self = Self::v1("admissionregistration.k8s.io", "mutatingwebhookconfigurations");
     pub const LEASES: Self = Self::v1("coordination.k8s.io", "leases");
     pub const CSI_STATUSES: Self = Self::v1("secrets-store.csi.x-k8s.io", "secretproviderclasspodstatuses");
 

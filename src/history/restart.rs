@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Edit;
 use crate::{
-    plan::{self, Assessment, Digests, Finding, Record, Restart, Subject, Task, Verdict},
+    plan::{self, Assessment, Digests, Finding, Record, Restart, Subject, Task, Verdict, next_second},
     policy::Policy,
     source::SourceId,
     workload::{Obstacle, Strategy},
@@ -90,10 +90,6 @@ pub(super) fn run(subject: &Subject, template: &Value, strategy: Strategy, fresh
 }
 
 /// A pod's time has no fractions, so one made earlier in this second would not count as older than `now`.
-fn next_second(now: Timestamp) -> Timestamp {
-    Timestamp::from_second(now.as_second() + 1).unwrap_or(now)
-}
-
 /// Has `record` say that `fresh` was delivered now, to the template of `subject`.
 pub(super) fn delivered(
     record: &mut Record,

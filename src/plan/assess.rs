@@ -67,7 +67,7 @@ impl Assessment {
         for (id, used) in &resolved.wanted.counted {
             let reading = readings.get(id).unwrap_or(&Reading::Unseen);
             if let Reading::Present(content) = reading
-                && let Some(why) = resolved.policy.passes_over(id, used, content)
+                && let Some(why) = resolved.policy.passes_over(id, content)
             {
                 all.findings.insert(id.clone(), Finding::LeftOut(why));
                 continue;

@@ -21,9 +21,13 @@ pub fn retry_delay(failures: u32) -> Duration {
     Duration::from_millis(200).saturating_mul(2_u32.saturating_pow(failures)).min(MAX_RETRY)
 }
 
+pub fn next_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second() + 1).unwrap_or(time)
+}
+
 /// The least time to the next restart, after one that had `streak` others just before it.
 pub fn gap(min_interval: Duration, streak: u32) -> Duration {
-    let factor = 3_u32.saturating_pow((streak + 1).saturating_sub(GRACE_RESTARTS));
+    let factor = 3_u32.saturating_pow(streak.saturating_add(1).saturating_sub(GRACE_RESTARTS));
     min_interval.saturating_mul(factor).min(MAX_BACKOFF).max(min_interval)
 }
 
@@ -121,5 +125,16 @@ impl Wait {
 
     pub fn until(cause: Cause, reason: impl Into<String>, until: Timestamp) -> Self {
         Self { until: Some(until), ..Self::new(cause, reason) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streak_from_an_edited_record_does_not_overflow() {
+        let interval = Duration::from_secs(15);
+        assert_eq!(gap(interval, u32::MAX), gap(interval, 100));
     }
 }

@@ -104,7 +104,7 @@ impl Policy {
     }
 
     /// Why a source does not count, where only its own metadata can say.
-    pub fn passes_over(&self, id: &SourceId, _used: &Use, content: &Content) -> Option<String> {
+    pub fn passes_over(&self, id: &SourceId, content: &Content) -> Option<String> {
         let marked = |key: &String| content.marks.get(key).is_some_and(|text| text == "true");
         let selector = self.choice.selector.as_ref().filter(|_| id.kind().plural().is_some());
         if let Some(selector) = selector.filter(|selector| !selector.matches(&content.labels)) {

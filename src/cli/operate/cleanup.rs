@@ -17,7 +17,7 @@ use crate::{
 
 const CONCURRENCY: usize = 8;
 /// Where restamp keeps objects of its own.
-const OWN: [Resource; 3] = [Resource::v1("apps", "controllerrevisions"), Resource::SECRETS, Resource::LEASES];
+const OWN: [Resource; 3] = [Resource::REVISIONS, Resource::SECRETS, Resource::LEASES];
 
 #[derive(clap::Args)]
 #[group(id = "cleanup")]

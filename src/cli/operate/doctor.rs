@@ -24,7 +24,6 @@ use crate::{
 
 const CONCURRENCY: usize = 8;
 const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
-const REGISTRATIONS: Resource = Resource::v1("admissionregistration.k8s.io", "mutatingwebhookconfigurations");
 
 #[derive(clap::Args)]
 #[group(id = "doctor")]
@@ -56,7 +55,7 @@ async fn examine(cluster: &Cluster, args: &Args) -> Vec<Finding> {
     let (only, mut findings) = (args.namespace.as_deref(), Vec::new());
     let components = pods::check(cluster, only, &mut findings).await;
 
-    let registration = cluster.get(&REGISTRATIONS.global(&args.registration)).await;
+    let registration = cluster.get(&Resource::REGISTRATIONS.global(&args.registration)).await;
     match &registration {
         Ok(Some(registration)) => {
             findings.extend(items(&registration["webhooks"]).flat_map(webhook::settings));

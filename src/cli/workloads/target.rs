@@ -18,7 +18,6 @@ use crate::{
 /// How often a write is tried while others keep changing the object.
 pub const TRIES: usize = 20;
 const CONCURRENT_READS: usize = 8;
-const REVISIONS: Resource = Resource::v1("apps", "controllerrevisions");
 
 /// A workload. With a `workloadRef` it is two objects, either of which may be named.
 pub struct Target {
@@ -65,7 +64,7 @@ impl Session {
             .with_context(|| format!("{id} has no pod template that restamp can see"))?;
         // A Rollout's selector can change, so only the owner tells whose a revision is.
         let (theirs, owned) = (resource.all(namespace), |object| revision::is_of(workload, &object).then_some(object));
-        let ours = REVISIONS.matching(namespace, &format!("{}={}", delivery::OF, delivery::label(workload)));
+        let ours = Resource::REVISIONS.matching(namespace, &format!("{}={}", delivery::OF, delivery::label(workload)));
         let (theirs, ours) = tokio::join!(self.cluster.list(&theirs, owned), self.cluster.list(&ours, Some));
         let revisions = revision::read(workload, &runner, template, &theirs?);
         let ours = match ours {
@@ -90,15 +89,16 @@ impl Session {
 
     pub(super) async fn read_snapshots<'a>(&self, config: &mut Config, digests: impl Iterator<Item = &'a Digests>) {
         let places: BTreeSet<_> = digests.flatten().filter_map(|(id, entry)| Place::of(id, entry)).collect();
-        let path =
-            |place: &Place| if place.secret { Resource::SECRETS } else { REVISIONS }.one(&self.namespace, &place.name);
+        let path = |place: &Place| {
+            if place.secret { Resource::SECRETS } else { Resource::REVISIONS }.one(&self.namespace, &place.name)
+        };
         config.snapshots.extend(self.read_all(places.into_iter().map(|place| (path(&place), place)).collect()).await);
     }
 
     /// The names of the snapshots of Secrets, or of ConfigMaps. `None` if they cannot be listed.
     pub(super) async fn list_snapshots(&self, secret: bool) -> Option<BTreeSet<String>> {
         let (label, value) = cluster::MANAGED_BY;
-        let path = if secret { Resource::SECRETS } else { REVISIONS }
+        let path = if secret { Resource::SECRETS } else { Resource::REVISIONS }
             .matching(Some(&self.namespace), &format!("{label}={value},!{}", delivery::OF));
         let names = self.cluster.list_metadata(&path, |object| object["metadata"]["name"].as_str().map(str::to_owned));
         Some(names.await.ok()?.into_iter().collect())

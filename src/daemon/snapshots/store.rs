@@ -20,7 +20,6 @@ use crate::{
     workload::{MANAGER, Revisions, Workload, template::annotation_patch},
 };
 
-const REVISIONS: Resource = Resource::v1("apps", "controllerrevisions");
 /// How many sources' values are held at a time.
 const BATCH: usize = 4;
 
@@ -31,7 +30,7 @@ pub async fn saved(cluster: &Cluster, namespace: &str) -> Result<HashSet<String>
         let identity = object["metadata"]["annotations"][SAVED].as_str().map(str::to_owned);
         Some((number.parse::<u64>().ok()?, workload.to_owned(), identity))
     };
-    let mut all = cluster.list_metadata(&REVISIONS.matching(Some(namespace), OF), head).await?;
+    let mut all = cluster.list_metadata(&Resource::REVISIONS.matching(Some(namespace), OF), head).await?;
     all.sort();
     let newest: BTreeMap<_, _> = all.into_iter().map(|(_, workload, identity)| (workload, identity)).collect();
     Ok(newest.into_values().flatten().collect())
@@ -54,7 +53,7 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
             Keyring::default()
         }
     };
-    let list = REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(workload)));
+    let list = Resource::REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(workload)));
     // Sources are read before anything is written, because the next edit takes their content away for good.
     let mut batch = batches.next().unwrap_or_default();
     let (mut values, keys, object, listed) =
@@ -73,7 +72,7 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
         stored.clone()
     } else {
         let delivery = new.object(workload, &revisions(cluster, &Workload::read(workload.id.kind, &object)).await?);
-        cluster.create(&REVISIONS.all(Some(namespace)), &delivery, MANAGER).await?
+        cluster.create(&Resource::REVISIONS.all(Some(namespace)), &delivery, MANAGER).await?
     };
 
     let owners = json!([{ "apiVersion": "apps/v1", "kind": "ControllerRevision", "name": name, "uid": stored["metadata"]["uid"] }]);
@@ -92,12 +91,16 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
     // Only now, or a snapshot that both need could be collected in between.
     for old in listed.iter().map(|object| &object["metadata"]) {
         if let Some(name) = update.drop.iter().find(|name| old["name"] == **name) {
-            cluster.delete(&REVISIONS.one(namespace, name), old["uid"].as_str().unwrap_or_default()).await?;
+            cluster.delete(&Resource::REVISIONS.one(namespace, name), old["uid"].as_str().unwrap_or_default()).await?;
         }
     }
     if complete && stored["metadata"]["annotations"][SAVED] != identity {
         cluster
-            .merge_patch(&REVISIONS.one(namespace, &name), &annotation_patch("", SAVED, Some(identity)), MANAGER)
+            .merge_patch(
+                &Resource::REVISIONS.one(namespace, &name),
+                &annotation_patch("", SAVED, Some(identity)),
+                MANAGER,
+            )
             .await?;
     }
     Ok(errors)
@@ -110,7 +113,7 @@ async fn revisions(cluster: &Cluster, workload: &Workload) -> Result<Vec<Value>>
     if !workload.facts.observed {
         return Err(Error::Other("its controller has not made its revision yet".to_owned()));
     }
-    cluster.list_metadata(&REVISIONS.matching(Some(&workload.namespace), selector), Some).await
+    cluster.list_metadata(&Resource::REVISIONS.matching(Some(&workload.namespace), selector), Some).await
 }
 
 struct Wanted<'a> {
@@ -134,7 +137,7 @@ impl Wanted<'_> {
         values: Result<Option<Values>>,
         owners: &Value,
     ) -> Result<bool> {
-        let resource = if self.place.secret { Resource::SECRETS } else { REVISIONS };
+        let resource = if self.place.secret { Resource::SECRETS } else { Resource::REVISIONS };
         let path = with_query(&resource.one(namespace, &self.place.name), &format!("fieldManager={MANAGER}"));
         // A strategic merge adds to the list, so workloads that share a snapshot do not conflict.
         let patch = json!({ "metadata": { "ownerReferences": owners } });

@@ -105,7 +105,7 @@ pub(super) fn plan(
 /// A source that is now ignored is left alone, and so is a pattern's match that has gone.
 fn counts(id: &SourceId, used: &Use, resolved: &Resolved, config: &Config) -> bool {
     match config.reading(id) {
-        Reading::Present(content) => resolved.policy.passes_over(id, used, &content).is_none(),
+        Reading::Present(content) => resolved.policy.passes_over(id, &content).is_none(),
         Reading::Absent => !used.via.iter().eq([&Via::Pattern]),
         _ => true,
     }

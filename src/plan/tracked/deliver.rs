@@ -10,7 +10,7 @@ use crate::{
         Cause, Command, Notice, NoticeKind, Probe, Record, Reported, Restart, Task, Trial, Verdict, Waiting, Write,
         staging::Version,
         stamp,
-        timing::{self, Change, Wait, after},
+        timing::{self, Change, Wait, after, next_second},
     },
     source::{self, SourceId},
     workload::{Pod, Strategy},
@@ -324,8 +324,4 @@ fn unused_stamp(base: &str, current: Option<&str>, pods: &[Pod], since: Timestam
     let suffixed = (1..=pods.len() + 1).map(|n| format!("{base}-{n}"));
     let mut stamps = std::iter::once(base.to_owned()).chain(suffixed);
     stamps.find(|stamp| current != Some(stamp) && !tainted(stamp)).unwrap_or_else(|| base.to_owned())
-}
-
-fn next_second(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second() + 1).unwrap_or(time)
 }

@@ -14,7 +14,6 @@ use crate::{
     workload::{MANAGER, json::items},
 };
 
-const REGISTRATIONS: Resource = Resource::v1("admissionregistration.k8s.io", "mutatingwebhookconfigurations");
 const CERTIFICATE: &str = "ca.crt";
 const KEY: &str = "ca.key";
 
@@ -64,7 +63,7 @@ impl Store {
 
     pub async fn read_registration(&self) -> Result<Registration> {
         let what = format!("mutatingwebhookconfiguration/{}", self.registration);
-        let object = self.cluster.get(&REGISTRATIONS.global(&self.registration)).await;
+        let object = self.cluster.get(&Resource::REGISTRATIONS.global(&self.registration)).await;
         let object = object.with_context(|| format!("cannot get {what}"))?;
         let object = object.with_context(|| format!("{what} does not exist"))?;
         let names: BTreeSet<_> = items(&object["webhooks"]).filter_map(|hook| host(&hook["clientConfig"])).collect();
@@ -83,7 +82,8 @@ impl Store {
         }
         let version = &read.object["metadata"]["resourceVersion"];
         let patch = json!({ "metadata": { "resourceVersion": version }, "webhooks": webhooks });
-        let written = self.cluster.merge_patch(&REGISTRATIONS.global(&self.registration), &patch, MANAGER).await;
+        let written =
+            self.cluster.merge_patch(&Resource::REGISTRATIONS.global(&self.registration), &patch, MANAGER).await;
         written.with_context(|| format!("cannot patch mutatingwebhookconfiguration/{}", self.registration))?;
         tracing::info!(authorities = bundle.len(), "published the CA bundle");
         Ok(())
