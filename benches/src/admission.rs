@@ -1,7 +1,7 @@
 //! Reviews posted straight to each webhook, as the API server would send them.
 
 use std::sync::Barrier;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use restamp_kit::webhook::review;
 use restamp_kit::{Namespace, Object, config_map, secret};
@@ -10,7 +10,7 @@ use crate::Bench;
 use crate::contender::{Contender, EAGER, Hook, cpu, opt_in, own_namespace};
 use crate::figures::{Figure, Who, percentile};
 use crate::load::{app, millis, pace, parallel, quiet};
-use crate::templates::round_trip;
+use crate::templates::{RETRY, round_trip};
 
 const FLOOD: usize = 20_000;
 const RATE: u32 = 500;
@@ -28,7 +28,7 @@ pub fn run(bench: &Bench<'_>) {
         let workload = opt_in(who, sources().iter().fold(app("web"), Object::env_from));
         ns.create_all(sources().iter().chain([&workload]));
         let contender = Contender::install(bench, who, &ns, &[(Who::Restamp, &EAGER)]);
-        round_trip(&ns, &sources()[0], &workload, Duration::from_secs(1));
+        round_trip(&ns, &sources()[0], &workload, RETRY);
         quiet(bench, Some(&contender));
 
         let (hook, old) = (contender.hook.as_ref().expect("a webhook"), ns.get(&workload));
@@ -85,7 +85,10 @@ fn stamping(bench: &Bench<'_>, ns: &Namespace, keep: impl Fn(), stamp: impl Fn()
         for _ in 0..STAMPS {
             kept.push(timed(Instant::now(), &keep));
             stamped.push(timed(Instant::now(), &stamp));
-            bare.push(timed(Instant::now(), || (0..2).for_each(|_| drop(gate.wait()))));
+            bare.push(timed(Instant::now(), || {
+                gate.wait();
+                gate.wait();
+            }));
         }
     });
     bench.figures.add(Figure::Stamping, Who::Restamp, percentile(&stamped, 50) - percentile(&kept, 50));

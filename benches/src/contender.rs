@@ -24,6 +24,9 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// restamp acts at once, as the peers do.
 pub const EAGER: [&str; 3] = ["--debounce=0s", "--min-interval=0s", "--max-concurrent=0"];
+/// restamp keeps its default quiet period, so a restart can take up to `PATIENCE`.
+pub const PATIENT: [&str; 3] = ["--debounce=5s", "--min-interval=0s", "--max-concurrent=0"];
+pub const PATIENCE: Duration = Duration::from_secs(7);
 
 /// A tool that serves all namespaces, until it is dropped.
 pub struct Contender {

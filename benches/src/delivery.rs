@@ -9,7 +9,7 @@ use crate::Bench;
 use crate::contender::{Contender, EAGER, opt_in, own_namespace};
 use crate::figures::{Figure, Who, percentile};
 use crate::load::{app, millis, novel, parallel, quiet};
-use crate::templates::{self, Templates, round_trip};
+use crate::templates::{self, RETRY, Templates, round_trip};
 
 const WORKLOADS: usize = 20;
 const EDITS: usize = 200;
@@ -42,7 +42,7 @@ fn prepare(bench: &Bench<'_>, sources: usize, readers: usize) -> BTreeMap<Who, N
 fn start(bench: &Bench<'_>, who: Who, ns: &Namespace, spare: usize) -> Option<Contender> {
     let contender = (who != Who::Floor).then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
     if contender.is_some() {
-        round_trip(ns, &settings(spare), &reader(who, 0, spare), Duration::from_secs(1));
+        round_trip(ns, &settings(spare), &reader(who, 0, spare), RETRY);
     }
     quiet(bench, contender.as_ref());
     contender

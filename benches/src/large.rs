@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use restamp_kit::{Namespace, Object, config_map, rule, secret};
 
 use crate::Bench;
-use crate::contender::{Contender, EAGER, cpu, opt_in};
+use crate::contender::{Contender, EAGER, PATIENCE, PATIENT, cpu, opt_in};
 use crate::figures::{Figure, Who};
 use crate::load::{app, novel, pace, parallel, quiet};
-use crate::templates::{self, Templates, round_trip};
+use crate::templates::{self, RETRY, Templates, round_trip};
 
 const NAMESPACES: usize = 200;
 /// In each namespace. A workload reads two sources of its own, and the rest are unused.
@@ -19,7 +19,8 @@ const UNUSED: usize = SOURCES - 2 * WORKLOADS;
 const SOURCE_BYTES: usize = 20_000;
 const EDITS_A_SECOND: u32 = 200;
 const EDITS: usize = 4000;
-const FLAGS: &[(Who, &[&str])] = &[(Who::Restamp, &EAGER)];
+/// The floor's reads at a time.
+const CONCURRENT: usize = 16;
 
 /// ConfigMaps and Secrets by turns.
 fn source(n: usize) -> Object {
@@ -53,8 +54,11 @@ pub fn tenth(bench: &Bench<'_>) {
 pub fn whole(bench: &Bench<'_>) {
     let population = Population::new(bench, NAMESPACES);
     bench.figures.add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
-    for who in bench.turns(&Who::TOOLS) {
-        population.start(who, Figure::Memory, Some(Figure::Start));
+    for who in bench.turns(&Who::ALL) {
+        match who {
+            Who::Floor => population.read_used(),
+            _ => population.start(who, Figure::Memory, Some(Figure::Start)),
+        }
     }
     for who in bench.turns(&Who::TOOLS) {
         population.edit_unused(who);
@@ -84,14 +88,20 @@ impl<'a> Population<'a> {
     }
 
     fn spawn(&self, who: Who) -> Contender {
-        Contender::spawn(self.bench, who, &self.namespaces[0], self.namespaces[0].kubeconfig(), FLAGS)
+        Contender::spawn(
+            self.bench,
+            who,
+            &self.namespaces[0],
+            self.namespaces[0].kubeconfig(),
+            &[(Who::Restamp, &EAGER)],
+        )
     }
 
     /// Waits until the tool restarts for a ConfigMap and for a Secret, and has nothing left to do.
-    fn settle(&self, contender: &Contender) {
+    fn settle(&self, contender: &Contender, patience: Duration) {
         let ns = self.namespaces.last().expect("a namespace");
         for n in [0, 1] {
-            round_trip(ns, &source(n), &workload(0), Duration::from_secs(1));
+            round_trip(ns, &source(n), &workload(0), patience);
         }
         quiet(self.bench, Some(contender));
     }
@@ -100,10 +110,13 @@ impl<'a> Population<'a> {
     fn adopt(&self) -> f64 {
         let adopt = |who| {
             let contender = self.spawn(who);
-            self.settle(&contender);
+            self.settle(&contender, RETRY);
             contender.peak_mib()
         };
-        self.bench.present(&[Who::Wave, Who::Restamp]).into_iter().map(adopt).last().expect("restamp's turn")
+        if self.bench.binary(Who::Wave).is_some() {
+            adopt(Who::Wave);
+        }
+        adopt(Who::Restamp)
     }
 
     /// Edits one source in twenty namespaces while the tool is down. It has checked every workload once it has found
@@ -121,8 +134,20 @@ impl<'a> Population<'a> {
         if let Some(time) = time.filter(|_| !due.is_empty()) {
             self.bench.figures.add(time, who, (templates.all_new(due) - began).as_secs_f64());
         }
-        self.settle(&contender);
+        self.settle(&contender, RETRY);
         self.bench.figures.add(memory, who, contender.peak_mib());
+    }
+
+    /// What a start costs the API server: one list of the workloads, and a live read of each source in use.
+    fn read_used(&self) {
+        quiet(self.bench, None);
+        let (api, began) = (self.bench.cluster.api(), Instant::now());
+        assert!(api.get("/apis/apps/v1/deployments").is_success());
+        parallel(CONCURRENT, self.namespaces.len() * 2 * WORKLOADS, |n| {
+            let path = self.namespaces[n / (2 * WORKLOADS)].path(&source(n % (2 * WORKLOADS)));
+            assert!(api.get(&path).is_success());
+        });
+        self.bench.figures.add(Figure::Start, Who::Floor, began.elapsed().as_secs_f64());
     }
 
     /// The tool runs as a service account, whose calls are in the audit log.
@@ -130,8 +155,8 @@ impl<'a> Population<'a> {
         let ns = &self.namespaces[0];
         let account = ns.account(&format!("{}-{}", who.name(), novel()), &[]);
         account.grant_everywhere(&[rule("*", "*", "*")]);
-        let contender = Contender::spawn(self.bench, who, ns, &account.kubeconfig, FLAGS);
-        self.settle(&contender);
+        let contender = Contender::spawn(self.bench, who, ns, &account.kubeconfig, &[(Who::Restamp, &PATIENT)]);
+        self.settle(&contender, if who == Who::Restamp { PATIENCE } else { RETRY });
 
         let process = contender.process().id();
         let (calls, used, began) = (account.requests().len(), cpu(process), Instant::now());

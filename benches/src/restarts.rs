@@ -1,19 +1,14 @@
 //! Counting each tool's rollouts against those that were due.
 
-use std::time::Duration;
-
 use restamp_kit::{Namespace, Object, config_map, scratch, secret};
 
 use crate::Bench;
-use crate::contender::{Contender, opt_in, own_namespace};
+use crate::contender::{Contender, PATIENCE, PATIENT, opt_in, own_namespace};
 use crate::figures::{Figure, Who};
 use crate::load::{app, quiet};
 use crate::templates::round_trip;
 
 const WORKLOADS: usize = 10;
-/// The default quiet period stays, because it is what makes one rollout of a release.
-const PACING: [&str; 3] = ["--debounce=5s", "--min-interval=0s", "--max-concurrent=0"];
-const LONGER_THAN_THE_QUIET_PERIOD: Duration = Duration::from_secs(7);
 
 fn password(n: usize, value: &str) -> Object {
     secret(&format!("db-{n}"), &[("password", value), ("unused", "1")])
@@ -73,7 +68,7 @@ impl<'a> Course<'a> {
     }
 
     fn start(&self) -> Contender {
-        Contender::install(self.bench, self.who, &self.ns, &[(Who::Restamp, &PACING), (Who::Reloader, self.flags)])
+        Contender::install(self.bench, self.who, &self.ns, &[(Who::Restamp, &PATIENT), (Who::Reloader, self.flags)])
     }
 
     fn each(&self, step: impl Fn(&Namespace, usize)) {
@@ -111,7 +106,7 @@ impl<'a> Course<'a> {
     fn count(&mut self, figure: Figure, due: u64) {
         // Twice, since the first restart may be for an edit from before.
         for (source, reader) in self.sentinels().iter().cycle().take(4) {
-            round_trip(&self.ns, source, reader, LONGER_THAN_THE_QUIET_PERIOD);
+            round_trip(&self.ns, source, reader, PATIENCE);
         }
         quiet(self.bench, None);
         let rollouts = (0..WORKLOADS).map(|n| self.ns.rollouts(&workload(self.who, n))).sum();

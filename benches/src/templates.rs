@@ -12,6 +12,9 @@ use serde::Deserialize;
 use crate::Bench;
 use crate::load::novel;
 
+/// How long a tool that acts at once gets to answer an edit.
+pub const RETRY: Duration = Duration::from_secs(1);
+
 #[derive(Deserialize)]
 struct Event {
     object: Deployment,

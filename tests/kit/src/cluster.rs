@@ -214,7 +214,7 @@ fn audit_policy() -> Value {
 
 /// A Go program that trades some memory for less time collecting garbage.
 pub(crate) fn go(program: &Path) -> Run {
-    Run::new(program).env("GOGC", "300")
+    Run::new(program).env("GOGC", "300").env("GOMEMLIMIT", "4GiB")
 }
 
 fn flag(name: &str, path: &Path) -> String {
