@@ -10,7 +10,14 @@ mod report;
 pub mod snapshots;
 mod watches;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::sync::mpsc;
@@ -106,6 +113,8 @@ pub struct Context {
     pub scopes: Vec<Option<String>>,
     pub roles: leader::Roles,
     pub inputs: mpsc::Sender<Input>,
+    /// Whether the last inputs were all edits that concern nobody.
+    pub calm: Arc<AtomicBool>,
 }
 
 impl Context {
@@ -135,7 +144,8 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let (rules, kinds) = (args.rules.clone(), Kinds::from(&args.kinds));
     let settings = Settings { pacing: args.pacing.clone(), rules, kinds, dry_run: args.dry_run };
     let (inputs, receiver) = mpsc::channel(QUEUE);
-    let context = Context { cluster, runtime, settings, scopes, roles: leader::Roles::default(), inputs };
+    let context =
+        Context { cluster, runtime, settings, scopes, roles: leader::Roles::default(), inputs, calm: Arc::default() };
 
     let executor = executor::Executor::start(&args, &context)?;
     let leases = leader::start(&args.leader, &context);
@@ -171,6 +181,7 @@ async fn serve(context: &Context, executor: &executor::Executor, mut receiver: m
                 receiver.recv_many(&mut batch, QUEUE).await;
                 let now = clock();
                 batch.drain(..).for_each(|input| news |= feed(&mut fleet, input, now));
+                context.calm.store(!news, Ordering::Relaxed);
             }
         };
         let _ = tokio::time::timeout(sleep, until_news).await;

@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -24,6 +25,9 @@ const NAMESPACE_POLL: Duration = Duration::from_secs(5);
 /// An extra that was not granted was most likely left out on purpose.
 const REFUSED_RETRY: Duration = Duration::from_mins(2);
 const DISCOVERY_POLL: Duration = Duration::from_secs(15);
+/// Waking up costs more than reading an event, so a stream of edits that concern nobody is read in batches.
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+const CAUGHT_UP: Duration = Duration::from_millis(1);
 
 pub fn start(context: &Context) {
     for scope in &context.scopes {
@@ -159,8 +163,15 @@ fn tree(object: &RawValue) -> Value {
 
 async fn sources(mut follower: Follower, kind: SourceKind) {
     let mut watch = Watch::hints(&follower.context.cluster, follower.path.clone());
+    let nap = LONGEST_NAP.min(follower.context.settings.pacing.debounce / 10);
     loop {
-        let (object, exists) = match follower.next(&mut watch).await {
+        let began = Instant::now();
+        let event = follower.next(&mut watch).await;
+        // Having had to wait shows that it has caught up, so a nap never lets a backlog grow.
+        if (CAUGHT_UP..nap).contains(&began.elapsed()) && follower.context.calm.load(Ordering::Relaxed) {
+            tokio::time::sleep(nap).await;
+        }
+        let (object, exists) = match event {
             Event::Applied(object) => (Some(object), true),
             Event::Deleted(object) => (Some(object), false),
             Event::ListEnded => (None, false),
