@@ -73,12 +73,13 @@ impl SourceKind {
 #[serde(try_from = "String", into = "String")]
 pub struct SourceId {
     kind: SourceKind,
-    name: String,
+    /// Shared, because the daemon holds each ID in many places.
+    name: Arc<str>,
 }
 
 impl SourceId {
     pub fn new(kind: SourceKind, name: &str) -> Option<Self> {
-        valid_name(name).then(|| Self { kind, name: name.to_owned() })
+        valid_name(name).then(|| Self { kind, name: name.into() })
     }
 
     pub fn kind(&self) -> SourceKind {

@@ -19,7 +19,7 @@ use tokio::{
 use super::Context;
 use crate::{cluster::Error, history::delivery, plan::Subject};
 
-/// Each entry is a pointer to a summary that the daemon mostly holds anyway.
+/// Each entry takes about a kilobyte.
 const QUEUE: usize = 50_000;
 const CONCURRENT: usize = 4;
 const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
@@ -53,8 +53,8 @@ impl Snapshots {
     }
 
     /// Called from the daemon's loop, so it must not wait.
-    pub fn settled(&self, subject: &Arc<Subject>) {
-        if self.0.as_ref().is_some_and(|queue| queue.try_send(Arc::clone(subject)).is_err()) {
+    pub fn settled(&self, subject: &Subject) {
+        if self.0.as_ref().is_some_and(|queue| queue.try_send(Arc::new(subject.bare())).is_err()) {
             tracing::warn!(workload = %subject.workload.id, "no snapshot is kept: too many are waiting");
         }
     }

@@ -91,10 +91,12 @@ impl Assessment {
         all
     }
 
-    /// All that is needed of a workload with nothing to write.
+    /// All that is needed to tell the state of a workload with nothing to write.
     #[must_use]
-    pub fn without_digests(&self) -> Self {
-        Self { findings: self.findings.clone(), changed: self.changed.clone(), ..Self::default() }
+    pub fn summary(&self) -> Self {
+        let findings = self.findings.iter().filter(|(_, finding)| **finding != Finding::Same);
+        let findings = findings.map(|(id, finding)| (id.clone(), finding.clone())).collect();
+        Self { findings, changed: self.changed.clone(), ..Self::default() }
     }
 
     /// Why a restart now would be unsafe or incomplete.

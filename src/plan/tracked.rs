@@ -71,7 +71,7 @@ pub struct Tracked {
     seen_at: u64,
     remembered: Option<Arc<Record>>,
     pub view: Option<Arc<View>>,
-    /// With the tick at which it was made. While `idle`, it has no digests.
+    /// With the tick at which it was made. While `idle`, it is only a summary.
     pub assessment: Option<(u64, Arc<Assessment>)>,
     /// Whether nothing is left to do until an input changes.
     idle: bool,
@@ -148,7 +148,11 @@ impl Tracked {
     }
 
     /// Takes a newer version of the same object.
-    pub fn update(&mut self, new: Subject, tick: u64, now: Timestamp, dry_run: bool) {
+    pub fn update(&mut self, mut new: Subject, tick: u64, now: Timestamp, dry_run: bool) {
+        // Whatever still holds the older version then holds no second copy of the record.
+        if new.stored == self.seen.stored {
+            new.stored = self.seen.stored.clone();
+        }
         let old = std::mem::replace(&mut self.seen, Arc::new(new));
         let new = Arc::clone(&self.seen);
         self.view = None;

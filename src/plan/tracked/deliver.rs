@@ -275,7 +275,7 @@ impl Tracked {
             self.idle =
                 !paused && self.change.is_none() && self.lost.is_none() && record.task.is_none() && !open && !jammed;
             if self.idle {
-                self.assessment = self.assessment.take().map(|(tick, all)| (tick, Arc::new(all.without_digests())));
+                self.assessment = self.assessment.take().map(|(tick, all)| (tick, Arc::new(all.summary())));
                 self.pods.forget();
                 self.caution.forget();
             }
@@ -310,6 +310,8 @@ impl Tracked {
     }
 
     fn write(&mut self, write: Write, pass: &mut Pass<'_>) {
+        // A whole cluster's adoptions can wait their turn, and each is assessed afresh once it has landed.
+        self.assessment.take_if(|_| self.remembered.is_none());
         (self.writing, self.in_flight) = (Some(Arc::clone(&write.record)), Some(self.seen.workload.version.clone()));
         pass.out.commands.push(Command::Write(Box::new(write)));
     }

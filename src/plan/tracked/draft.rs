@@ -36,6 +36,9 @@ impl Tracked {
             (self.change, self.confirming) = (None, None);
             return None;
         }
+        if self.in_flight.is_some() && self.remembered.is_none() {
+            return None;
+        }
         // With no quiet period, the read that finds a change can be the one that confirms it.
         if pass.leads && view.debounce(pass).is_zero() && pass.inputs.hinted(&view.reads) {
             self.read_ahead = Some((pass.now, pass.inputs.tick));
