@@ -111,7 +111,7 @@ async fn draft(session: &Session, id: &WorkloadId, request: &Request) -> anyhow:
         history.subject.stored = Stored::Absent;
     }
     let (mut config, delivered) = (Config::default(), history.present().digests);
-    session.read_sources(&mut config, delivered.into_iter().flat_map(|digests| digests.keys())).await;
+    session.read_sources(&mut config, delivered.into_iter().flat_map(litemap::LiteMap::keys)).await;
     let past = request.target(&history, &config).map_err(anyhow::Error::msg)?;
     let resolved = history.resolve(&past, now).map_err(anyhow::Error::msg)?;
     session.read_sources(&mut config, resolved.wanted.counted.keys()).await;
