@@ -9,7 +9,13 @@ use std::{
     time::Duration,
 };
 
-use super::{Args, Context, Input, feeds::Feeds, lane::Lane, report::Reporter, snapshots::Snapshots};
+use super::{
+    Args, Context, Input,
+    feeds::Feeds,
+    lane::{Lane, Load},
+    report::Reporter,
+    snapshots::Snapshots,
+};
 use crate::{
     cluster::{self, Error},
     gitops,
@@ -46,19 +52,21 @@ impl Executor {
         for category in ["read", "write", "watch", "strategy"] {
             context.runtime.metrics.errors(category);
         }
+        let writes = Load::new(CONCURRENT);
         let shared = Arc::new(Shared {
             context: context.clone(),
-            reporter: Reporter::start(&args.notify, context)?,
+            reporter: Reporter::start(&args.notify, context, writes.clone())?,
             feeds: Feeds::start(&args.feeds, context)?,
             reloads: args.reload.clone(),
-            snapshots: Snapshots::start(&args.snapshots, context),
+            snapshots: Snapshots::start(&args.snapshots, context, writes.clone()),
             pretended: Mutex::default(),
             probe_failed: AtomicBool::new(false),
         });
-        let lane = |shared: Arc<Shared>| {
-            Lane::start(CONCURRENT, move |(namespace, command)| Arc::clone(&shared).carry_out(namespace, command))
+        let lane = |load| {
+            let shared = Arc::clone(&shared);
+            Lane::start(load, move |(namespace, command)| Arc::clone(&shared).carry_out(namespace, command))
         };
-        Ok(Self { reads: lane(Arc::clone(&shared)), writes: lane(Arc::clone(&shared)), shared })
+        Ok(Self { reads: lane(Load::new(CONCURRENT)), writes: lane(writes), shared })
     }
 
     pub fn run(&self, namespace: String, command: Command) {

@@ -1,27 +1,49 @@
 //! A queue of jobs, of which a few run at a time. A job that waits costs its own size, and not that of a task.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{Semaphore, mpsc, watch};
+
+const GIVE_WAY: Duration = Duration::from_millis(250);
 
 pub struct Lane<Job> {
     /// Its users bound it: they either count what is `unfinished`, or have one job for each thing that they follow.
     queue: mpsc::UnboundedSender<(Job, Ticket)>,
     turns: Arc<Semaphore>,
+    load: Load,
+}
+
+/// How many jobs a lane has, and how many of them it runs at a time.
+#[derive(Clone)]
+pub struct Load {
     tickets: watch::Sender<()>,
+    concurrent: usize,
+}
+
+impl Load {
+    pub fn new(concurrent: usize) -> Self {
+        Self { tickets: watch::Sender::new(()), concurrent }
+    }
+
+    /// Slows less urgent work while the lane has jobs waiting, and never stops it.
+    pub async fn give_way(&self) {
+        if self.tickets.receiver_count() > self.concurrent {
+            tokio::time::sleep(GIVE_WAY).await;
+        }
+    }
 }
 
 /// Held until its job has ended or been dropped.
 type Ticket = watch::Receiver<()>;
 
 impl<Job: Send + 'static> Lane<Job> {
-    pub fn start<F>(concurrent: usize, run: impl Fn(Job) -> F + Send + 'static) -> Self
+    pub fn start<F>(load: Load, run: impl Fn(Job) -> F + Send + 'static) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let (queue, mut jobs) = mpsc::unbounded_channel::<(Job, Ticket)>();
-        let turns = Arc::new(Semaphore::new(concurrent));
-        let lane = Self { queue, turns: Arc::clone(&turns), tickets: watch::Sender::new(()) };
+        let turns = Arc::new(Semaphore::new(load.concurrent));
+        let lane = Self { queue, turns: Arc::clone(&turns), load };
         tokio::spawn(async move {
             while let Ok(turn) = Arc::clone(&turns).acquire_owned().await
                 && let Some((job, ticket)) = jobs.recv().await
@@ -39,11 +61,11 @@ impl<Job: Send + 'static> Lane<Job> {
 
     pub fn push(&self, job: Job) {
         // This fails only after `stop`.
-        let _ = self.queue.send((job, self.tickets.subscribe()));
+        let _ = self.queue.send((job, self.load.tickets.subscribe()));
     }
 
     pub fn unfinished(&self) -> usize {
-        self.tickets.receiver_count()
+        self.load.tickets.receiver_count()
     }
 
     /// Drops the jobs that have not begun, and any later ones.
@@ -52,7 +74,7 @@ impl<Job: Send + 'static> Lane<Job> {
     }
 
     pub async fn idle(&self) {
-        self.tickets.closed().await;
+        self.load.tickets.closed().await;
     }
 }
 
@@ -65,7 +87,7 @@ mod tests {
     #[tokio::test]
     async fn stopping_waits_for_what_has_begun_and_drops_the_rest() {
         let (began, mut log) = mpsc::unbounded_channel();
-        let lane = Lane::start(2, move |(n, end): (usize, oneshot::Receiver<()>)| {
+        let lane = Lane::start(Load::new(2), move |(n, end): (usize, oneshot::Receiver<()>)| {
             began.send(n).unwrap();
             async { end.await.unwrap() }
         });

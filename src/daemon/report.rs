@@ -6,7 +6,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 
 use super::{
     Context,
-    lane::Lane,
+    lane::{Lane, Load},
     notify::{self, Notifier},
 };
 use crate::{
@@ -29,14 +29,16 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn start(args: &notify::Args, context: &Context) -> anyhow::Result<Self> {
+    pub fn start(args: &notify::Args, context: &Context, writes: Load) -> anyhow::Result<Self> {
         let metrics = &context.runtime.metrics;
         let restarts: Family<_, Counter> = metrics.register("restamp_restarts", "Changes delivered", Family::default());
         for kind in context.settings.kinds.iter().filter(|kind| kind.essential()) {
             drop(restarts.get_or_create(&[("kind", kind.name), ("strategy", Strategy::Rollout.name())]));
         }
         let (cluster, errors) = (context.cluster.clone(), metrics.errors("event"));
-        let events = Lane::start(CONCURRENT, move |draft| publish(cluster.clone(), draft, errors.clone()));
+        let events = Lane::start(Load::new(CONCURRENT), move |draft| {
+            publish(cluster.clone(), draft, errors.clone(), writes.clone())
+        });
         Ok(Self { context: context.clone(), notifier: Notifier::start(args, context)?, restarts, events })
     }
 
@@ -76,7 +78,8 @@ impl Reporter {
     }
 }
 
-async fn publish(cluster: Cluster, draft: Draft, errors: Counter) {
+async fn publish(cluster: Cluster, draft: Draft, errors: Counter, writes: Load) {
+    writes.give_way().await;
     if let Err(error) = cluster.publish(draft).await
         && errors.inc() == 0
     {

@@ -16,7 +16,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::Context;
+use super::{Context, lane::Load};
 use crate::{cluster::Error, history::delivery, plan::Subject};
 
 /// Each entry takes about a kilobyte.
@@ -44,10 +44,10 @@ pub struct Args {
 pub struct Snapshots(Option<mpsc::Sender<Arc<Subject>>>);
 
 impl Snapshots {
-    pub fn start(args: &Args, context: &Context) -> Self {
+    pub fn start(args: &Args, context: &Context, writes: Load) -> Self {
         Self((args.history_limit > 0).then(|| {
             let (sender, receiver) = mpsc::channel(QUEUE);
-            tokio::spawn(serve(args.clone(), context.clone(), receiver));
+            tokio::spawn(serve(args.clone(), context.clone(), writes, receiver));
             sender
         }))
     }
@@ -64,7 +64,7 @@ impl Snapshots {
 /// learns with one list that there is nothing to write.
 type Saved = Arc<OnceCell<Result<HashSet<String>, Error>>>;
 
-async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Subject>>) {
+async fn serve(args: Args, context: Context, writes: Load, mut receiver: mpsc::Receiver<Arc<Subject>>) {
     let (mut waiting, mut running) = (VecDeque::<Arc<Subject>>::new(), FuturesUnordered::new());
     let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
     // With the workloads that have been seen since, for which the answer no longer holds.
@@ -105,7 +105,7 @@ async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Su
             };
             let (_, saved, seen) = surveys.entry(workload.namespace.clone()).or_insert_with(fresh);
             let saved = seen.insert(workload.uid.clone()).then(|| Arc::clone(saved));
-            running.push(keep(&args, &context, subject, saved));
+            running.push(keep(&args, &context, &writes, subject, saved));
         }
     }
 }
@@ -113,6 +113,7 @@ async fn serve(args: Args, context: Context, mut receiver: mpsc::Receiver<Arc<Su
 async fn keep(
     args: &Args,
     context: &Context,
+    writes: &Load,
     subject: Arc<Subject>,
     saved: Option<Saved>,
 ) -> (Arc<Subject>, Vec<Error>) {
@@ -128,6 +129,7 @@ async fn keep(
         }
     }
     let (mut errors, mut pauses) = (Vec::new(), RETRIES.into_iter());
+    writes.give_way().await;
     while context.leads(namespace) {
         errors = store::write(&context.cluster, args, &subject, &identity).await.unwrap_or_else(|error| vec![error]);
         let passing = |error: &Error| error.code().is_none_or(|code| matches!(code, 404 | 409 | 429 | 500..));
