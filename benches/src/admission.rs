@@ -1,6 +1,7 @@
 //! Reviews posted straight to each webhook, as the API server would send them.
 
 use std::sync::Barrier;
+use std::sync::mpsc::sync_channel;
 use std::time::Instant;
 
 use restamp_kit::webhook::review;
@@ -71,24 +72,24 @@ fn stamping(bench: &Bench<'_>, ns: &Namespace, keep: impl Fn(), stamp: impl Fn()
     let paths = sources().map(|source| ns.path(&source));
     let gate = Barrier::new(paths.len() + 1);
     let (mut kept, mut stamped, mut bare) = (Vec::new(), Vec::new(), Vec::new());
+    let (sender, spans) = sync_channel(paths.len());
     std::thread::scope(|scope| {
         for path in &paths {
             scope.spawn(|| {
                 for _ in 0..STAMPS {
                     gate.wait();
-                    let read = ns.api().get(path);
-                    gate.wait();
-                    assert!(read.is_success());
+                    let (began, read) = (Instant::now(), ns.api().get(path));
+                    sender.send((began, Instant::now(), read.is_success())).expect("a receiver");
                 }
             });
         }
         for _ in 0..STAMPS {
             kept.push(timed(Instant::now(), &keep));
             stamped.push(timed(Instant::now(), &stamp));
-            bare.push(timed(Instant::now(), || {
-                gate.wait();
-                gate.wait();
-            }));
+            gate.wait();
+            let united = spans.iter().take(paths.len()).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 && b.2));
+            let (began, ended, _) = united.filter(|(.., read)| *read).expect("five reads");
+            bare.push(millis(ended - began));
         }
     });
     bench.figures.add(Figure::Stamping, Who::Restamp, percentile(&stamped, 50) - percentile(&kept, 50));

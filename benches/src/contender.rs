@@ -11,12 +11,7 @@ use restamp_kit::{Namespace, Object, Process, Run, Server, Value, json, scratch,
 use crate::Bench;
 use crate::figures::Who;
 
-const RELOADER: [&str; 4] = [
-    "--ignored-workload-types=jobs,cronjobs",
-    "--reload-strategy=annotations",
-    "--reload-on-create=true",
-    "--log-level=error",
-];
+const RELOADER: [&str; 3] = ["--ignored-workload-types=jobs,cronjobs", "--reload-on-create=true", "--log-level=error"];
 const WAVE: [&str; 4] =
     ["--enable-webhooks", "--update-rate=1000000", "--update-burst=1000000", "--zap-log-level=error"];
 /// The unit of the CPU times in `/proc`, on every Linux architecture that restamp is built for.

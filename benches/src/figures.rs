@@ -40,7 +40,7 @@ pub enum Figure {
     SoakMemory,
     SoakDescriptors,
     SoakSeries,
-    /// Rollouts beyond those that were due, or with a minus sign those that were missed.
+    /// From here on, each has two samples: the needless rollouts, and the missed ones.
     Install,
     Release,
     UnusedKey,

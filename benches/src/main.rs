@@ -137,7 +137,8 @@ fn build() -> Result<PathBuf> {
     let host = Command::new("rustc").args(["--print", "host-tuple"]).output().context("running rustc")?.stdout;
     let host = String::from_utf8(host)?.trim().to_owned();
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(&root).env("RUSTFLAGS", "-C target-feature=+crt-static");
+    let flags = include_str!("../../Dockerfile").split("RUSTFLAGS=\"").nth(1).and_then(|rest| rest.split('"').next());
+    cargo.current_dir(&root).env("RUSTFLAGS", flags.context("the Dockerfile has no RUSTFLAGS")?);
     cargo.args(["build", "--release", "--locked", "--package", "restamp", "--target-dir", "target", "--target", &host]);
     ensure!(cargo.status().context("running cargo")?.success(), "the release build failed");
     Ok(root.join("target").join(host).join("release/restamp"))

@@ -132,18 +132,12 @@ fn cell(figure: Figure, samples: &[f64]) -> String {
     if samples.is_empty() {
         return String::new();
     }
-    let [low, median, high] = [0, 50, 100].map(|percent| percentile(samples, percent));
     if figure >= Figure::Install {
-        let word = if median < 0.0 {
-            " missed"
-        } else if median > 0.0 {
-            " needless"
-        } else {
-            ""
-        };
-        return format!("{}{word}", median.abs());
+        let wrong = samples.iter().zip(["needless", "missed"]).filter(|(count, _)| **count > 0.0);
+        let wrong: Vec<_> = wrong.map(|(count, how)| format!("{count} {how}")).collect();
+        return if wrong.is_empty() { "0".to_owned() } else { wrong.join(", ") };
     }
-    let [low, median, high] = [low, median, high].map(number);
+    let [low, median, high] = [0, 50, 100].map(|percent| number(percentile(samples, percent)));
     if low == high { median } else { format!("{median} ({low} to {high})") }
 }
 

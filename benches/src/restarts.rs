@@ -23,7 +23,7 @@ struct Course<'a> {
     who: Who,
     ns: Namespace,
     flags: &'a [&'a str],
-    rollouts: u64,
+    rollouts: [u64; WORKLOADS],
 }
 
 pub fn run(bench: &Bench<'_>) {
@@ -52,7 +52,7 @@ pub fn run(bench: &Bench<'_>) {
 
 impl<'a> Course<'a> {
     fn new(bench: &'a Bench<'a>, who: Who, topic: &str, flags: &'a [&'a str]) -> Self {
-        let course = Self { bench, who, ns: own_namespace(bench, who, topic), flags, rollouts: WORKLOADS as u64 };
+        let course = Self { bench, who, ns: own_namespace(bench, who, topic), flags, rollouts: [1; WORKLOADS] };
         course.release("first", 1);
         for (source, reader) in course.sentinels() {
             course.ns.create_all([&source, &reader]);
@@ -109,8 +109,13 @@ impl<'a> Course<'a> {
             round_trip(&self.ns, source, reader, PATIENCE);
         }
         quiet(self.bench, None);
-        let rollouts = (0..WORKLOADS).map(|n| self.ns.rollouts(&workload(self.who, n))).sum();
-        let new = rollouts - std::mem::replace(&mut self.rollouts, rollouts);
-        self.bench.figures.add(figure, self.who, new as f64 - (due * WORKLOADS as u64) as f64);
+        let (mut needless, mut missed) = (0, 0);
+        for (n, before) in self.rollouts.iter_mut().enumerate() {
+            let now = self.ns.rollouts(&workload(self.who, n));
+            let new = now - std::mem::replace(before, now);
+            (needless, missed) = (needless + new.saturating_sub(due), missed + due.saturating_sub(new));
+        }
+        self.bench.figures.add(figure, self.who, needless as f64);
+        self.bench.figures.add(figure, self.who, missed as f64);
     }
 }

@@ -86,11 +86,12 @@ pub fn run(bench: &Bench<'_>, minutes: u16) {
 
     let quarter = samples.len() / 4;
     for (at, figure) in FIGURES.into_iter().enumerate() {
-        for (side, name) in ["daemon", "webhook"].into_iter().enumerate() {
+        let growth = |side: usize| {
             let values: Vec<_> = samples.iter().map(|sample| sample[side][at]).collect();
             let [early, late] = [quarter, 3 * quarter].map(|from| percentile(&values[from..from + quarter], 50));
-            eprintln!("{figure:?} of the {name}: from {early} to {late}");
-            bench.figures.add(figure, Who::Restamp, 100.0 * (late - early) / early);
-        }
+            eprintln!("{figure:?} of the {}: from {early} to {late}", ["daemon", "webhook"][side]);
+            100.0 * (late - early) / early
+        };
+        bench.figures.add(figure, Who::Restamp, growth(0).max(growth(1)));
     }
 }

@@ -6,14 +6,21 @@ use std::time::{Duration, Instant};
 
 use restamp_kit::api::text;
 use restamp_kit::http::Client;
-use restamp_kit::{Namespace, Object, Value, until, wait};
+use restamp_kit::{Namespace, Object, until, wait};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::Bench;
 use crate::load::novel;
 
 /// How long a tool that acts at once gets to answer an edit.
 pub const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+struct List {
+    metadata: serde_json::Value,
+    items: Vec<Deployment>,
+}
 
 #[derive(Deserialize)]
 struct Event {
@@ -34,13 +41,7 @@ struct Identity {
 
 #[derive(Deserialize)]
 struct Spec {
-    template: Template,
-}
-
-/// Every tool is set to restart through the template's annotations.
-#[derive(Deserialize)]
-struct Template {
-    metadata: Value,
+    template: Box<RawValue>,
 }
 
 /// Each new template from now on: whose it is, as `NAMESPACE/NAME`, and when it was seen.
@@ -51,14 +52,13 @@ impl Templates {
         let cluster = &bench.cluster;
         let scope = namespace.map(|ns| format!("/namespaces/{}", ns.name())).unwrap_or_default();
         let path = format!("/apis/apps/v1{scope}/deployments");
-        let mut list = cluster.api().get(&path).json();
+        let list: List = serde_json::from_str(&cluster.api().get(&path).body).expect("a list of Deployments");
         let entry = |Deployment { metadata, spec }| {
-            (format!("{}/{}", metadata.namespace, metadata.name), spec.template.metadata)
+            (format!("{}/{}", metadata.namespace, metadata.name), spec.template.get().to_owned())
         };
-        let listed: Vec<Deployment> = serde_json::from_value(list["items"].take()).expect("a list of Deployments");
-        let mut known: HashMap<_, _> = listed.into_iter().map(entry).collect();
+        let mut known: HashMap<_, _> = list.items.into_iter().map(entry).collect();
 
-        let path = format!("{path}?watch=true&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
+        let path = format!("{path}?watch=true&resourceVersion={}", text(&list.metadata["resourceVersion"]));
         let client = Client::new(cluster.url(), Some(cluster.ca_pem())).with_token(cluster.token());
         let (lines, (sender, receiver)) = (client.lines(&path).expect("a watch"), sync_channel(100_000));
         std::thread::spawn(move || {
