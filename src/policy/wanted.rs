@@ -25,7 +25,7 @@ impl Policy {
         own_files: Option<SourceId>,
         names: &(impl Iterator<Item = &'a SourceId> + Clone),
     ) -> Result<Wanted, String> {
-        let (mut counted, mut left_out) = (LiteMap::new(), BTreeMap::new());
+        let (mut counted, mut left_out) = (BTreeMap::new(), BTreeMap::new());
         let names = names.clone().filter(|id| !id.is_bookkeeping());
         for (id, used) in &references.uses {
             let keys = match self.choice.reach(id) {
@@ -55,8 +55,7 @@ impl Policy {
         left_out
             .extend(references.unmounted.iter().map(|id| (id.clone(), "no container mounts its volume".to_owned())));
         left_out.retain(|id, _| !counted.contains_key(id));
-        let mut counted = counted.into_tuple_vec();
-        counted.retain_mut(|(id, used)| {
+        counted.retain(|id, used| {
             if let Some(why) = self.unreadable(id.kind()) {
                 left_out.insert(id.clone(), why);
                 return false;
@@ -126,7 +125,7 @@ impl Policy {
 fn add_matches<'a>(
     patterns: &[Pattern],
     names: &(impl Iterator<Item = &'a SourceId> + Clone),
-    counted: &mut LiteMap<SourceId, Use>,
+    counted: &mut BTreeMap<SourceId, Use>,
 ) {
     for pattern in patterns {
         let keys = pattern.key.as_ref().map_or_else(Keys::all, |key| Keys::only([key]));

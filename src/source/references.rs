@@ -85,7 +85,7 @@ impl Use {
     }
 
     /// Adds this use to those of `id`. Excluded keys are taken out afterwards, not here.
-    pub fn add_to(self, uses: &mut LiteMap<SourceId, Use>, id: SourceId) {
+    pub fn add_to(self, uses: &mut BTreeMap<SourceId, Use>, id: SourceId) {
         let Some(known) = uses.get_mut(&id) else {
             uses.insert(id, self);
             return;
@@ -114,7 +114,7 @@ pub struct References {
 
 /// What `spec` reads. A reference with an invalid name is skipped: no such object can exist.
 pub fn references(spec: &Value) -> References {
-    let mut found = References::default();
+    let mut found = Scan::default();
     let mut mounts: BTreeMap<&str, Vec<Mount<'_>>> = BTreeMap::new();
     let init = items(&spec["initContainers"]).map(|container| (container, container["restartPolicy"] != "Always"));
     for (container, ends) in items(&spec["containers"]).map(|container| (container, false)).chain(init) {
@@ -128,8 +128,7 @@ pub fn references(spec: &Value) -> References {
         found.scan_volume(volume, &mounts);
     }
     found.unmounted.retain(|id| !found.uses.contains_key(id));
-    found.uses = compact(found.uses);
-    found
+    References { uses: compact(found.uses), unmounted: found.unmounted }
 }
 
 struct Mount<'a> {
@@ -158,7 +157,14 @@ impl<'a> Mount<'a> {
     }
 }
 
-impl References {
+/// [`References`] in the making. Filling a sorted list in any order would take quadratic time.
+#[derive(Default)]
+struct Scan {
+    uses: BTreeMap<SourceId, Use>,
+    unmounted: BTreeSet<SourceId>,
+}
+
+impl Scan {
     fn scan_environment(&mut self, container: &Value) {
         for from in items(&container["envFrom"]) {
             for (kind, field) in [(SourceKind::ConfigMap, "configMapRef"), (SourceKind::Secret, "secretRef")] {

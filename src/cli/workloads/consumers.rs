@@ -62,12 +62,13 @@ impl Session {
         let reader = |subject: &Subject| {
             let record = subject.stored.record();
             let rules = record.map_or_else(Rules::default, |record| record.rules.clone());
-            let mut wanted = subject.resolve(&Scope::enabled(), &rules, &self.kinds, std::iter::once(source)).wanted;
+            let wanted = subject.resolve(&Scope::enabled(), &rules, &self.kinds, std::iter::once(source)).wanted;
+            let mut counted = wanted.counted.into_iter().collect();
             // What the pods read counts, even where an annotation says not to restart for it.
             if let Some(used) = subject.references.uses.get(source) {
-                used.clone().add_to(&mut wanted.counted, source.clone());
+                used.clone().add_to(&mut counted, source.clone());
             }
-            let (used, id) = (wanted.counted.remove(source)?, subject.workload.id.clone());
+            let (used, id) = (counted.remove(source)?, subject.workload.id.clone());
             let followed = record.is_some_and(|record| record.sources.contains_key(source));
             let (kind, name) = (id.kind.name, id.name.clone());
             Some(Reader { id, kind, name, keys: used.keys.only, via: used.via, required: used.required, followed })
