@@ -178,7 +178,8 @@ async fn serve(context: &Context, executor: &executor::Executor, mut receiver: m
         let until_news = async {
             let mut news = false;
             while !news {
-                receiver.recv_many(&mut batch, QUEUE).await;
+                // A full queue may have turned away word of a new role.
+                news = receiver.recv_many(&mut batch, QUEUE).await == QUEUE;
                 let now = clock();
                 batch.drain(..).for_each(|input| news |= feed(&mut fleet, input, now));
                 context.calm.store(!news, Ordering::Relaxed);

@@ -129,6 +129,7 @@ async fn keep(
         }
     }
     let (mut errors, mut pauses) = (Vec::new(), RETRIES.into_iter());
+    // The API server has the same work to do either way, so this puts off the last snapshot of a burst by little.
     writes.give_way().await;
     while context.leads(namespace) {
         errors = store::write(&context.cluster, args, &subject, &identity).await.unwrap_or_else(|error| vec![error]);

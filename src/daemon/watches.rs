@@ -28,6 +28,7 @@ const DISCOVERY_POLL: Duration = Duration::from_secs(15);
 /// Waking up costs more than reading an event, so a stream of edits that concern nobody is read in batches.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 const CAUGHT_UP: Duration = Duration::from_millis(1);
+const LONG_BATCH: usize = 100;
 
 pub fn start(context: &Context) {
     for scope in &context.scopes {
@@ -164,12 +165,17 @@ fn tree(object: &RawValue) -> Value {
 async fn sources(mut follower: Follower, kind: SourceKind) {
     let mut watch = Watch::hints(&follower.context.cluster, follower.path.clone());
     let nap = LONGEST_NAP.min(follower.context.settings.pacing.debounce / 10);
+    let mut batch = 0_usize;
     loop {
         let began = Instant::now();
         let event = follower.next(&mut watch).await;
-        // Having had to wait shows that it has caught up, so a nap never lets a backlog grow.
-        if (CAUGHT_UP..nap).contains(&began.elapsed()) && follower.context.calm.load(Ordering::Relaxed) {
-            tokio::time::sleep(nap).await;
+        // Having had to wait shows that it has caught up. A slow network looks the same, so a long batch earns no nap.
+        batch += 1;
+        if began.elapsed() >= CAUGHT_UP {
+            let trickles = std::mem::take(&mut batch) < LONG_BATCH && began.elapsed() < nap;
+            if trickles && follower.context.calm.load(Ordering::Relaxed) {
+                tokio::time::sleep(nap).await;
+            }
         }
         let (object, exists) = match event {
             Event::Applied(object) => (Some(object), true),
