@@ -13,8 +13,8 @@ use crate::templates::{self, RETRY, Templates, round_trip};
 
 const WORKLOADS: usize = 20;
 const EDITS: usize = 200;
-/// The Deployment controller's answer to one restart is over before the next edit.
-const PAUSE: Duration = Duration::from_millis(60);
+/// What follows one restart, from the controllers and from the tool, is over before the next edit.
+const PAUSE: Duration = Duration::from_millis(100);
 const READERS: usize = 500;
 /// The floor's requests at a time.
 const CONCURRENT: usize = 16;
