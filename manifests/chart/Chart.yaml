@@ -4,5 +4,5 @@ description: Restarts Kubernetes workloads exactly once when their ConfigMaps or
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.30.0-0"
+kubeVersion: ">=1.29.0-0"
 keywords: [configmap, secret, reload, webhook]
