@@ -16,7 +16,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -36,6 +36,8 @@ use crate::{
 const QUEUE: usize = 256;
 /// The rules go by the wall clock, which can jump, so no timer is trusted for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+const LONG_STEP: Duration = Duration::from_micros(500);
+const LONGEST_REST: Duration = Duration::from_millis(25);
 
 #[derive(Debug, clap::Args)]
 #[group(id = "daemon")]
@@ -167,10 +169,15 @@ async fn serve(context: &Context, executor: &executor::Executor, mut receiver: m
     let mut gauges = gauges::Gauges::new(context);
     let mut batch = Vec::new();
     loop {
-        let now = clock();
-        for (namespace, command) in fleet.step(now, |namespace| context.roles.of(namespace)) {
+        let began = Instant::now();
+        for (namespace, command) in fleet.step(clock(), |namespace| context.roles.of(namespace)) {
             executor.run(namespace, command);
         }
+        // A pass costs the same for one input as for many, so after a long one they are left to gather.
+        if began.elapsed() > LONG_STEP {
+            tokio::time::sleep((began.elapsed() * 8).min(LONGEST_REST)).await;
+        }
+        let now = clock();
         let until = |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
         let wakes = [fleet.wake(now).map(until), gauges.refresh(&fleet, now), context.roles.next_change()];
         let sleep = wakes.into_iter().flatten().fold(LONGEST_SLEEP, Duration::min);

@@ -32,7 +32,7 @@ pub fn choice(text: &str, valid: &[&str]) -> Result<usize, String> {
 }
 
 pub fn boolean(text: &str) -> Result<bool, String> {
-    let among = |words: &[&str]| choice(text, words).is_ok();
+    let among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(tidy(text)));
     if among(&TRUE) || among(&FALSE) {
         return Ok(among(&TRUE));
     }
