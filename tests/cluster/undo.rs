@@ -202,33 +202,23 @@ fn an_interrupted_undo_holds_the_daemon_and_can_be_run_again() {
     let ns = namespace();
     let _daemon = ns.daemon();
     let (config, web) = red_then_blue(&ns, deployment("web"));
-    // A validating policy stands in for a crash: it lets the rehearsal pass, and refuses the last write.
-    let rules =
-        json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}]);
-    let expression = format!(
-        "request.namespace != '{}' || request.dryRun || request.name != 'web' || object.spec.template == oldObject.spec.template && !has(object.metadata.labels)",
-        ns.name()
-    );
-    let base = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
-    let policy = json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": expression}]});
-    let binding = json!({"policyName": ns.name(), "validationActions": ["Deny"]});
-    for (resource, spec) in [("ies", policy), ("ybindings", binding)] {
-        ns.api()
-            .request("POST", &format!("{base}{resource}"), &json!({"metadata": {"name": ns.name()}, "spec": spec}))
-            .json();
-    }
+    // A webhook that cannot be called stands in for a crash: it skips the rehearsal, and fails the last write.
+    let expression = "request.operation == 'UPDATE' && !request.dryRun && request.name == 'web' \
+                      && (object.spec.template != oldObject.spec.template || has(object.metadata.labels))";
+    let conditions = json!({"matchConditions": [{"name": "last-write", "expression": expression}]});
+    let obstacle = ns.register("obstacle", ns.cluster().url(), "no certificate", &conditions);
     let enforced = || {
         let reply = ns.api().request("PATCH", &ns.path(&web), &json!({"metadata": {"labels": {"probe": "1"}}}));
         ns.patch(&web, &json!({"metadata": {"labels": null}}));
         !reply.is_success()
     };
-    until("the policy to be in force", enforced);
+    assert!(enforced());
 
     refused(&ns, &["undo", "deploy/web", "--yes"], "run it again");
     assert_eq!(colour(&ns, &config), "red");
     assert!(ns.wait_for_state(&web, "Held")["reason"].as_str().unwrap().contains("undo"));
-    ns.api().request("DELETE", &format!("{base}ybindings/{}", ns.name()), &json!({})).json();
-    until("the policy to be lifted", || !enforced());
+    drop(obstacle);
+    until("the obstacle to go", || !enforced());
     ns.expect_rollouts(&[(&web, 2)]);
 
     undo(&ns, &web, &[]);
