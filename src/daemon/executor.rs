@@ -14,7 +14,7 @@ use super::{
     feeds::Feeds,
     lane::{Lane, Load},
     report::Reporter,
-    snapshots::Snapshots,
+    snapshots::{Snapshots, Urgent},
 };
 use crate::{
     cluster::{self, Error},
@@ -52,13 +52,14 @@ impl Executor {
         for category in ["read", "write", "watch", "strategy"] {
             context.runtime.metrics.errors(category);
         }
-        let writes = Load::new(CONCURRENT);
+        let (reads, writes) = (Load::new(CONCURRENT), Load::new(CONCURRENT));
+        let urgent = Urgent { reads: reads.clone(), writes: writes.clone() };
         let shared = Arc::new(Shared {
             context: context.clone(),
             reporter: Reporter::start(&args.notify, context, writes.clone())?,
             feeds: Feeds::start(&args.feeds, context)?,
             reloads: args.reload.clone(),
-            snapshots: Snapshots::start(&args.snapshots, context, writes.clone()),
+            snapshots: Snapshots::start(&args.snapshots, context, urgent),
             pretended: Mutex::default(),
             probe_failed: AtomicBool::new(false),
         });
@@ -66,7 +67,7 @@ impl Executor {
             let shared = Arc::clone(&shared);
             Lane::start(load, move |(namespace, command)| Arc::clone(&shared).carry_out(namespace, command))
         };
-        Ok(Self { reads: lane(Load::new(CONCURRENT)), writes: lane(writes), shared })
+        Ok(Self { reads: lane(reads), writes: lane(writes), shared })
     }
 
     pub fn run(&self, namespace: String, command: Command) {

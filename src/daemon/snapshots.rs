@@ -17,9 +17,9 @@ use tokio::{
 };
 
 use super::{Context, lane::Load};
-use crate::{cluster::Error, history::delivery, plan::Subject};
+use crate::{cluster::Error, history::delivery::Running, plan::Subject};
 
-/// Each entry takes about a kilobyte.
+/// Each entry takes about 300 bytes.
 const QUEUE: usize = 50_000;
 const CONCURRENT: usize = 4;
 const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
@@ -41,20 +41,27 @@ pub struct Args {
     pub snapshot_secrets: bool,
 }
 
-pub struct Snapshots(Option<mpsc::Sender<Arc<Subject>>>);
+/// The lanes that restarts go through.
+pub struct Urgent {
+    pub reads: Load,
+    pub writes: Load,
+}
+
+pub struct Snapshots(Option<mpsc::Sender<Arc<Running>>>);
 
 impl Snapshots {
-    pub fn start(args: &Args, context: &Context, writes: Load) -> Self {
+    pub fn start(args: &Args, context: &Context, urgent: Urgent) -> Self {
         Self((args.history_limit > 0).then(|| {
             let (sender, receiver) = mpsc::channel(QUEUE);
-            tokio::spawn(serve(args.clone(), context.clone(), writes, receiver));
+            tokio::spawn(serve(args.clone(), context.clone(), urgent, receiver));
             sender
         }))
     }
 
     /// Called from the daemon's loop, so it must not wait.
     pub fn settled(&self, subject: &Subject) {
-        if self.0.as_ref().is_some_and(|queue| queue.try_send(Arc::new(subject.bare())).is_err()) {
+        let Some(queue) = &self.0 else { return };
+        if Running::of(subject).is_some_and(|job| queue.try_send(Arc::new(job)).is_err()) {
             tracing::warn!(workload = %subject.workload.id, "no snapshot is kept: too many are waiting");
         }
     }
@@ -64,48 +71,46 @@ impl Snapshots {
 /// learns with one list that there is nothing to write.
 type Saved = Arc<OnceCell<Result<HashSet<String>, Error>>>;
 
-async fn serve(args: Args, context: Context, writes: Load, mut receiver: mpsc::Receiver<Arc<Subject>>) {
-    let (mut waiting, mut running) = (VecDeque::<Arc<Subject>>::new(), FuturesUnordered::new());
+async fn serve(args: Args, context: Context, urgent: Urgent, mut receiver: mpsc::Receiver<Arc<Running>>) {
+    let (mut waiting, mut running) = (VecDeque::<Arc<Running>>::new(), FuturesUnordered::new());
     let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
     // With the workloads that have been seen since, for which the answer no longer holds.
     let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
     let (mut failed, mut later) =
-        (BTreeMap::<String, (Option<Arc<Subject>>, u8)>::new(), tokio::time::interval(LATER.0));
+        (BTreeMap::<String, (Option<Arc<Running>>, u8)>::new(), tokio::time::interval(LATER.0));
     loop {
         tokio::select! {
             received = receiver.recv(), if waiting.len() < QUEUE => match received {
-                Some(subject) => {
-                    failed.remove(&subject.workload.uid);
-                    waiting.push_back(subject);
+                Some(job) => {
+                    failed.remove(&job.uid);
+                    waiting.push_back(job);
                 }
                 None => return,
             },
-            Some((subject, errors)) = running.next() => {
-                let subject: Arc<Subject> = subject;
-                let uid = &subject.workload.uid;
+            Some((job, errors)) = running.next() => {
+                let job: Arc<Running> = job;
+                let uid = &job.uid;
                 busy.remove(uid);
                 let tries = failed.remove(uid).map_or(0, |(_, tries)| tries) + 1;
-                if !Vec::is_empty(&errors) && tries <= LATER.1 && !waiting.iter().any(|newer| newer.workload.uid == *uid) {
-                    failed.insert(uid.clone(), (Some(Arc::clone(&subject)), tries));
+                if !Vec::is_empty(&errors) && tries <= LATER.1 && !waiting.iter().any(|newer| newer.uid == *uid) {
+                    failed.insert(uid.clone(), (Some(Arc::clone(&job)), tries));
                 }
-                report(&subject, errors, &mut warned);
+                report(&job, errors, &mut warned);
             }
-            _ = later.tick() => waiting.extend(failed.values_mut().filter_map(|(subject, _)| subject.take())),
+            _ = later.tick() => waiting.extend(failed.values_mut().filter_map(|(job, _)| job.take())),
         }
         surveys.retain(|_, (made, ..)| made.elapsed() < SURVEY_LIFE);
         // One workload's deliveries are numbered, so they are written one at a time and in order.
         while running.len() < CONCURRENT
-            && let Some(next) = waiting.iter().position(|subject| !busy.contains(&subject.workload.uid))
-            && let Some(subject) = waiting.remove(next)
+            && let Some(next) = waiting.iter().position(|job| !busy.contains(&job.uid))
+            && let Some(job) = waiting.remove(next)
         {
-            let workload = &subject.workload;
-            busy.insert(workload.uid.clone());
-            let fresh = || {
-                (Instant::now(), Saved::default(), busy.iter().filter(|uid| **uid != workload.uid).cloned().collect())
-            };
-            let (_, saved, seen) = surveys.entry(workload.namespace.clone()).or_insert_with(fresh);
-            let saved = seen.insert(workload.uid.clone()).then(|| Arc::clone(saved));
-            running.push(keep(&args, &context, &writes, subject, saved));
+            busy.insert(job.uid.clone());
+            let fresh =
+                || (Instant::now(), Saved::default(), busy.iter().filter(|uid| **uid != job.uid).cloned().collect());
+            let (_, saved, seen) = surveys.entry(job.namespace.clone()).or_insert_with(fresh);
+            let saved = seen.insert(job.uid.clone()).then(|| Arc::clone(saved));
+            running.push(keep(&args, &context, &urgent, job, saved));
         }
     }
 }
@@ -113,36 +118,38 @@ async fn serve(args: Args, context: Context, writes: Load, mut receiver: mpsc::R
 async fn keep(
     args: &Args,
     context: &Context,
-    writes: &Load,
-    subject: Arc<Subject>,
+    urgent: &Urgent,
+    job: Arc<Running>,
     saved: Option<Saved>,
-) -> (Arc<Subject>, Vec<Error>) {
-    let namespace = &subject.workload.namespace;
-    let Some(identity) = delivery::identity(&subject, args.history_limit.into(), args.snapshot_secrets) else {
-        return (subject, Vec::new());
-    };
+) -> (Arc<Running>, Vec<Error>) {
+    let namespace = &job.namespace;
+    let identity = job.identity(args.history_limit.into(), args.snapshot_secrets);
     if let Some(saved) = saved {
-        match saved.get_or_init(|| store::saved(&context.cluster, namespace)).await {
-            Ok(saved) if saved.contains(&identity) => return (subject, Vec::new()),
-            Err(error) if error.is_forbidden() => return (subject, vec![error.clone()]),
+        let survey = async || {
+            urgent.reads.give_way().await;
+            store::saved(&context.cluster, namespace).await
+        };
+        match saved.get_or_init(survey).await {
+            Ok(saved) if saved.contains(&identity) => return (job, Vec::new()),
+            Err(error) if error.is_forbidden() => return (job, vec![error.clone()]),
             _ => {}
         }
     }
     let (mut errors, mut pauses) = (Vec::new(), RETRIES.into_iter());
     // The API server has the same work to do either way, so this puts off the last snapshot of a burst by little.
-    writes.give_way().await;
+    urgent.writes.give_way().await;
     while context.leads(namespace) {
-        errors = store::write(&context.cluster, args, &subject, &identity).await.unwrap_or_else(|error| vec![error]);
+        errors = store::write(&context.cluster, args, &job, &identity).await.unwrap_or_else(|error| vec![error]);
         let passing = |error: &Error| error.code().is_none_or(|code| matches!(code, 404 | 409 | 429 | 500..));
         let Some(pause) = pauses.next().filter(|_| errors.iter().any(passing)) else { break };
         tokio::time::sleep(pause).await;
     }
-    (subject, errors)
+    (job, errors)
 }
 
 /// A missing permission holds for every workload, so it is told once for ConfigMaps and once for Secrets.
-fn report(subject: &Subject, errors: Vec<Error>, warned: &mut BTreeSet<bool>) {
-    let (namespace, workload) = (&subject.workload.namespace, &subject.workload.id);
+fn report(job: &Running, errors: Vec<Error>, warned: &mut BTreeSet<bool>) {
+    let (namespace, workload) = (&job.namespace, &job.id);
     for error in errors {
         let text = error.to_string();
         if error.is_forbidden() && (text.contains("being terminated") || !warned.insert(text.contains("secrets"))) {

@@ -3,7 +3,7 @@
 //! A workload owns its deliveries, and deliveries own the snapshots that they need. So Kubernetes' garbage collector
 //! removes a snapshot with the last delivery that needs it, whether or not the daemon is running.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::template::Marks;
 use crate::{
-    plan::{self, Digests, Subject},
+    plan::{self, Digests, Record, Subject},
     source::{self, SourceId},
-    workload::Workload,
+    workload::{Workload, WorkloadId},
 };
 
 /// Raised only for a change that an older restamp would misread.
@@ -21,8 +21,43 @@ pub(super) const VERSION: u64 = 1;
 pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// A label: a hash of the workload's kind and name, which together can be too long for one.
 pub const OF: &str = "restamp.dev/delivery-of";
-/// An annotation, set once the snapshots are written: the [`identity`] that they were written for.
+/// An annotation, set once the snapshots are written: the [`Running::identity`] that they were written for.
 pub const SAVED: &str = "restamp.dev/saved";
+
+/// What a workload runs, until it is written as a delivery. Thousands can wait, so it is no more than that.
+pub struct Running {
+    pub id: WorkloadId,
+    pub namespace: String,
+    pub uid: String,
+    fingerprint: String,
+    stamp: Option<String>,
+    record: Arc<Record>,
+}
+
+impl Running {
+    /// `None` if it has no record.
+    pub fn of(subject: &Subject) -> Option<Self> {
+        let Workload { id, namespace, uid, stamp, .. } = &subject.workload;
+        Some(Self {
+            id: id.clone(),
+            namespace: namespace.clone(),
+            uid: uid.clone(),
+            fingerprint: subject.fingerprint.clone(),
+            stamp: stamp.clone(),
+            record: Arc::clone(subject.stored.shared()?),
+        })
+    }
+
+    pub fn sources(&self) -> &Digests {
+        &self.record.sources
+    }
+
+    /// Stands for all that decides what the daemon writes for it, so that a new daemon can tell that it is done.
+    pub fn identity(&self, limit: usize, secrets: bool) -> String {
+        let parts = json!([self.uid, self.fingerprint, self.stamp, plan::stamp(self.sources()), limit, secrets]);
+        source::hex(&source::hash([parts.to_string()])[..8])
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
@@ -42,9 +77,9 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// What `subject` runs, if it has a record. `template` is its template as read a moment later.
-    pub fn new(subject: &Subject, template: Option<&Value>, now: Timestamp) -> Option<Self> {
-        let mut sources = subject.stored.record()?.sources.clone();
+    /// `template` is the workload's template as read a moment later.
+    pub fn new(running: &Running, template: Option<&Value>, now: Timestamp) -> Self {
+        let mut sources = running.sources().clone();
         // The API server takes a ControllerRevision's data to have changed if Go would encode it otherwise, as it does
         // `<`. Nothing could then patch it, the garbage collector included. No real key has such a character.
         let plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
@@ -53,13 +88,13 @@ impl Delivery {
             entry.seen.clear();
             entry.keys.only.iter_mut().chain([&mut entry.keys.except]).for_each(|keys| keys.retain(plain));
         }
-        let seen = template.map(Marks::of).filter(|marks| marks.template == subject.fingerprint);
+        let seen = template.map(Marks::of).filter(|marks| marks.template == running.fingerprint);
         let marks = Marks {
-            template: subject.fingerprint.clone(),
+            template: running.fingerprint.clone(),
             meaning: seen.and_then(|marks| marks.meaning),
-            stamp: subject.workload.stamp.clone().filter(plain),
+            stamp: running.stamp.clone().filter(plain),
         };
-        Some(Self { version: VERSION, number: 0, at: now, marks, sources, changed: None })
+        Self { version: VERSION, number: 0, at: now, marks, sources, changed: None }
     }
 
     /// `None` for another workload's, even one of the same name, and for a format that this release does not know.
@@ -104,7 +139,7 @@ impl Delivery {
             "kind": "ControllerRevision",
             "metadata": {
                 "name": name(workload, self.number),
-                "labels": { MANAGED_BY: "restamp", OF: label(workload) },
+                "labels": { MANAGED_BY: "restamp", OF: label(&workload.id) },
                 "ownerReferences": owners,
             },
             "revision": self.number,
@@ -114,20 +149,12 @@ impl Delivery {
 }
 
 /// The value of [`OF`] on a workload's deliveries.
-pub fn label(workload: &Workload) -> String {
-    source::hex(&source::hash([workload.id.kind.group, workload.id.kind.name, &workload.id.name])[..8])
+pub fn label(id: &WorkloadId) -> String {
+    source::hex(&source::hash([id.kind.group, id.kind.name, &id.name])[..8])
 }
 
 pub fn name(workload: &Workload, number: u64) -> String {
     format!("restamp-delivery-{}-{number}", source::hex(&source::hash([&workload.uid])[..8]))
-}
-
-/// Stands for all that decides what the daemon writes for `subject`, so that a new daemon can tell that it is done.
-pub fn identity(subject: &Subject, limit: usize, secrets: bool) -> Option<String> {
-    let Workload { uid, stamp, .. } = &subject.workload;
-    let digests = plan::stamp(&subject.stored.record()?.sources);
-    let parts = json!([uid, subject.fingerprint, stamp, digests, limit, secrets]);
-    Some(source::hex(&source::hash([parts.to_string()])[..8]))
 }
 
 /// What to do about a workload's list so that a delivery heads it.

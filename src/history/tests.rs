@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Config, Delivery, History, Point,
-    delivery::Update,
+    delivery::{Running, Update},
     diff::SourceDiff,
     restart, revision,
     snapshot::{Datum, Place, Values},
@@ -56,7 +56,8 @@ fn workload(kind: &str, template: &Value, colour: &str) -> (Value, Subject) {
 }
 
 fn delivery(template: &Value, colour: &str, number: u64) -> Delivery {
-    let mut delivery = Delivery::new(&workload("deploy", template, colour).1, Some(template), NOW).unwrap();
+    let running = Running::of(&workload("deploy", template, colour).1).unwrap();
+    let mut delivery = Delivery::new(&running, Some(template), NOW);
     delivery.number = number;
     delivery
 }

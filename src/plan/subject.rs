@@ -48,14 +48,6 @@ impl Subject {
         }
     }
 
-    /// Only what says which workload it is, and which template and record it has.
-    #[must_use]
-    pub fn bare(&self) -> Self {
-        let [labels, annotations, template_annotations] = Default::default();
-        let workload = Workload { labels, annotations, template_annotations, ..self.workload.clone() };
-        Self { workload, references: References::default(), ..self.clone() }
-    }
-
     /// Whether this is an earlier version of the object than `other`, as far as their versions can be compared.
     pub fn older_than(&self, other: &Self) -> bool {
         let number = |subject: &Self| subject.workload.version.parse::<u64>().ok();

@@ -64,7 +64,8 @@ impl Session {
             .with_context(|| format!("{id} has no pod template that restamp can see"))?;
         // A Rollout's selector can change, so only the owner tells whose a revision is.
         let (theirs, owned) = (resource.all(namespace), |object| revision::is_of(workload, &object).then_some(object));
-        let ours = Resource::REVISIONS.matching(namespace, &format!("{}={}", delivery::OF, delivery::label(workload)));
+        let ours =
+            Resource::REVISIONS.matching(namespace, &format!("{}={}", delivery::OF, delivery::label(&workload.id)));
         let (theirs, ours) = tokio::join!(self.cluster.list(&theirs, owned), self.cluster.list(&ours, Some));
         let revisions = revision::read(workload, &runner, template, &theirs?);
         let ours = match ours {

@@ -12,10 +12,10 @@ use crate::{
     cluster::{Cluster, Error, Resource, Result, with_query},
     history::{
         Delivery,
-        delivery::{self, OF, SAVED, Update},
+        delivery::{self, OF, Running, SAVED, Update},
         snapshot::{Place, Values},
     },
-    plan::{Entry, Subject},
+    plan::Entry,
     source::{Keyring, SourceId},
     workload::{MANAGER, Revisions, Workload, template::annotation_patch},
 };
@@ -37,10 +37,9 @@ pub async fn saved(cluster: &Cluster, namespace: &str) -> Result<HashSet<String>
 }
 
 /// Returns why some snapshots could not be written.
-pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: &str) -> Result<Vec<Error>> {
-    let (workload, namespace) = (&subject.workload, subject.workload.namespace.as_str());
-    let recorded = subject.stored.record().into_iter().flat_map(|record| &record.sources);
-    let wanted: Vec<_> = recorded
+pub async fn write(cluster: &Cluster, args: &Args, running: &Running, identity: &str) -> Result<Vec<Error>> {
+    let (id, namespace) = (&running.id, running.namespace.as_str());
+    let wanted: Vec<_> = (running.sources().iter())
         .filter_map(|(id, entry)| Some(Wanted { id, entry, place: Place::of(id, entry)? }))
         .filter(|wanted| args.snapshot_secrets || !wanted.place.secret)
         .collect();
@@ -53,25 +52,24 @@ pub async fn write(cluster: &Cluster, args: &Args, subject: &Subject, identity: 
             Keyring::default()
         }
     };
-    let list = Resource::REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(workload)));
+    let list = Resource::REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(id)));
     // Sources are read before anything is written, because the next edit takes their content away for good.
     let mut batch = batches.next().unwrap_or_default();
     let (mut values, keys, object, listed) =
-        tokio::join!(read(batch), keys, cluster.workload(namespace, &workload.id), cluster.list(&list, Some));
+        tokio::join!(read(batch), keys, cluster.workload(namespace, id), cluster.list(&list, Some));
     let listed = listed?;
-    let Some(object) = object?.filter(|object| object["metadata"]["uid"] == *workload.uid) else {
+    let Some(object) = object?.filter(|object| object["metadata"]["uid"] == *running.uid) else {
         return Ok(Vec::new());
     };
-    let Some(mut new) = Delivery::new(subject, workload.id.kind.template_of(&object), Timestamp::now()) else {
-        return Ok(Vec::new());
-    };
+    let workload = &Workload::read(id.kind, &object);
+    let mut new = Delivery::new(running, id.kind.template_of(&object), Timestamp::now());
     let update = Update::new(workload, &new, &listed, args.history_limit.into());
     (new.number, new.changed) = (update.number, update.changed);
     let name = delivery::name(workload, new.number);
     let stored = if let Some(stored) = listed.iter().find(|object| object["metadata"]["name"] == name) {
         stored.clone()
     } else {
-        let delivery = new.object(workload, &revisions(cluster, &Workload::read(workload.id.kind, &object)).await?);
+        let delivery = new.object(workload, &revisions(cluster, workload).await?);
         cluster.create(&Resource::REVISIONS.all(Some(namespace)), &delivery, MANAGER).await?
     };
 
