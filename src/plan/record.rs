@@ -34,11 +34,11 @@ pub struct Record {
     pub task: Option<Task>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Trial>,
-    /// Boxed, since it is large and most records have none.
+    /// This and the next are boxed, since they are large and most records have neither.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Box<Waiting>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub driver: Option<Driver>,
+    pub driver: Option<Box<Driver>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Undoing>,
     #[serde(default, skip_serializing_if = "Rules::is_default")]

@@ -54,7 +54,7 @@ pub struct View {
     /// With its driver's facts, and with the remembered record if the object has lost its own.
     pub subject: Arc<Subject>,
     pub resolved: Resolved,
-    driver: Option<Driver>,
+    driver: Option<Box<Driver>>,
     pub reads: Vec<Read>,
 }
 
@@ -65,6 +65,7 @@ impl View {
     }
 }
 
+/// What most workloads lack most of the time is boxed.
 pub struct Tracked {
     pub seen: Arc<Subject>,
     /// The tick from which its record and template have been as they are. Older reads could undo a fresh stamp.
@@ -75,10 +76,10 @@ pub struct Tracked {
     pub assessment: Option<(u64, Arc<Assessment>)>,
     /// Whether nothing is left to do until an input changes.
     idle: bool,
-    pub change: Option<Change>,
+    pub change: Option<Box<Change>>,
     /// Whether it has been compared with its sources before.
     watched: bool,
-    pub wish: Option<Wish>,
+    pub wish: Option<Box<Wish>>,
     /// Since when a source has been gone or unreadable.
     lost: Option<Timestamp>,
     /// The tick at which it was let go. What it restarts on must be read from then on.
@@ -100,7 +101,7 @@ pub struct Tracked {
     unjammed: Timestamp,
     /// When its task takes the next step. `None` while it is taking one.
     next_step: Option<Timestamp>,
-    progress: Option<(Task, Progress)>,
+    progress: Option<Box<(Task, Progress)>>,
     step_failures: u32,
     /// How often in a row another writer has removed what we wrote.
     contests: Repeats,
@@ -214,7 +215,7 @@ impl Tracked {
     }
 
     fn force(&mut self, sources: BTreeSet<crate::source::SourceId>, why: String, now: Timestamp) {
-        let change = self.change.get_or_insert_with(|| Change::new(now, BTreeSet::new(), None));
+        let change = self.change.get_or_insert_with(|| Change::new(now, BTreeSet::new(), None).into());
         change.sources.extend(sources);
         change.forced = Some(why);
         self.assessment = None;
@@ -268,7 +269,7 @@ impl Tracked {
             Done::Caution(_, caution) => self.caution.answer(caution, now),
             Done::Advanced(_, task, Ok(progress)) => {
                 (self.next_step, self.progress, self.step_failures) =
-                    (Some(after(now, STEP)), Some((task, progress)), 0);
+                    (Some(after(now, STEP)), Some((task, progress).into()), 0);
             }
             Done::Advanced(_, task, Err(why)) => {
                 self.next_step = Some(after(now, retry_delay(self.step_failures)));
@@ -276,7 +277,7 @@ impl Tracked {
                 if self.step_failures == 3 {
                     let note = format!("the {} strategy fails; still trying: {why}", task.strategy);
                     self.notices.push(Notice::new(NoticeKind::Failed, &note));
-                    self.progress = Some((task, Progress::Continuing(note)));
+                    self.progress = Some((task, Progress::Continuing(note)).into());
                 }
             }
             Done::Read(..) => {}
@@ -288,7 +289,7 @@ impl Tracked {
         let driver = driver.map(|driver| {
             let (linked, driver) = subject.driven_by(driver);
             subject = Arc::new(linked);
-            driver
+            Box::new(driver)
         });
         if let Some(record) = &self.remembered
             && subject.stored.objection().is_none()

@@ -230,7 +230,7 @@ impl Tracker {
                     uses: tracked.view.as_ref().map(|view| &view.resolved.wanted.counted),
                     trial,
                     active: tracked.active(trial),
-                    wish: tracked.wish.as_ref(),
+                    wish: tracked.wish.as_deref(),
                 }
             })
             .collect();

@@ -8,7 +8,7 @@ use super::{
     wave,
 };
 use crate::{
-    source::SourceKind,
+    source::{SourceKind, compact},
     workload::{Strategy, Workload},
 };
 
@@ -41,7 +41,7 @@ pub(super) fn apply(asked: &mut Asked, workload: &Workload, mode: Option<Mode>, 
 
     let Policy { choice, include, problems, .. } = &mut asked.policy;
     if mode.is_some_and(|mode| mode == Mode::All || ours || by_reloader || wave.opts_in || sweeping) {
-        choice.reach = reloader.wishes.iter().map(|wish| (wish.kind, reach(wish))).collect();
+        choice.reach = compact(reloader.wishes.iter().map(|wish| (wish.kind, reach(wish))));
     }
     let whole = choice.reach.values().any(|reach| *reach == Reach::Whole);
     if (by_reloader || whole) && !ours && !wave.opts_in {

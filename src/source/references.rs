@@ -127,8 +127,9 @@ pub fn references(spec: &Value) -> References {
         let mounts = volume["name"].as_str().and_then(|name| mounts.remove(name)).unwrap_or_default();
         found.scan_volume(volume, &mounts);
     }
-    found.unmounted.retain(|id| !found.uses.contains_key(id));
-    References { uses: compact(found.uses), unmounted: found.unmounted }
+    // A set that is emptied would keep its memory.
+    let unmounted = found.unmounted.into_iter().filter(|id| !found.uses.contains_key(id)).collect();
+    References { uses: compact(found.uses), unmounted }
 }
 
 struct Mount<'a> {

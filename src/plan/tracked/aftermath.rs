@@ -22,7 +22,7 @@ impl Tracked {
             self.progress = None;
             return;
         };
-        let progress = self.progress.clone().filter(|(known, _)| known.cutoff == task.cutoff);
+        let progress = self.progress.as_deref().cloned().filter(|(known, _)| known.cutoff == task.cutoff);
         match progress.map(|(_, progress)| progress) {
             Some(Progress::Finished) => return draft.record.task = None,
             Some(Progress::Fallback(why)) => {

@@ -64,7 +64,7 @@ impl Tracked {
             let change = self.change.get_or_insert_with(|| {
                 let mut change = Change::new(pass.now, assessment.changed.clone(), None);
                 change.made = made(&assessment, watched, pass);
-                change
+                change.into()
             });
             change.follow(&stamp(&assessment.fresh), &assessment.changed, pass.now, view.debounce(pass));
         }
@@ -104,7 +104,7 @@ impl Tracked {
         let record = self.remembered.as_deref().unwrap_or(&none);
         if self.change.is_none() && self.writing.is_none() {
             let waiting = record.waiting.as_ref().filter(|waiting| !waiting.sources.is_empty());
-            self.change = waiting.map(|waiting| Change::resume(waiting, pass.now));
+            self.change = waiting.map(|waiting| Change::resume(waiting, pass.now).into());
         }
         let due = self.change.as_ref().map(|change| Due { sources: &change.sources, forced: change.forced.is_some() });
         let (readings, keys) = (&pass.inputs.readings, &pass.inputs.keys);

@@ -121,9 +121,9 @@ impl Tracked {
     /// Sets what staging should know of this workload. One that is busy with a read or a write keeps its place.
     pub fn make_wish(&mut self, draft: Option<&Draft>, now: Timestamp) {
         self.wish = match draft {
-            Some(draft) => self.wish(draft, now),
+            Some(draft) => self.wish(draft, now).map(Box::new),
             None if self.change.is_none() || self.writing_restart() => None,
-            None => self.wish.take().map(|wish| Wish { ready: false, ..wish }),
+            None => self.wish.take().map(|wish| Wish { ready: false, ..*wish }.into()),
         };
     }
 

@@ -10,19 +10,19 @@ use crate::plan::{Command, Probe, Subject, timing::after};
 #[derive(Default)]
 pub struct Slot<T> {
     /// With the tick at which it was asked for, and the time at which it came.
-    answer: Option<(T, u64, Timestamp)>,
+    answer: Option<Box<(T, u64, Timestamp)>>,
     /// The tick of the probe under way, and whether its answer is still wanted.
     asking: Option<(u64, bool)>,
 }
 
 impl<T> Slot<T> {
     pub fn latest(&self) -> Option<&T> {
-        self.answer.as_ref().map(|(value, ..)| value)
+        self.answer.as_deref().map(|(value, ..)| value)
     }
 
     /// An answer that was asked for at `tick` or later. If there is none, it is asked for.
     pub fn since(&mut self, tick: u64, probe: Probe, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> Option<&T> {
-        if self.answer.as_ref().is_some_and(|(_, asked, _)| *asked >= tick) {
+        if self.answer.as_deref().is_some_and(|(_, asked, _)| *asked >= tick) {
             return self.latest();
         }
         self.ask(probe, subject, pass);
@@ -31,7 +31,7 @@ impl<T> Slot<T> {
 
     /// Asks again once the answer is older than `every`. Returns whether it did.
     pub fn poll(&mut self, every: Duration, probe: Probe, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> bool {
-        match self.answer.as_ref().map(|(.., at)| after(*at, every)).filter(|due| *due > pass.now) {
+        match self.answer.as_deref().map(|(.., at)| after(*at, every)).filter(|due| *due > pass.now) {
             Some(due) => {
                 pass.out.wake_at(due);
                 false
@@ -51,7 +51,7 @@ impl<T> Slot<T> {
 
     pub fn answer(&mut self, value: T, now: Timestamp) {
         if let Some((tick, true)) = self.asking.take() {
-            self.answer = Some((value, tick, now));
+            self.answer = Some((value, tick, now).into());
         }
     }
 
