@@ -52,7 +52,7 @@ pub fn opt_in(who: Who, workload: Object) -> Object {
         Who::Restamp => workload,
         Who::Reloader => workload.annotate("reloader.stakater.com/auto", "true"),
         Who::Wave => workload.annotate("wave.pusher.com/update-on-config-change", "true"),
-        Who::Floor => workload.annotate("benchmark", "floor"),
+        Who::Floor | Who::Careful => workload.annotate("benchmark", "floor"),
     }
 }
 
@@ -82,7 +82,7 @@ impl Contender {
                 hook = Some(Hook::new("127.0.0.1:9443", "/mutate-apps-v1-deployment", &authority, None));
                 Main::Peer(peer().env("TMPDIR", temporary).args(WAVE).args(flags).spawn())
             }
-            Who::Floor => unreachable!("the floor is no process"),
+            Who::Floor | Who::Careful => unreachable!("a floor is no process"),
         };
         Self { registration: None, hook, main, who }
     }
@@ -93,18 +93,10 @@ impl Contender {
     }
 
     pub fn with_webhook(mut self, ns: &Namespace) -> Self {
-        let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]});
-        let mut entry = json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"});
         if self.who == Who::Restamp {
-            let webhook = ns.launch("webhook").serve();
-            self.hook = Some(Hook::new(&webhook.address, "/mutate", &webhook.authority, Some(webhook.server)));
-            entry["matchConditions"] = as_the_chart_has_them();
+            self.hook = Some(Hook::ours(ns));
         }
-        if let Some(hook) = &self.hook {
-            until("the webhook to listen", || hook.client.get("/").is_ok());
-            let url = format!("{}{}", hook.client.base(), hook.path);
-            self.registration = Some(ns.register(&self.who.name(), &url, &hook.ca_pem, &entry));
-        }
+        self.registration = self.hook.as_ref().map(|hook| hook.register(ns, self.who));
         self
     }
 
@@ -133,6 +125,22 @@ impl Hook {
     fn new(address: &str, path: &'static str, authority: &Authority, server: Option<Server>) -> Self {
         let ca_pem = authority.pem();
         Self { client: Client::new(format!("https://{address}"), Some(&ca_pem)), path, ca_pem, server }
+    }
+
+    pub fn ours(ns: &Namespace) -> Self {
+        let webhook = ns.launch("webhook").serve();
+        Self::new(&webhook.address, "/mutate", &webhook.authority, Some(webhook.server))
+    }
+
+    /// Puts it in the admission chain of every namespace.
+    pub fn register(&self, ns: &Namespace, whose: Who) -> Registration {
+        let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]});
+        let mut entry = json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"});
+        if whose == Who::Restamp {
+            entry["matchConditions"] = as_the_chart_has_them();
+        }
+        until("the webhook to listen", || self.client.get("/").is_ok());
+        ns.register(&whose.name(), &format!("{}{}", self.client.base(), self.path), &self.ca_pem, &entry)
     }
 }
 

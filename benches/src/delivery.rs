@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use restamp_kit::webhook::Registration;
 use restamp_kit::{Namespace, Object, config_map, json};
 
 use crate::Bench;
-use crate::contender::{Contender, EAGER, opt_in, own_namespace};
+use crate::contender::{Contender, EAGER, Hook, opt_in, own_namespace};
 use crate::figures::{Figure, Who, percentile};
 use crate::load::{app, millis, novel, parallel, quiet};
 use crate::templates::{self, RETRY, Templates, round_trip};
@@ -18,6 +19,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 const READERS: usize = 500;
 /// The floor's requests at a time.
 const CONCURRENT: usize = 16;
+/// The size of a record of one source and one restart.
+const RECORD_BYTES: usize = 270;
 
 fn settings(n: usize) -> Object {
     config_map(&format!("settings-{n}"), &[("n", "0"), ("app.conf", &"setting = 1\n".repeat(100))])
@@ -38,27 +41,41 @@ fn prepare(bench: &Bench<'_>, sources: usize, readers: usize) -> BTreeMap<Who, N
     bench.present(&Who::ALL).into_iter().map(prepare).collect()
 }
 
-/// `spare` is the source that is not measured.
-fn start(bench: &Bench<'_>, who: Who, ns: &Namespace, spare: usize) -> Option<Contender> {
-    let contender = (who != Who::Floor).then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
+/// Returns what must run during the turn. `spare` is the source that is not measured.
+fn start(
+    bench: &Bench<'_>,
+    who: Who,
+    ns: &Namespace,
+    spare: usize,
+) -> (Option<Contender>, Option<(Registration, Hook)>) {
+    let contender = Who::TOOLS.contains(&who).then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
     if contender.is_some() {
         round_trip(ns, &settings(spare), &reader(who, 0, spare), RETRY);
     }
+    let hook = (who == Who::Careful).then(|| Hook::ours(ns)).map(|hook| (hook.register(ns, Who::Restamp), hook));
     quiet(bench, contender.as_ref());
-    contender
+    (contender, hook)
 }
 
 /// From just before the edit is sent until the last new template is seen.
 fn deliver(who: Who, ns: &Namespace, templates: &Templates, source: &Object, readers: &[Object]) -> Duration {
     let (due, value) = (readers.iter().map(|reader| templates::name(ns, reader)).collect(), novel());
-    let patch = json!({"spec": {"template": {"metadata": {"annotations": {"hash": value}}}}});
-    let restart = |n: usize| assert!(ns.api().request("PATCH", &ns.path(&readers[n]), &patch).is_success());
+    let mut patch = json!({"spec": {"template": {"metadata": {"annotations": {"hash": value}}}}});
+    if who == Who::Careful {
+        patch["metadata"] = json!({"annotations": {"record": format!("{value:0>RECORD_BYTES$}")}});
+    }
+    let path = |n: usize| format!("{}?fieldManager=restamp", ns.path(&readers[n]));
+    let restart = |n: usize| assert!(ns.api().request("PATCH", &path(n), &patch).is_success());
+    let confirming = [ns.path(source), ns.path(&ns.object())];
     let began = Instant::now();
     ns.set(source, "n", &value);
-    match (who, readers) {
-        (Who::Floor, [_]) => restart(0),
-        (Who::Floor, _) => parallel(CONCURRENT, readers.len(), restart),
-        _ => {}
+    if who == Who::Careful {
+        parallel(confirming.len(), confirming.len(), |n| assert!(ns.api().get(&confirming[n]).is_success()));
+    }
+    match readers {
+        _ if Who::TOOLS.contains(&who) => {}
+        [_] => restart(0),
+        _ => parallel(CONCURRENT, readers.len(), restart),
     }
     templates.all_new(due) - began
 }
@@ -67,7 +84,7 @@ pub fn latency(bench: &Bench<'_>) {
     let namespaces = prepare(bench, WORKLOADS, 1);
     for who in bench.turns(&Who::ALL) {
         let ns = &namespaces[&who];
-        let _contender = start(bench, who, ns, WORKLOADS);
+        let _running = start(bench, who, ns, WORKLOADS);
         let templates = Templates::watch(bench, Some(ns));
         let edit = |n: usize| {
             std::thread::sleep(PAUSE);
@@ -83,7 +100,7 @@ pub fn fan_out(bench: &Bench<'_>) {
     let namespaces = prepare(bench, 1, READERS);
     for who in bench.turns(&Who::ALL) {
         let ns = &namespaces[&who];
-        let contender = start(bench, who, ns, 1);
+        let (contender, _hook) = start(bench, who, ns, 1);
         let readers: Vec<_> = (0..READERS).map(|n| reader(who, n, 0)).collect();
         let took = deliver(who, ns, &Templates::watch(bench, Some(ns)), &settings(0), &readers);
         bench.figures.add(Figure::FanOut, who, took.as_secs_f64());

@@ -10,10 +10,12 @@ pub enum Who {
     Wave,
     /// A bare client that makes the same calls.
     Floor,
+    /// One that also pays for restamp's promises: it reads live, writes a record, and has the webhook in its chain.
+    Careful,
 }
 
 impl Who {
-    pub const ALL: [Self; 4] = [Self::Restamp, Self::Reloader, Self::Wave, Self::Floor];
+    pub const ALL: [Self; 5] = [Self::Restamp, Self::Reloader, Self::Wave, Self::Floor, Self::Careful];
     pub const TOOLS: [Self; 3] = [Self::Restamp, Self::Reloader, Self::Wave];
 
     pub fn name(self) -> String {

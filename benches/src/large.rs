@@ -54,7 +54,7 @@ pub fn tenth(bench: &Bench<'_>) {
 pub fn whole(bench: &Bench<'_>) {
     let population = Population::new(bench, NAMESPACES);
     bench.figures.add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
-    for who in bench.turns(&Who::ALL) {
+    for who in bench.turns(&[Who::Restamp, Who::Reloader, Who::Wave, Who::Floor]) {
         match who {
             Who::Floor => population.read_used(),
             _ => population.start(who, Figure::Memory, Some(Figure::Start)),

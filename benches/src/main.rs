@@ -83,13 +83,13 @@ impl Bench<'_> {
             Who::Restamp => Some(self.restamp),
             Who::Reloader => self.args.reloader.as_deref(),
             Who::Wave => self.args.wave.as_deref(),
-            Who::Floor => None,
+            Who::Floor | Who::Careful => None,
         }
     }
 
-    /// Those of `wanted` that there is a binary for. The floor needs none.
+    /// Those of `wanted` that there is a binary for. A floor needs none.
     pub fn present(&self, wanted: &[Who]) -> Vec<Who> {
-        wanted.iter().copied().filter(|who| *who == Who::Floor || self.binary(*who).is_some()).collect()
+        wanted.iter().copied().filter(|who| !Who::TOOLS.contains(who) || self.binary(*who).is_some()).collect()
     }
 
     /// Each of them once per round, in an order that moves on with every round.

@@ -109,8 +109,8 @@ fn flat(figures: &Figures, figure: Figure) -> Option<bool> {
 /// A Markdown table of the rows that were measured.
 pub fn table(figures: &Figures) -> String {
     let mut lines = vec![
-        "| Figure | restamp | Reloader | Wave | Floor | Target | Result |".to_owned(),
-        "|---|---|---|---|---|---|---|".to_owned(),
+        "| Figure | restamp | Reloader | Wave | Floor | Careful floor | Target | Result |".to_owned(),
+        "|---|---|---|---|---|---|---|---|".to_owned(),
     ];
     for Row(figure, label, target, judge) in ROWS {
         let cells = Who::ALL.map(|who| cell(*figure, &figures.samples(*figure, who)));
