@@ -12,6 +12,7 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
+use serde_json::Value;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
@@ -87,9 +88,8 @@ impl Admitter {
         let began = Instant::now();
         // It rounds its timeout up to seconds, so less may be left than it says.
         let deadline = began + timeout.map_or(self.args.deadline, |timeout| self.args.deadline.min(timeout * 2 / 3));
-        let review = Review::parse(&body.bytes)?;
-        let heading = review.heading();
-        let (step, uid) = (open(&review, &heading, &self.args.rules, &self.kinds, &self.args.inject), review.uid);
+        let Review { uid, heading, objects } = Review::parse(&body.bytes)?;
+        let step = open(&heading, objects, &self.args.rules, &self.kinds, &self.args.inject);
         drop(body);
         let decision = match step {
             Step::Done(decision) => decision,
@@ -176,8 +176,8 @@ impl Admitter {
 
 /// Decides every review that needs no read.
 pub fn open(
-    review: &Review<'_>,
     heading: &Heading,
+    objects: Option<(Value, Value)>,
     rules: &Rules,
     kinds: &Kinds,
     sidecar: &inject::Args,
@@ -188,7 +188,7 @@ pub fn open(
     if !(is_pod || kind.is_some()) || !(creates || heading.operation == "UPDATE") || !heading.sub_resource.is_empty() {
         return Step::Done(Decision::unchanged(Outcome::Passed, Vec::new()));
     }
-    let Some((object, old)) = review.objects() else {
+    let Some((object, old)) = objects else {
         let warning = "the object is too large to look into, so it is left to the daemon".to_owned();
         return Step::Done(Decision::unchanged(Outcome::Degraded, vec![warning]));
     };

@@ -1,15 +1,18 @@
 //! The `AdmissionReview` wire format.
 //!
-//! Only the UID must be well formed. Everything else is left raw until it is needed, so that no oddity in an object
-//! costs the review its answer.
+//! Only the UID must be well formed, so that no oddity in an object costs the review its answer.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::StatusCode;
+use memchr::memchr_iter;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::body::Refusal;
-use crate::{plan::admission::Decision, workload::json};
+use crate::{
+    plan::admission::Decision,
+    workload::json::{self, Bounded},
+};
 
 /// Far beyond any real object.
 const MAX_DEPTH: usize = 1024;
@@ -19,23 +22,30 @@ const MAX_WARNING: usize = 256;
 const MAX_WARNINGS: usize = 12;
 
 #[derive(Deserialize)]
-struct Envelope<'a> {
+struct Envelope<'a, O> {
     #[serde(borrow)]
-    request: Review<'a>,
+    request: Request<'a, O>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Review<'a> {
-    pub uid: String,
+struct Request<'a, O> {
+    uid: String,
     #[serde(borrow)]
     kind: Option<&'a RawValue>,
     operation: Option<&'a RawValue>,
     namespace: Option<&'a RawValue>,
     sub_resource: Option<&'a RawValue>,
     options: Option<&'a RawValue>,
-    object: Option<&'a RawValue>,
-    old_object: Option<&'a RawValue>,
+    object: Option<O>,
+    old_object: Option<O>,
+}
+
+pub struct Review {
+    pub uid: String,
+    pub heading: Heading,
+    /// The new object and the old one, or `None` if either is too large or too deep to look into.
+    pub objects: Option<(Value, Value)>,
 }
 
 /// What a review is about. A field that is missing or odd is empty.
@@ -48,20 +58,34 @@ pub struct Heading {
     pub field_manager: String,
 }
 
-impl<'a> Review<'a> {
-    pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
+impl Review {
+    pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         if openings(body) > MAX_DEPTH && depth(body) > MAX_DEPTH {
             return Err(Refusal(StatusCode::BAD_REQUEST, "the body is nested too deeply"));
         }
         // The parser's own message may quote the body.
-        let review = serde_json::from_slice(body).ok().map(|Envelope { request }| request);
         let unreadable =
             Refusal(StatusCode::BAD_REQUEST, "the body is not an AdmissionReview with a request and a uid");
+        let review = Self::whole(body).or_else(|| Self::without_objects(body));
         review.filter(|review| review.uid.len() <= MAX_UID).ok_or(unreadable)
     }
 
-    pub fn heading(&self) -> Heading {
-        let tree = |raw| tree(raw).unwrap_or_default();
+    fn whole(body: &[u8]) -> Option<Self> {
+        let Envelope::<Bounded> { request } = serde_json::from_str(str::from_utf8(body).ok()?).ok()?;
+        let heading = request.heading();
+        let objects = (request.object.unwrap_or_default().0, request.old_object.unwrap_or_default().0);
+        Some(Self { uid: request.uid, heading, objects: Some(objects) })
+    }
+
+    fn without_objects(body: &[u8]) -> Option<Self> {
+        let Envelope::<&RawValue> { request } = serde_json::from_slice(body).ok()?;
+        Some(Self { heading: request.heading(), uid: request.uid, objects: None })
+    }
+}
+
+impl<O> Request<'_, O> {
+    fn heading(&self) -> Heading {
+        let tree = |raw: Option<&RawValue>| raw.and_then(|raw| json::parse(raw.get()).ok()).unwrap_or_default();
         let text = |value: &Value| value.as_str().filter(|text| text.len() <= 253).unwrap_or_default().to_owned();
         let kind = tree(self.kind);
         Heading {
@@ -73,22 +97,11 @@ impl<'a> Review<'a> {
             field_manager: text(&tree(self.options)["fieldManager"]),
         }
     }
-
-    /// The new object and the old one, or `None` if either is too large or too deep to look into.
-    pub fn objects(&self) -> Option<(Value, Value)> {
-        Some((tree(self.object)?, tree(self.old_object)?))
-    }
 }
 
-fn tree(raw: Option<&RawValue>) -> Option<Value> {
-    raw.map_or(Some(Value::Null), |raw| json::parse(raw.get()).ok())
-}
-
-/// A bound on the depth that is far quicker to find, because blocks of a fixed size become vector instructions.
+/// A bound on the depth that is far quicker to find.
 fn openings(json: &[u8]) -> usize {
-    let (blocks, rest) = json.as_chunks::<64>();
-    let count = |block: &[u8; 64]| block.iter().fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{'));
-    blocks.iter().map(|block| usize::from(count(block))).sum::<usize>() + rest.len()
+    memchr_iter(b'{', json).count() + memchr_iter(b'[', json).count()
 }
 
 fn depth(json: &[u8]) -> usize {

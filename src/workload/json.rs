@@ -33,9 +33,18 @@ pub fn quantity(value: &Value) -> Option<f64> {
     Some(digits.parse::<f64>().ok()? * scale)
 }
 
-/// Parses an object without its `managedFields`, which are often most of it.
+/// An object without its `managedFields`, which are often most of it.
+#[derive(Default)]
+pub struct Bounded(pub Value);
+
+impl<'de> de::Deserialize<'de> for Bounded {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Tree { left: &Cell::new(BUDGET), depth: 0 }.deserialize(deserializer).map(Self)
+    }
+}
+
 pub fn parse(text: &str) -> Result<Value, serde_json::Error> {
-    Tree { left: &Cell::new(BUDGET), depth: 0 }.deserialize(&mut serde_json::Deserializer::from_str(text))
+    de::Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text)).map(|Bounded(tree)| tree)
 }
 
 #[derive(Clone, Copy)]

@@ -80,7 +80,7 @@ pub fn check(body: &[u8]) -> bool {
 
 /// The reply's `response`, or `None` for an HTTP error.
 fn answer(body: &[u8], cluster: &Value) -> Option<(Value, Outcome)> {
-    let review = Review::parse(body).ok()?;
+    let Review { uid, heading, objects } = Review::parse(body).ok()?;
     let rules: Rules = serde_json::from_value(cluster["flags"].clone()).unwrap_or_default();
     let kinds = Kinds::default();
     let stamp = |opened: Opened| {
@@ -93,12 +93,12 @@ fn answer(body: &[u8], cluster: &Value) -> Option<(Value, Outcome)> {
         let key = cluster["key"].as_str().and_then(|key| Key::new(key.as_bytes()));
         managed.with_sources(&readings, &key.map(|key| Keyring::new(Ok(key))).unwrap_or_default())
     };
-    let decision = match webhook::open(&review, &review.heading(), &rules, &kinds, &FLAGS.sidecar) {
+    let decision = match webhook::open(&heading, objects, &rules, &kinds, &FLAGS.sidecar) {
         Step::Done(decision) => decision,
         Step::Next(opened) => stamp(opened),
     };
 
-    let response = serde_json::from_str::<Value>(&review::reply(&review.uid, &decision)).unwrap()["response"].take();
+    let response = serde_json::from_str::<Value>(&review::reply(&uid, &decision)).unwrap()["response"].take();
     assert_eq!(response["allowed"], true);
     for warning in response["warnings"].as_array().into_iter().flatten().map(|warning| warning.as_str().unwrap()) {
         assert!(warning.chars().count() <= 256 && !warning.contains(char::is_control), "{warning:?}");
