@@ -114,8 +114,9 @@ impl Tracked {
         let free = draft.view.resolved.policy.hold.is_none() && !pass.settings.dry_run;
         let Some(broken) = broken.filter(|_| stuck && free) else { return };
         self.pods.poll(POD_POLL, Probe::Pods, subject, pass);
-        if self.pods.latest().is_some() && pass.now >= after(self.unjammed, POD_POLL) {
-            self.unjammed = pass.now;
+        // Each list is used once, because it goes on showing the pod that was deleted.
+        if let Some(listed) = self.pods.answered().filter(|listed| *listed > self.unjammed) {
+            self.unjammed = listed;
             let ours = |pod: &&Pod| pod.stamp.is_some() && pod.created.as_second() >= broken.as_second();
             let outdated = |pod: &Pod| match pod.revision.as_ref().zip(facts.revision.as_ref()) {
                 Some((its, latest)) => its != latest,

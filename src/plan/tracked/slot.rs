@@ -20,6 +20,10 @@ impl<T> Slot<T> {
         self.answer.as_deref().map(|(value, ..)| value)
     }
 
+    pub fn answered(&self) -> Option<Timestamp> {
+        self.answer.as_deref().map(|(.., at)| *at)
+    }
+
     /// An answer that was asked for at `tick` or later. If there is none, it is asked for.
     pub fn since(&mut self, tick: u64, probe: Probe, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> Option<&T> {
         if self.answer.as_deref().is_some_and(|(_, asked, _)| *asked >= tick) {
@@ -31,7 +35,7 @@ impl<T> Slot<T> {
 
     /// Asks again once the answer is older than `every`. Returns whether it did.
     pub fn poll(&mut self, every: Duration, probe: Probe, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> bool {
-        match self.answer.as_deref().map(|(.., at)| after(*at, every)).filter(|due| *due > pass.now) {
+        match self.answered().map(|at| after(at, every)).filter(|due| *due > pass.now) {
             Some(due) => {
                 pass.out.wake_at(due);
                 false
