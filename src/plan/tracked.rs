@@ -97,7 +97,7 @@ pub struct Tracked {
     soak: Option<Soak>,
     pods: Slot<Vec<Pod>>,
     caution: Slot<Caution>,
-    /// When it was last checked for a pod that blocks its update.
+    /// When the last list of pods came that was searched for one that blocks its update.
     unjammed: Timestamp,
     /// When its task takes the next step. `None` while it is taking one.
     next_step: Option<Timestamp>,
