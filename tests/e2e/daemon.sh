@@ -14,9 +14,3 @@ kill_own_daemon() {
   kill -KILL "$daemon_pid"
   own_daemon "${daemon_options[@]}"
 }
-
-# A filter for app_manifest. Without this, a container that is about to crash counts as ready for a moment.
-probed() {
-  jq '.spec.template.spec.containers[0].startupProbe = {
-    exec: {command: ["sh", "-c", "[ \"$VALUE\" != bad ]"]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 120}'
-}

@@ -95,6 +95,12 @@ app_manifest() {
         }]}}}}'
 }
 
+# A filter for app_manifest. Without this, a container that is about to crash counts as ready for a moment.
+probed() {
+  jq '.spec.template.spec.containers[0].startupProbe = {
+    exec: {command: ["sh", "-c", "[ \"$VALUE\" != bad ]"]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 120}'
+}
+
 # deploy_app: takes app_manifest's arguments, and returns once the pods are ready.
 deploy_app() {
   app_manifest "$@" | kubectl apply -f -

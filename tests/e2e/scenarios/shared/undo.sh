@@ -4,8 +4,7 @@
 snapshots() { restamp history deployment/app -o json | jq -c '[.items[].snapshot]'; }
 
 set_config configmap colour blue
-# Without this, a pod that is about to crash counts as available for a moment, and an old one makes way for it.
-app_manifest app configMapRef colour 2 | jq '.spec.minReadySeconds = 3' | kubectl apply -f -
+app_manifest app configMapRef colour 2 | probed | kubectl apply -f -
 rolled_out deployment/app
 enable_namespace
 eventually prints '[true]' snapshots
