@@ -23,7 +23,8 @@ fn is_alive(id: &str) -> bool {
 
 #[test]
 fn exit_panic_interrupt_and_kill_leave_nothing() {
-    for ending in ["exit", "panic", "INT", "KILL"] {
+    // TERM stands for INT, which a test run that was started in the background inherits as ignored.
+    for ending in ["exit", "panic", "TERM", "KILL"] {
         let order = scratch::path("order");
         let run = Run::new(std::env::current_exe().unwrap()).env("ORDER", &order);
         let mut subject = run.args(["cleanup::subject", "--ignored", "--nocapture"]).spawn();
