@@ -42,7 +42,11 @@ pub enum Command {
 
 impl Command {
     /// `program` describes the whole command line, for shell completions.
-    pub async fn run(self, cluster: cluster::Args, program: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
+    pub async fn run(
+        self,
+        cluster: cluster::Args,
+        program: fn() -> clap::Command,
+    ) -> anyhow::Result<ExitCode> {
         match self {
             Self::Status(args) => Box::pin(status::run(args, &cluster)).await,
             Self::Holds(command) => Box::pin(command.run(&cluster)).await,
@@ -75,8 +79,15 @@ pub struct Session {
 impl Place {
     pub async fn connect(&self, cluster: &cluster::Args) -> anyhow::Result<Session> {
         let cluster = Cluster::connect(cluster).await?;
-        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.default_namespace().to_owned());
-        Ok(Session { cluster, namespace, kinds: Kinds::from(&self.kinds) })
+        let namespace = self
+            .namespace
+            .clone()
+            .unwrap_or_else(|| cluster.default_namespace().to_owned());
+        Ok(Session {
+            cluster,
+            namespace,
+            kinds: Kinds::from(&self.kinds),
+        })
     }
 }
 
@@ -84,13 +95,17 @@ impl Session {
     /// The workload that `KIND/NAME` or `KIND NAME` stands for.
     pub fn target(&self, words: &[String]) -> anyhow::Result<WorkloadId> {
         let text = words.join("/");
-        let (kind, name) =
-            text.split_once('/').with_context(|| format!("{text:?} is not KIND/NAME, such as deploy/web"))?;
+        let (kind, name) = text
+            .split_once('/')
+            .with_context(|| format!("{text:?} is not KIND/NAME, such as deploy/web"))?;
         let kind = self.kinds.named(kind).map_err(anyhow::Error::msg)?;
         if !valid_name(name) {
             bail!("{name:?} is not a valid name");
         }
-        Ok(WorkloadId { kind, name: name.to_owned() })
+        Ok(WorkloadId {
+            kind,
+            name: name.to_owned(),
+        })
     }
 
     /// The whole object, which must exist.

@@ -48,18 +48,34 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 #[group(id = "cluster")]
 pub struct Args {
     /// The kubeconfig file; by default $KUBECONFIG, ~/.kube/config, or the pod's own account
-    #[arg(long, env = "RESTAMP_KUBECONFIG", global = true, value_name = "FILE", help_heading = "Cluster")]
+    #[arg(
+        long,
+        env = "RESTAMP_KUBECONFIG",
+        global = true,
+        value_name = "FILE",
+        help_heading = "Cluster"
+    )]
     pub kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig context
-    #[arg(long, env = "RESTAMP_CONTEXT", global = true, value_name = "NAME", help_heading = "Cluster")]
+    #[arg(
+        long,
+        env = "RESTAMP_CONTEXT",
+        global = true,
+        value_name = "NAME",
+        help_heading = "Cluster"
+    )]
     pub context: Option<String>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{message}")]
-    Api { code: u16, reason: String, message: String },
+    Api {
+        code: u16,
+        reason: String,
+        message: String,
+    },
     #[error("the API server cannot be reached: {0}")]
     Transport(String),
     #[error("the API server did not answer in time")]
@@ -72,7 +88,11 @@ pub enum Error {
 
 impl Error {
     pub fn code(&self) -> Option<u16> {
-        if let Self::Api { code, .. } = self { Some(*code) } else { None }
+        if let Self::Api { code, .. } = self {
+            Some(*code)
+        } else {
+            None
+        }
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -96,15 +116,26 @@ impl Error {
             Some(message) if !sensitive => message.chars().take(2000).collect(),
             _ => {
                 let fields = items(&status["details"]["causes"]).map(|cause| text(&cause["field"]));
-                let fields = fields.filter(|field| field != "patch").collect::<Vec<_>>().join(", ");
-                format!("the API server answered {code} {reason} {fields}").trim_end().to_owned()
+                let fields = fields
+                    .filter(|field| field != "patch")
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                format!("the API server answered {code} {reason} {fields}")
+                    .trim_end()
+                    .to_owned()
             }
         };
-        Self::Api { code, reason, message }
+        Self::Api {
+            code,
+            reason,
+            message,
+        }
     }
 
     fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
-        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let cause = std::iter::successors(Some(error), |error| error.source())
+            .last()
+            .unwrap_or(error);
         Self::Transport(cause.to_string())
     }
 }
@@ -121,20 +152,33 @@ pub struct Cluster {
 impl Cluster {
     /// Finds the cluster as kubectl does.
     pub async fn connect(args: &Args) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context: args.context.clone(), ..KubeConfigOptions::default() };
-        let named = args.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
-        let file = args.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let options = KubeConfigOptions {
+            context: args.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        let named = args.kubeconfig.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        let file = args
+            .kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
         let mut config = match file {
-            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await.map_err(first_line),
+            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options)
+                .await
+                .map_err(first_line),
             Err(error) if named || args.context.is_some() => Err(first_line(error)),
             Err(error) => kube::Config::incluster().map_err(|_| first_line(error)),
         }
         .context("no usable kubeconfig")?;
         // kube would otherwise retry for minutes. Each caller knows better how long it can wait.
         config.default_retry = false;
-        let client =
-            kube::Client::try_from(config).map_err(first_line).context("cannot set up the cluster's client")?;
-        Ok(Self { client, discovered: Arc::default() })
+        let client = kube::Client::try_from(config)
+            .map_err(first_line)
+            .context("cannot set up the cluster's client")?;
+        Ok(Self {
+            client,
+            discovered: Arc::default(),
+        })
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
@@ -151,14 +195,28 @@ impl Cluster {
         body: Option<(&str, &Value)>,
     ) -> Result<Response<Body>> {
         let writes_secret = method != Method::GET && path.contains("/secrets");
-        let mut request = Request::builder().method(&method).uri(path).header(header::ACCEPT, accept);
-        request = request.header(header::USER_AGENT, concat!("restamp/", env!("CARGO_PKG_VERSION")));
+        let mut request = Request::builder()
+            .method(&method)
+            .uri(path)
+            .header(header::ACCEPT, accept);
+        request = request.header(
+            header::USER_AGENT,
+            concat!("restamp/", env!("CARGO_PKG_VERSION")),
+        );
         if let Some((content_type, _)) = body {
             request = request.header(header::CONTENT_TYPE, content_type);
         }
-        let body = body.map(|(_, body)| body.to_string().into_bytes()).unwrap_or_default();
-        let request = request.body(Body::from(body)).map_err(|error| Error::Other(error.to_string()))?;
-        let response = self.client.send(request).await.map_err(|error| Error::transport(&error))?;
+        let body = body
+            .map(|(_, body)| body.to_string().into_bytes())
+            .unwrap_or_default();
+        let request = request
+            .body(Body::from(body))
+            .map_err(|error| Error::Other(error.to_string()))?;
+        let response = self
+            .client
+            .send(request)
+            .await
+            .map_err(|error| Error::transport(&error))?;
         let code = response.status();
         tracing::debug!(%method, path, status = code.as_u16(), "called the API");
         if code.is_success() {
@@ -172,17 +230,41 @@ impl Cluster {
         ))
     }
 
-    async fn fetch(&self, method: Method, path: &str, accept: &str, body: Option<(&str, &Value)>) -> Result<Bytes> {
-        within(DEADLINE, async { collect(self.open(method, path, accept, body).await?).await }).await
+    async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Bytes> {
+        within(DEADLINE, async {
+            collect(self.open(method, path, accept, body).await?).await
+        })
+        .await
     }
 
     /// Any request. `body` comes with its content type. Returns the answer, and the API server's warnings.
-    pub async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<(Value, Vec<String>)> {
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<(Value, Vec<String>)> {
         within(DEADLINE, async {
             let response = self.open(method, path, JSON, body).await?;
-            let warnings = response.headers().get_all(header::WARNING).iter().filter_map(|warning| {
-                serde_json::from_str(std::str::from_utf8(warning.as_bytes()).ok()?.splitn(3, ' ').nth(2)?).ok()
-            });
+            let warnings = response
+                .headers()
+                .get_all(header::WARNING)
+                .iter()
+                .filter_map(|warning| {
+                    serde_json::from_str(
+                        std::str::from_utf8(warning.as_bytes())
+                            .ok()?
+                            .splitn(3, ' ')
+                            .nth(2)?,
+                    )
+                    .ok()
+                });
             let warnings = warnings.collect();
             Ok((parse(&collect(response).await?)?, warnings))
         })
@@ -198,16 +280,29 @@ impl Cluster {
     }
 
     /// Lists a page at a time, keeping what `reduce` makes of each object. `path` may have a query.
-    pub async fn list<T>(&self, path: &str, reduce: impl FnMut(Value) -> Option<T>) -> Result<Vec<T>> {
+    pub async fn list<T>(
+        &self,
+        path: &str,
+        reduce: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
         self.list_as(JSON, path, reduce).await
     }
 
     /// The same, with nothing but each object's metadata.
-    pub async fn list_metadata<T>(&self, path: &str, reduce: impl FnMut(Value) -> Option<T>) -> Result<Vec<T>> {
+    pub async fn list_metadata<T>(
+        &self,
+        path: &str,
+        reduce: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
         self.list_as(METADATA_LIST, path, reduce).await
     }
 
-    async fn list_as<T>(&self, accept: &str, path: &str, mut reduce: impl FnMut(Value) -> Option<T>) -> Result<Vec<T>> {
+    async fn list_as<T>(
+        &self,
+        accept: &str,
+        path: &str,
+        mut reduce: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {
             let page = self.page(accept, path, PAGE, &next).await?;
@@ -221,9 +316,16 @@ impl Cluster {
         }
     }
 
-    async fn page(&self, accept: &str, path: &str, limit: usize, next: &str) -> Result<watch::Page> {
+    async fn page(
+        &self,
+        accept: &str,
+        path: &str,
+        limit: usize,
+        next: &str,
+    ) -> Result<watch::Page> {
         let path = with_query(path, &format!("limit={limit}&continue={}", escape(next)));
-        serde_json::from_slice(&self.fetch(Method::GET, &path, accept, None).await?).map_err(|_| Error::Unreadable)
+        serde_json::from_slice(&self.fetch(Method::GET, &path, accept, None).await?)
+            .map_err(|_| Error::Unreadable)
     }
 
     async fn write(
@@ -235,7 +337,11 @@ impl Cluster {
         manager: &str,
     ) -> Result<Value> {
         let path = with_query(path, &format!("fieldManager={}", escape(manager)));
-        parse(&self.fetch(method, &path, JSON, Some((content_type, body))).await?)
+        parse(
+            &self
+                .fetch(method, &path, JSON, Some((content_type, body)))
+                .await?,
+        )
     }
 
     pub async fn create(&self, path: &str, object: &Value, manager: &str) -> Result<Value> {
@@ -248,22 +354,46 @@ impl Cluster {
 
     /// Unlike a strategic merge, this works on custom resources. A `resourceVersion` in it is a precondition.
     pub async fn merge_patch(&self, path: &str, patch: &Value, manager: &str) -> Result<Value> {
-        self.write(Method::PATCH, path, "application/merge-patch+json", patch, manager).await
+        self.write(
+            Method::PATCH,
+            path,
+            "application/merge-patch+json",
+            patch,
+            manager,
+        )
+        .await
     }
 
     pub async fn json_patch(&self, path: &str, patch: &Value, manager: &str) -> Result<Value> {
-        self.write(Method::PATCH, path, "application/json-patch+json", patch, manager).await
+        self.write(
+            Method::PATCH,
+            path,
+            "application/json-patch+json",
+            patch,
+            manager,
+        )
+        .await
     }
 
     /// A server-side apply.
     pub async fn apply(&self, path: &str, object: &Value, manager: &str) -> Result<Value> {
-        self.write(Method::PATCH, path, "application/apply-patch+yaml", object, manager).await
+        self.write(
+            Method::PATCH,
+            path,
+            "application/apply-patch+yaml",
+            object,
+            manager,
+        )
+        .await
     }
 
     /// Deletes the object with this UID, and its dependents in the background. One that is gone already is no error.
     pub async fn delete(&self, path: &str, uid: &str) -> Result<()> {
         let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" });
-        match self.fetch(Method::DELETE, path, JSON, Some((JSON, &options))).await {
+        match self
+            .fetch(Method::DELETE, path, JSON, Some((JSON, &options)))
+            .await
+        {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -272,16 +402,23 @@ impl Cluster {
 
 /// `path` with `query` added to whatever query it has.
 pub fn with_query(path: &str, query: &str) -> String {
-    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+    format!(
+        "{path}{}{query}",
+        if path.contains('?') { '&' } else { '?' }
+    )
 }
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, work).await.unwrap_or(Err(Error::Timeout))
+    tokio::time::timeout(limit, work)
+        .await
+        .unwrap_or(Err(Error::Timeout))
 }
 
 async fn collect(response: Response<Body>) -> Result<Bytes> {
     let body = Limited::new(response.into_body(), MAX_BODY).collect().await;
-    Ok(body.map_err(|error| Error::transport(error.as_ref()))?.to_bytes())
+    Ok(body
+        .map_err(|error| Error::transport(error.as_ref()))?
+        .to_bytes())
 }
 
 /// The parser's own error is dropped, because it may quote the body.

@@ -140,23 +140,48 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let scopes = match &args.namespace[..] {
         _ if args.all_namespaces => vec![None],
         [] => vec![Some(cluster.default_namespace().to_owned())],
-        names => names.iter().cloned().map(Some).collect::<BTreeSet<_>>().into_iter().collect(),
+        names => names
+            .iter()
+            .cloned()
+            .map(Some)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect(),
     };
     let runtime = Runtime::start(&args.runtime, None).await?;
     let (rules, kinds) = (args.rules.clone(), Kinds::from(&args.kinds));
-    let settings = Settings { pacing: args.pacing.clone(), rules, kinds, dry_run: args.dry_run };
+    let settings = Settings {
+        pacing: args.pacing.clone(),
+        rules,
+        kinds,
+        dry_run: args.dry_run,
+    };
     let (inputs, receiver) = mpsc::channel(QUEUE);
-    let context =
-        Context { cluster, runtime, settings, scopes, roles: leader::Roles::default(), inputs, calm: Arc::default() };
+    let context = Context {
+        cluster,
+        runtime,
+        settings,
+        scopes,
+        roles: leader::Roles::default(),
+        inputs,
+        calm: Arc::default(),
+    };
 
     let executor = executor::Executor::start(&args, &context)?;
     let leases = leader::start(&args.leader, &context);
     watches::start(&context);
-    context.runtime.readiness.set("permissions", Some("not checked yet".to_owned()));
+    context
+        .runtime
+        .readiness
+        .set("permissions", Some("not checked yet".to_owned()));
     tokio::spawn(check_permissions(context.clone()));
     context.runtime.started();
 
-    context.runtime.shutdown.run_until_cancelled(serve(&context, &executor, receiver)).await;
+    context
+        .runtime
+        .shutdown
+        .run_until_cancelled(serve(&context, &executor, receiver))
+        .await;
     // The next leader must not start while a write of ours is still on its way.
     executor.drain().await;
     leases.release().await;
@@ -164,7 +189,11 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn serve(context: &Context, executor: &executor::Executor, mut receiver: mpsc::Receiver<Input>) {
+async fn serve(
+    context: &Context,
+    executor: &executor::Executor,
+    mut receiver: mpsc::Receiver<Input>,
+) {
     let mut fleet = Fleet::new(context.settings.clone());
     let mut gauges = gauges::Gauges::new(context);
     let mut batch = Vec::new();
@@ -178,9 +207,17 @@ async fn serve(context: &Context, executor: &executor::Executor, mut receiver: m
             tokio::time::sleep((began.elapsed() * 8).min(LONGEST_REST)).await;
         }
         let now = clock();
-        let until = |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
-        let wakes = [fleet.wake(now).map(until), gauges.refresh(&fleet, now), context.roles.next_change()];
-        let sleep = wakes.into_iter().flatten().fold(LONGEST_SLEEP, Duration::min);
+        let until =
+            |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
+        let wakes = [
+            fleet.wake(now).map(until),
+            gauges.refresh(&fleet, now),
+            context.roles.next_change(),
+        ];
+        let sleep = wakes
+            .into_iter()
+            .flatten()
+            .fold(LONGEST_SLEEP, Duration::min);
         // A step looks at every namespace, so edits that concern nobody must not cause one.
         let until_news = async {
             let mut news = false;
@@ -188,7 +225,9 @@ async fn serve(context: &Context, executor: &executor::Executor, mut receiver: m
                 // A full queue may have turned away word of a new role.
                 news = receiver.recv_many(&mut batch, QUEUE).await == QUEUE;
                 let now = clock();
-                batch.drain(..).for_each(|input| news |= feed(&mut fleet, input, now));
+                batch
+                    .drain(..)
+                    .for_each(|input| news |= feed(&mut fleet, input, now));
                 context.calm.store(!news, Ordering::Relaxed);
             }
         };
@@ -209,8 +248,16 @@ fn feed(fleet: &mut Fleet, input: Input, now: Timestamp) -> bool {
         Input::Namespaces(names) => fleet.namespaces_listed(&names),
         Input::Workload(subject, listed) => fleet.workload(*subject, listed, now),
         Input::WorkloadDeleted { namespace, uid } => fleet.workload_deleted(&namespace, &uid),
-        Input::Workloads { namespace, kind, uids } => fleet.workloads_listed(namespace.as_deref(), kind, &uids),
-        Input::Source { namespace, id, exists } => return fleet.source_touched(&namespace, &id, exists),
+        Input::Workloads {
+            namespace,
+            kind,
+            uids,
+        } => fleet.workloads_listed(namespace.as_deref(), kind, &uids),
+        Input::Source {
+            namespace,
+            id,
+            exists,
+        } => return fleet.source_touched(&namespace, &id, exists),
         Input::Sources { namespace, kind } => fleet.sources_touched(namespace.as_deref(), kind),
         Input::Done(namespace, done) => fleet.finish(&namespace, done, now),
         Input::Listed(unlisted) => drop(unlisted),
@@ -221,14 +268,32 @@ fn feed(fleet: &mut Fleet, input: Input, now: Timestamp) -> bool {
 
 /// A missing right to write would otherwise show only at the first change, when it is too late.
 async fn check_permissions(context: Context) {
-    let (Settings { rules, kinds, dry_run, .. }, readiness) = (&context.settings, &context.runtime.readiness);
+    let (
+        Settings {
+            rules,
+            kinds,
+            dry_run,
+            ..
+        },
+        readiness,
+    ) = (&context.settings, &context.runtime.readiness);
     let scopes = context.scopes.iter().map(Option::as_deref);
-    let needed: Vec<_> = scopes.flat_map(|namespace| access::for_daemon(namespace, rules, kinds, !dry_run)).collect();
+    let needed: Vec<_> = scopes
+        .flat_map(|namespace| access::for_daemon(namespace, rules, kinds, !dry_run))
+        .collect();
     loop {
-        let lacking = context.cluster.lacks(&needed).await.map_err(|error| error.to_string());
-        let pause = match lacking
-            .and_then(|lacking| if lacking.is_empty() { Ok(()) } else { Err(access::describe(&lacking)) })
-        {
+        let lacking = context
+            .cluster
+            .lacks(&needed)
+            .await
+            .map_err(|error| error.to_string());
+        let pause = match lacking.and_then(|lacking| {
+            if lacking.is_empty() {
+                Ok(())
+            } else {
+                Err(access::describe(&lacking))
+            }
+        }) {
             Ok(()) => {
                 readiness.set("permissions", None);
                 Duration::from_mins(5)

@@ -34,11 +34,16 @@ pub fn manager(workload: &Workload) -> Option<Owner> {
 pub async fn applying(cluster: &Cluster, workload: &Workload) -> Result<Option<String>> {
     let identity = Identity::from(workload);
     let mut finder = Finder::new(cluster);
-    let Some(owner) = finder.owner(&identity).await? else { return Ok(None) };
-    let busy = finder.handle(&owner, &identity).await?.filter(|handle| match handle.tool {
-        Tool::Application => argocd::has_yet_to_apply(&handle.object, &identity),
-        Tool::Kustomization | Tool::HelmRelease => flux::applying(&handle.object),
-    });
+    let Some(owner) = finder.owner(&identity).await? else {
+        return Ok(None);
+    };
+    let busy = finder
+        .handle(&owner, &identity)
+        .await?
+        .filter(|handle| match handle.tool {
+            Tool::Application => argocd::has_yet_to_apply(&handle.object, &identity),
+            Tool::Kustomization | Tool::HelmRelease => flux::applying(&handle.object),
+        });
     Ok(busy.map(|handle| handle.to_string()))
 }
 

@@ -48,7 +48,9 @@ impl FromStr for Point {
             Some(number) => number.parse().map(Self::Delivery),
             None => text.parse().map(Self::Revision),
         };
-        parsed.map_err(|_| "expected a revision such as 3, a delivery such as d7, or current".to_owned())
+        parsed.map_err(|_| {
+            "expected a revision such as 3, a delivery such as d7, or current".to_owned()
+        })
     }
 }
 
@@ -97,20 +99,37 @@ static NO_SOURCES: Digests = Digests::new();
 
 impl History {
     pub fn template(&self) -> &Value {
-        self.subject.workload.id.kind.template_of(&self.object).unwrap_or(&Value::Null)
+        self.subject
+            .workload
+            .id
+            .kind
+            .template_of(&self.object)
+            .unwrap_or(&Value::Null)
     }
 
     /// The policy of `now`, and the sources that it would count with the template of `past`.
     pub fn resolve(&self, past: &Past<'_>, now: Resolved) -> Result<Resolved, String> {
-        let known = past.digests.into_iter().chain(self.present().digests).flat_map(Digests::keys);
-        let wanted =
-            now.policy.wanted(&source::references(&past.template["spec"]), self.subject.own_files(), &known)?;
+        let known = past
+            .digests
+            .into_iter()
+            .chain(self.present().digests)
+            .flat_map(Digests::keys);
+        let wanted = now.policy.wanted(
+            &source::references(&past.template["spec"]),
+            self.subject.own_files(),
+            &known,
+        )?;
         Ok(Resolved { wanted, ..now })
     }
 
     /// The deliveries that were made on a revision, newest first.
-    pub fn deliveries_of<'a>(&'a self, revision: &'a Revision) -> impl Iterator<Item = &'a Delivery> {
-        self.deliveries.iter().filter(|delivery| delivery.marks.describe(&revision.marks))
+    pub fn deliveries_of<'a>(
+        &'a self,
+        revision: &'a Revision,
+    ) -> impl Iterator<Item = &'a Delivery> {
+        self.deliveries
+            .iter()
+            .filter(|delivery| delivery.marks.describe(&revision.marks))
     }
 
     pub fn at(&self, point: Point) -> Result<Past<'_>, String> {
@@ -118,24 +137,51 @@ impl History {
         match point {
             Point::Current => Ok(self.present()),
             Point::Revision(number) => {
-                let found = self.revisions.iter().find(|revision| revision.number == number);
+                let found = self
+                    .revisions
+                    .iter()
+                    .find(|revision| revision.number == number);
                 found.map(|revision| self.past(revision)).ok_or_else(|| {
-                    let known = self.revisions.iter().map(|revision| revision.number.to_string());
+                    let known = self
+                        .revisions
+                        .iter()
+                        .map(|revision| revision.number.to_string());
                     format!("{id} has no revision {number}; it has {}", listed(known))
                 })
             }
             Point::Delivery(number) => {
-                let Some(delivery) = self.deliveries.iter().find(|delivery| delivery.number == number) else {
-                    let known = self.deliveries.iter().map(|delivery| format!("d{}", delivery.number));
-                    return Err(format!("{id} has no delivery d{number}; it has {}", listed(known)));
+                let Some(delivery) = self
+                    .deliveries
+                    .iter()
+                    .find(|delivery| delivery.number == number)
+                else {
+                    let known = self
+                        .deliveries
+                        .iter()
+                        .map(|delivery| format!("d{}", delivery.number));
+                    return Err(format!(
+                        "{id} has no delivery d{number}; it has {}",
+                        listed(known)
+                    ));
                 };
-                let revision = self.revisions.iter().find(|revision| delivery.marks.describe(&revision.marks));
+                let revision = self
+                    .revisions
+                    .iter()
+                    .find(|revision| delivery.marks.describe(&revision.marks));
                 let base = match revision {
                     _ if delivery.marks.describe(&self.marks()) => self.present(),
                     Some(revision) => self.past(revision),
-                    None => return Err(format!("the revision that d{number} of {id} ran on is gone")),
+                    None => {
+                        return Err(format!(
+                            "the revision that d{number} of {id} ran on is gone"
+                        ));
+                    }
                 };
-                Ok(Past { point, digests: Some(&delivery.sources), ..base })
+                Ok(Past {
+                    point,
+                    digests: Some(&delivery.sources),
+                    ..base
+                })
             }
         }
     }
@@ -145,7 +191,12 @@ impl History {
             point: Point::Current,
             revision: self.revisions.iter().find(|revision| revision.current),
             template: self.template(),
-            digests: self.subject.stored.record().map(|record| &record.sources).or_else(|| bare(self.template())),
+            digests: self
+                .subject
+                .stored
+                .record()
+                .map(|record| &record.sources)
+                .or_else(|| bare(self.template())),
         }
     }
 
@@ -153,37 +204,69 @@ impl History {
     pub fn past<'a>(&'a self, revision: &'a Revision) -> Past<'a> {
         let point = Point::Revision(revision.number);
         if revision.current {
-            return Past { point, ..self.present() };
+            return Past {
+                point,
+                ..self.present()
+            };
         }
-        let delivered = self.deliveries_of(revision).next().map(|delivery| &delivery.sources);
+        let delivered = self
+            .deliveries_of(revision)
+            .next()
+            .map(|delivery| &delivery.sources);
         let digests = delivered.or_else(|| bare(&revision.template));
-        Past { point, revision: Some(revision), template: &revision.template, digests }
+        Past {
+            point,
+            revision: Some(revision),
+            template: &revision.template,
+            digests,
+        }
     }
 
     /// What came before the present: an earlier config on the same pods' template, or else the previous revision.
     pub fn previous(&self, with_config: bool) -> Result<Past<'_>, String> {
         let (present, marks) = (self.present(), self.marks());
-        let differs = |digests: &Digests| present.digests.is_some_and(|now| !changed(digests, now).is_empty());
-        let mut in_place = self.deliveries.iter().take_while(|delivery| delivery.marks.describe(&marks));
-        if let Some(delivery) = in_place.find(|delivery| with_config && differs(&delivery.sources)) {
+        let differs = |digests: &Digests| {
+            present
+                .digests
+                .is_some_and(|now| !changed(digests, now).is_empty())
+        };
+        let mut in_place = self
+            .deliveries
+            .iter()
+            .take_while(|delivery| delivery.marks.describe(&marks));
+        if let Some(delivery) = in_place.find(|delivery| with_config && differs(&delivery.sources))
+        {
             return self.at(Point::Delivery(delivery.number));
         }
         // A revision that `restamp restart` made holds nothing to go back to.
         let restarted = |past: &Past<'_>| {
-            template::same(past.template, present.template) && past.digests.is_some_and(|digests| !differs(digests))
+            template::same(past.template, present.template)
+                && past.digests.is_some_and(|digests| !differs(digests))
         };
-        let mut earlier = self.revisions.iter().filter(|revision| !revision.current).map(|old| self.past(old));
+        let mut earlier = self
+            .revisions
+            .iter()
+            .filter(|revision| !revision.current)
+            .map(|old| self.past(old));
         let id = self.subject.workload.runner().0;
-        earlier.find(|past| !restarted(past)).ok_or_else(|| format!("{id} has no earlier revision to go back to"))
+        earlier
+            .find(|past| !restarted(past))
+            .ok_or_else(|| format!("{id} has no earlier revision to go back to"))
     }
 
     /// The sources that changed from the revision before, if anything says.
     pub fn changed_in(&self, revision: &Revision) -> Option<BTreeSet<SourceId>> {
-        let before = self.revisions.iter().find(|other| other.number + 1 == revision.number);
-        let both = before.and_then(|before| self.past(before).digests.zip(self.past(revision).digests));
+        let before = self
+            .revisions
+            .iter()
+            .find(|other| other.number + 1 == revision.number);
+        let both =
+            before.and_then(|before| self.past(before).digests.zip(self.past(revision).digests));
         match both {
             Some((before, after)) => Some(changed(before, after)),
-            None if revision.number == 1 || self.past(revision).digests.is_some_and(Digests::is_empty) => {
+            None if revision.number == 1
+                || self.past(revision).digests.is_some_and(Digests::is_empty) =>
+            {
                 Some(BTreeSet::new())
             }
             None => self.deliveries_of(revision).next()?.changed.clone(),
@@ -203,7 +286,11 @@ pub fn changed(before: &Digests, after: &Digests) -> BTreeSet<SourceId> {
         let comparable = old.keys == new.keys && (old.key == new.key || digests.contains(&EMPTY));
         Some(comparable && digests[0] != digests[1])
     };
-    after.keys().filter(|id| differs(id) == Some(true)).cloned().collect()
+    after
+        .keys()
+        .filter(|id| differs(id) == Some(true))
+        .cloned()
+        .collect()
 }
 
 /// A template that reads nothing needs no delivery to say what it ran with.
@@ -214,5 +301,9 @@ fn bare(template: &Value) -> Option<&'static Digests> {
 
 fn listed(names: impl Iterator<Item = String>) -> String {
     let names: Vec<_> = names.take(20).collect();
-    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+    if names.is_empty() {
+        "none".to_owned()
+    } else {
+        names.join(", ")
+    }
 }

@@ -39,7 +39,9 @@ fn main() -> ExitCode {
     // This fails only if a provider is installed already.
     let _ = Arc::unwrap_or_clone(runtime::provider()).install_default();
     // One thread keeps the footprint small, and the work is nearly all waiting.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(arguments));
         runtime.shutdown_background();
@@ -65,8 +67,12 @@ fn usage(error: &clap::Error) -> ExitCode {
         error.exit();
     }
     let text = error.to_string();
-    let paragraphs = text.split("\n\n").filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
-    let line: Vec<_> = paragraphs.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let paragraphs = text
+        .split("\n\n")
+        .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let line: Vec<_> = paragraphs
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
     eprintln!("{}", cli::output::printable(&line.join("; ")));
     ExitCode::from(2)
 }

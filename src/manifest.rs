@@ -32,21 +32,34 @@ pub struct Place {
 
 impl Place {
     fn file(name: &str) -> Self {
-        Self { file: name.into(), line: 0 }
+        Self {
+            file: name.into(),
+            line: 0,
+        }
     }
 
     fn at(&self, line: usize) -> Self {
-        Self { file: Arc::clone(&self.file), line }
+        Self {
+            file: Arc::clone(&self.file),
+            line,
+        }
     }
 
     pub fn error(&self, cause: impl Into<String>) -> Error {
-        Error { place: self.clone(), cause: cause.into() }
+        Error {
+            place: self.clone(),
+            cause: cause.into(),
+        }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.line == 0 { f.write_str(&self.file) } else { write!(f, "{}:{}", self.file, self.line) }
+        if self.line == 0 {
+            f.write_str(&self.file)
+        } else {
+            write!(f, "{}:{}", self.file, self.line)
+        }
     }
 }
 

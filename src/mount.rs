@@ -43,11 +43,19 @@ impl Watcher {
 
     fn polling(directories: Vec<Directory>, poll: Duration) -> io::Result<Self> {
         let (views, receiver) = watch::channel(Vec::new());
-        let roots = directories.iter().map(|directory| directory.path.clone()).collect();
+        let roots = directories
+            .iter()
+            .map(|directory| directory.path.clone())
+            .collect();
         follow(roots, move |events| {
-            let look = |directory| scan::scan(directory, &mut |path| events.watch(path)).map(Arc::new);
+            let look =
+                |directory| scan::scan(directory, &mut |path| events.watch(path)).map(Arc::new);
             let new: Vec<View> = directories.iter().map(look).collect();
-            let period = if new.iter().any(Result::is_err) { QUICK_POLL } else { poll };
+            let period = if new.iter().any(Result::is_err) {
+                QUICK_POLL
+            } else {
+                poll
+            };
             views.send_if_modified(|known| std::mem::replace(known, new) != *known);
             (!views.is_closed()).then_some(period)
         })?;
@@ -64,7 +72,13 @@ impl Watcher {
 
     /// The latest view of the first directory, once there is one.
     pub async fn latest(&self) -> Option<View> {
-        self.0.clone().wait_for(|views| !views.is_empty()).await.ok()?.first().cloned()
+        self.0
+            .clone()
+            .wait_for(|views| !views.is_empty())
+            .await
+            .ok()?
+            .first()
+            .cloned()
     }
 }
 
@@ -105,17 +119,28 @@ fn follow(
     let run = move || loop {
         let began = Instant::now();
         events.begin();
-        let Some(period) = look(&mut events) else { return };
+        let Some(period) = look(&mut events) else {
+            return;
+        };
         let trouble = events.end();
         if let Some(error) = trouble.as_ref().filter(|_| !blind) {
-            tracing::warn!("polling every {QUICK_POLL:?}, for want of file events (see fs.inotify in sysctl): {error}");
+            tracing::warn!(
+                "polling every {QUICK_POLL:?}, for want of file events (see fs.inotify in sysctl): {error}"
+            );
         }
         blind = trouble.is_some();
 
         let rested = Instant::now() + (began.elapsed() * (DUTY - 1)).min(POLL);
-        let _ = woken.recv_timeout(if blind { period.min(QUICK_POLL) } else { period });
+        let _ = woken.recv_timeout(if blind {
+            period.min(QUICK_POLL)
+        } else {
+            period
+        });
         thread::sleep(rested.saturating_duration_since(Instant::now()).max(GATHER));
         let _ = woken.try_recv();
     };
-    thread::Builder::new().name("mount".to_owned()).spawn(run).map(drop)
+    thread::Builder::new()
+        .name("mount".to_owned())
+        .spawn(run)
+        .map(drop)
 }

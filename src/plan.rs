@@ -29,12 +29,14 @@ mod trial;
 mod tests;
 
 pub use assess::{Assessment, Due, Finding};
-pub use command::{Answer, Caution, Command, Done, Notice, NoticeKind, Probe, Progress, Read, Write, Written};
+pub use command::{
+    Answer, Caution, Command, Done, Notice, NoticeKind, Probe, Progress, Read, Write, Written,
+};
 pub use eviction::Eviction;
 pub use fleet::{Census, Fleet, Role};
 pub use record::{
-    Cause, Digests, Driver, Entry, Halt, Record, Reported, Restart, Stored, Task, Trial, Undoing, Verdict, Waiting,
-    as_map, stamp,
+    Cause, Digests, Driver, Entry, Halt, Record, Reported, Restart, Stored, Task, Trial, Undoing,
+    Verdict, Waiting, as_map, stamp,
 };
 pub use settings::{Pacing, Settings};
 pub use status::{SourceStatus, State, Status};

@@ -66,12 +66,20 @@ pub struct Resume {
 }
 
 impl Policy {
-    pub fn resolve(workload: &Workload, references: &References, scope: &Scope, rules: &Rules, kinds: &Kinds) -> Self {
+    pub fn resolve(
+        workload: &Workload,
+        references: &References,
+        scope: &Scope,
+        rules: &Rules,
+        kinds: &Kinds,
+    ) -> Self {
         let mut asked = annotations::read(workload, scope);
         let mode = rules.mode(scope);
         let verdict = dialects::apply(&mut asked, workload, mode.as_ref().ok().copied(), rules);
         let mut policy = asked.policy;
-        policy.problems.extend(annotations::ineffective(&policy, workload, references));
+        policy
+            .problems
+            .extend(annotations::ineffective(&policy, workload, references));
         policy.problems.truncate(MAX_PROBLEMS);
         policy.choice.ignored = rules.ignore_sources.iter().copied().collect();
         policy.choice.selector.clone_from(&rules.source_selector);
@@ -83,20 +91,38 @@ impl Policy {
             (Err(why), ..) | (_, None, Verdict::OptsOut(why)) => Err(why),
             (_, Some(Err(invalid)), _) => Err(invalid.clone()),
             (_, Some(Ok(false)), _) => Err(format!("it is annotated {ENABLED}: false")),
-            (Ok(Mode::Annotated), None, Verdict::Silent) => {
-                Err(format!("this namespace needs the annotation {ENABLED}: true"))
-            }
+            (Ok(Mode::Annotated), None, Verdict::Silent) => Err(format!(
+                "this namespace needs the annotation {ENABLED}: true"
+            )),
             (Ok(_), ..) => Ok(()),
         };
         let suitable = || {
-            if let Some(owner) = workload.owners.iter().find(|owner| kinds.is_workload(owner)) {
-                Err(format!("it is left to its owner, {}/{}", owner.kind, owner.name))
-            } else if let Some((holder, _)) = workload.facts.template_from.as_ref().filter(|_| !workload.has_template) {
-                Err(format!("its template is in {}/{}, which restamp does not see", holder.kind, holder.name))
+            if let Some(owner) = workload
+                .owners
+                .iter()
+                .find(|owner| kinds.is_workload(owner))
+            {
+                Err(format!(
+                    "it is left to its owner, {}/{}",
+                    owner.kind, owner.name
+                ))
+            } else if let Some((holder, _)) = workload
+                .facts
+                .template_from
+                .as_ref()
+                .filter(|_| !workload.has_template)
+            {
+                Err(format!(
+                    "its template is in {}/{}, which restamp does not see",
+                    holder.kind, holder.name
+                ))
             } else if !workload.has_template {
                 Err("it has no pod template".to_owned())
             } else if kind.default_strategy.is_none() && !asked.has_strategy {
-                Err(format!("each run reads fresh config; {STRATEGY}: {} adds a run per change", kind.strategies[0]))
+                Err(format!(
+                    "each run reads fresh config; {STRATEGY}: {} adds a run per change",
+                    kind.strategies[0]
+                ))
             } else {
                 Ok(())
             }
@@ -104,9 +130,16 @@ impl Policy {
         policy.unmanaged = opted_in().and_then(|()| suitable()).err();
 
         // An explicit opt-out needs no warning, and a borrowed template carries these annotations for it.
-        let deliberate = matches!(asked.enabled, Some(Ok(false) | Err(_))) || workload.facts.template_from.is_some();
-        if let Some(why) = policy.unmanaged.as_ref().filter(|_| asked.annotated && !deliberate) {
-            policy.problems.push(format!("the restamp.dev annotations have no effect: {why}"));
+        let deliberate = matches!(asked.enabled, Some(Ok(false) | Err(_)))
+            || workload.facts.template_from.is_some();
+        if let Some(why) = policy
+            .unmanaged
+            .as_ref()
+            .filter(|_| asked.annotated && !deliberate)
+        {
+            policy
+                .problems
+                .push(format!("the restamp.dev annotations have no effect: {why}"));
         }
         policy
     }

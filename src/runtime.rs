@@ -22,7 +22,12 @@ pub use metrics::Metrics;
 #[group(id = "runtime")]
 pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, env = "RESTAMP_ADMIN_LISTEN", default_value = "0.0.0.0:9090", value_name = "ADDR")]
+    #[arg(
+        long,
+        env = "RESTAMP_ADMIN_LISTEN",
+        default_value = "0.0.0.0:9090",
+        value_name = "ADDR"
+    )]
     #[arg(value_parser = http::address)]
     pub admin_listen: SocketAddr,
 
@@ -31,7 +36,14 @@ pub struct Args {
     pub metrics_listen: Option<SocketAddr>,
 
     /// How to write logs, which go to standard error
-    #[arg(long, env = "RESTAMP_LOG_FORMAT", value_enum, default_value_t, ignore_case = true, value_name = "FORMAT")]
+    #[arg(
+        long,
+        env = "RESTAMP_LOG_FORMAT",
+        value_enum,
+        default_value_t,
+        ignore_case = true,
+        value_name = "FORMAT"
+    )]
     pub log_format: Format,
 
     /// error, warn, info, debug or trace; by default `$RUST_LOG`, or info
@@ -72,7 +84,10 @@ impl Readiness {
 
     fn problems(&self) -> Vec<String> {
         let problems = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        problems.iter().map(|(part, problem)| format!("{part}: {problem}\n")).collect()
+        problems
+            .iter()
+            .map(|(part, problem)| format!("{part}: {problem}\n"))
+            .collect()
     }
 }
 
@@ -91,11 +106,23 @@ impl Runtime {
     /// Starts logging and the admin endpoint. The server is not ready until it calls [`Runtime::started`].
     pub async fn start(args: &Args, route: Option<Route>) -> anyhow::Result<Self> {
         logs::init(args.log_format, args.log_level);
-        let runtime =
-            Self { readiness: Readiness::default(), metrics: Metrics::new(), shutdown: CancellationToken::new() };
-        runtime.readiness.set("process", Some("starting".to_owned()));
+        let runtime = Self {
+            readiness: Readiness::default(),
+            metrics: Metrics::new(),
+            shutdown: CancellationToken::new(),
+        };
+        runtime
+            .readiness
+            .set("process", Some("starting".to_owned()));
         runtime.catch_signals().context("cannot handle signals")?;
-        runtime.serve("admin", args.admin_listen, args.metrics_listen.is_none(), route).await?;
+        runtime
+            .serve(
+                "admin",
+                args.admin_listen,
+                args.metrics_listen.is_none(),
+                route,
+            )
+            .await?;
         if let Some(address) = args.metrics_listen {
             runtime.serve("metrics", address, true, None).await?;
         }
@@ -108,18 +135,29 @@ impl Runtime {
     }
 
     fn catch_signals(&self) -> std::io::Result<()> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
         let runtime = self.clone();
         tokio::spawn(async move {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             tracing::info!("shutting down");
-            runtime.readiness.set("shutdown", Some("draining".to_owned()));
+            runtime
+                .readiness
+                .set("shutdown", Some("draining".to_owned()));
             runtime.shutdown.cancel();
         });
         Ok(())
     }
 
-    async fn serve(&self, name: &str, address: SocketAddr, metrics: bool, route: Option<Route>) -> anyhow::Result<()> {
+    async fn serve(
+        &self,
+        name: &str,
+        address: SocketAddr,
+        metrics: bool,
+        route: Option<Route>,
+    ) -> anyhow::Result<()> {
         let listener = http::bind(name, address).await?;
         let runtime = self.clone();
         let answer = move |request: Request<_>| {
@@ -128,7 +166,12 @@ impl Runtime {
             std::future::ready(own.unwrap_or_else(|| runtime.answer(path, metrics)))
         };
         // Probes are answered to the very end, so nothing stops this one.
-        tokio::spawn(http::serve(listener, |stream| std::future::ready(Ok(stream)), answer, CancellationToken::new()));
+        tokio::spawn(http::serve(
+            listener,
+            |stream| std::future::ready(Ok(stream)),
+            answer,
+            CancellationToken::new(),
+        ));
         Ok(())
     }
 
@@ -141,7 +184,9 @@ impl Runtime {
                 problems => http::text(StatusCode::SERVICE_UNAVAILABLE, problems.concat()),
             },
             "/metrics" if metrics => {
-                let format = HeaderValue::from_static("application/openmetrics-text; version=1.0.0; charset=utf-8");
+                let format = HeaderValue::from_static(
+                    "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                );
                 http::response(StatusCode::OK, format, self.metrics.encode())
             }
             _ => http::text(StatusCode::NOT_FOUND, "not found\n"),

@@ -58,24 +58,52 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let listen = &mut args.runtime.admin_listen;
-    if listen.ip().is_unspecified() && std::env::var("POD_IP").is_ok_and(|address| address.contains(':')) {
+    if listen.ip().is_unspecified()
+        && std::env::var("POD_IP").is_ok_and(|address| address.contains(':'))
+    {
         listen.set_ip(Ipv6Addr::UNSPECIFIED.into());
     }
 
     let state = watch::Sender::new(None);
-    let runtime = Runtime::start(&args.runtime, Some(route(state.subscribe(), args.key_file.clone())?)).await?;
+    let runtime = Runtime::start(
+        &args.runtime,
+        Some(route(state.subscribe(), args.key_file.clone())?),
+    )
+    .await?;
     let directory = |path: &PathBuf| {
-        let inside = args.skip.iter().filter_map(|file| file.strip_prefix(path).ok());
-        Directory { path: path.clone(), skip: inside.map(text).collect() }
+        let inside = args
+            .skip
+            .iter()
+            .filter_map(|file| file.strip_prefix(path).ok());
+        Directory {
+            path: path.clone(),
+            skip: inside.map(text).collect(),
+        }
     };
-    let watcher = Watcher::start(args.watch.iter().map(directory).collect()).context("cannot watch files")?;
-    runtime.shutdown.run_until_cancelled(follow(&args, watcher, &state, &runtime)).await;
+    let watcher =
+        Watcher::start(args.watch.iter().map(directory).collect()).context("cannot watch files")?;
+    runtime
+        .shutdown
+        .run_until_cancelled(follow(&args, watcher, &state, &runtime))
+        .await;
     Ok(())
 }
 
-async fn follow(args: &Args, mut watcher: Watcher, shared: &watch::Sender<Option<State>>, runtime: &Runtime) {
-    let reloads: Counter = runtime.metrics.register("restamp_reloads", "Reloads that succeeded", Counter::default());
-    let (failures, unreadable) = (runtime.metrics.errors("reload"), runtime.metrics.errors("mount"));
+async fn follow(
+    args: &Args,
+    mut watcher: Watcher,
+    shared: &watch::Sender<Option<State>>,
+    runtime: &Runtime,
+) {
+    let reloads: Counter = runtime.metrics.register(
+        "restamp_reloads",
+        "Reloads that succeeded",
+        Counter::default(),
+    );
+    let (failures, unreadable) = (
+        runtime.metrics.errors("reload"),
+        runtime.metrics.errors("mount"),
+    );
     let check = |views: Vec<View>| {
         for error in views.iter().filter_map(|view| view.as_ref().err()) {
             unreadable.inc();
@@ -84,7 +112,13 @@ async fn follow(args: &Args, mut watcher: Watcher, shared: &watch::Sender<Option
         views
     };
     let names = args.watch.iter().map(|path| text(path)).collect();
-    let mut state = State::new(names, check(watcher.next().await), args.debounce, args.tell.acts(), Instant::now());
+    let mut state = State::new(
+        names,
+        check(watcher.next().await),
+        args.debounce,
+        args.tell.acts(),
+        Instant::now(),
+    );
     runtime.started();
     loop {
         let due = state.is_due(Instant::now(), Timestamp::now());
@@ -94,14 +128,19 @@ async fn follow(args: &Args, mut watcher: Watcher, shared: &watch::Sender<Option
             match &result {
                 Ok(()) => tracing::info!(count = reloads.inc() + 1, "told the app to reload"),
                 Err(why) => {
-                    tracing::warn!(count = failures.inc() + 1, "the reload failed, and will be tried again: {why}")
+                    tracing::warn!(
+                        count = failures.inc() + 1,
+                        "the reload failed, and will be tried again: {why}"
+                    )
                 }
             }
             state.attempted(result, Instant::now());
             continue;
         }
         let views = match state.wake() {
-            Some(wake) => tokio::time::timeout_at(wake.into(), watcher.next()).await.ok(),
+            Some(wake) => tokio::time::timeout_at(wake.into(), watcher.next())
+                .await
+                .ok(),
             None => Some(watcher.next().await),
         };
         if let Some(views) = views {
@@ -110,10 +149,15 @@ async fn follow(args: &Args, mut watcher: Watcher, shared: &watch::Sender<Option
     }
 }
 
-fn route(state: watch::Receiver<Option<State>>, key_file: Option<PathBuf>) -> anyhow::Result<Route> {
+fn route(
+    state: watch::Receiver<Option<State>>,
+    key_file: Option<PathBuf>,
+) -> anyhow::Result<Route> {
     // Digests made with this one show that something has changed, and nothing else.
     let random = rand::generate::<[u8; Key::LENGTH]>(&SystemRandom::new()).ok();
-    let own = random.and_then(|bytes| Key::new(&bytes.expose())).context("the system has no randomness")?;
+    let own = random
+        .and_then(|bytes| Key::new(&bytes.expose()))
+        .context("the system has no randomness")?;
     Ok(Arc::new(move |path| {
         (path == STATUS_PATH).then(|| {
             // Read each time, since kubelet adds the key later to a pod that started without it.
@@ -131,7 +175,9 @@ fn route(state: watch::Receiver<Option<State>>, key_file: Option<PathBuf>) -> an
 }
 
 fn read_key(file: &Path) -> Option<Key> {
-    std::fs::metadata(file).ok().filter(|metadata| metadata.is_file() && metadata.len() <= 4096)?;
+    std::fs::metadata(file)
+        .ok()
+        .filter(|metadata| metadata.is_file() && metadata.len() <= 4096)?;
     Key::new(&std::fs::read(file).ok()?)
 }
 

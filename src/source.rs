@@ -30,7 +30,13 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
-    const ALL: [Self; 5] = [Self::ConfigMap, Self::Secret, Self::Mount, Self::SecretProviderClass, Self::Files];
+    const ALL: [Self; 5] = [
+        Self::ConfigMap,
+        Self::Secret,
+        Self::Mount,
+        Self::SecretProviderClass,
+        Self::Files,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -47,9 +53,9 @@ impl SourceKind {
         match text.trim().to_ascii_lowercase().as_str() {
             "cm" => Some(Self::ConfigMap),
             "spc" | "secretproviderclasses" => Some(Self::SecretProviderClass),
-            text => {
-                Self::ALL.into_iter().find(|kind| [Some(text), text.strip_suffix('s')].contains(&Some(kind.name())))
-            }
+            text => Self::ALL
+                .into_iter()
+                .find(|kind| [Some(text), text.strip_suffix('s')].contains(&Some(kind.name()))),
         }
     }
 
@@ -79,7 +85,10 @@ pub struct SourceId {
 
 impl SourceId {
     pub fn new(kind: SourceKind, name: &str) -> Option<Self> {
-        valid_name(name).then(|| Self { kind, name: name.into() })
+        valid_name(name).then(|| Self {
+            kind,
+            name: name.into(),
+        })
     }
 
     pub fn kind(&self) -> SourceKind {
@@ -92,8 +101,16 @@ impl SourceId {
 
     /// Whether it is restamp's own or a Helm release record. No name pattern matches these.
     pub fn is_bookkeeping(&self) -> bool {
-        [KEY_SECRET, "restamp-issuer", "restamp-webhook-ca", "restamp-webhook-tls"].contains(&self.name())
-            || ["restamp-snapshot-", "sh.helm.release.v1."].iter().any(|prefix| self.name.starts_with(prefix))
+        [
+            KEY_SECRET,
+            "restamp-issuer",
+            "restamp-webhook-ca",
+            "restamp-webhook-tls",
+        ]
+        .contains(&self.name())
+            || ["restamp-snapshot-", "sh.helm.release.v1."]
+                .iter()
+                .any(|prefix| self.name.starts_with(prefix))
     }
 }
 
@@ -107,8 +124,12 @@ impl FromStr for SourceId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = text.split_once('/').and_then(|(kind, name)| Self::new(SourceKind::parse(kind)?, name));
-        parsed.ok_or_else(|| format!("{text:?} is not a source; expected configmap/NAME or secret/NAME"))
+        let parsed = text
+            .split_once('/')
+            .and_then(|(kind, name)| Self::new(SourceKind::parse(kind)?, name));
+        parsed.ok_or_else(|| {
+            format!("{text:?} is not a source; expected configmap/NAME or secret/NAME")
+        })
     }
 }
 
@@ -132,7 +153,9 @@ pub fn valid_name(name: &str) -> bool {
         !label.is_empty()
             && !label.starts_with('-')
             && !label.ends_with('-')
-            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     name.len() <= 253 && name.split('.').all(label)
 }
@@ -148,7 +171,12 @@ pub fn compact<K: Ord, V>(map: impl IntoIterator<Item = (K, V)>) -> LiteMap<K, V
 /// Names up to three sources, for a message.
 pub fn list<'a>(ids: impl IntoIterator<Item = &'a SourceId>) -> String {
     let mut ids = ids.into_iter();
-    let named = ids.by_ref().take(3).map(SourceId::to_string).collect::<Vec<_>>().join(", ");
+    let named = ids
+        .by_ref()
+        .take(3)
+        .map(SourceId::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     match ids.count() {
         0 => named,
         more => format!("{named} and {more} more"),

@@ -17,26 +17,42 @@ pub async fn write(cluster: &Cluster, write: &Write) -> Written {
     let workload = &write.subject.workload;
     let summary = |object| Box::new(Subject::read(workload.id.kind, &object));
     let attempt = async {
-        let path = cluster.workload_path(&workload.namespace, &workload.id).await?;
-        let error = match cluster.merge_patch(&path, &write.merge_patch(), MANAGER).await {
+        let path = cluster
+            .workload_path(&workload.namespace, &workload.id)
+            .await?;
+        let error = match cluster
+            .merge_patch(&path, &write.merge_patch(), MANAGER)
+            .await
+        {
             Ok(object) => return Ok(Written::Applied(Some(summary(object)))),
             Err(error) if error.is_not_found() => return Ok(Written::Gone),
-            Err(error) if !error.is_conflict() && error.code().is_some_and(|code| code < 500) => return Err(error),
+            Err(error) if !error.is_conflict() && error.code().is_some_and(|code| code < 500) => {
+                return Err(error);
+            }
             Err(error) => error,
         };
         // A write can land and still lose its reply.
         match cluster.get(&path).await?.map(summary) {
             None => Ok(Written::Gone),
             Some(latest) if error.is_conflict() => Ok(Written::Conflict(latest)),
-            Some(latest) if latest.stored.shared() == Some(&write.record) => Ok(Written::Applied(Some(latest))),
+            Some(latest) if latest.stored.shared() == Some(&write.record) => {
+                Ok(Written::Applied(Some(latest)))
+            }
             Some(_) => Err(error),
         }
     };
-    attempt.await.unwrap_or_else(|error| Written::Failed(error.to_string()))
+    attempt
+        .await
+        .unwrap_or_else(|error| Written::Failed(error.to_string()))
 }
 
 /// Takes the next step of `task`.
-pub async fn advance(cluster: &Cluster, reloads: &reload::Args, subject: &Subject, task: &Task) -> Result<Progress> {
+pub async fn advance(
+    cluster: &Cluster,
+    reloads: &reload::Args,
+    subject: &Subject,
+    task: &Task,
+) -> Result<Progress> {
     match task.strategy {
         Strategy::Evict => evict::advance(cluster, &subject.workload, task).await,
         Strategy::Trigger => jobs::trigger(cluster, subject, task).await,
@@ -44,8 +60,12 @@ pub async fn advance(cluster: &Cluster, reloads: &reload::Args, subject: &Subjec
         Strategy::Reload => reload::advance(cluster, reloads, subject, task).await,
         // With a borrowed template, the record and `restartAt` are on different objects.
         Strategy::Restart => {
-            let path = cluster.workload_path(&subject.workload.namespace, subject.workload.runner().0).await?;
-            cluster.merge_patch(&path, &rollout::restart_patch(task.cutoff), MANAGER).await?;
+            let path = cluster
+                .workload_path(&subject.workload.namespace, subject.workload.runner().0)
+                .await?;
+            cluster
+                .merge_patch(&path, &rollout::restart_patch(task.cutoff), MANAGER)
+                .await?;
             Ok(Progress::Finished)
         }
         Strategy::Rollout | Strategy::Notify => Ok(Progress::Finished),
@@ -55,21 +75,43 @@ pub async fn advance(cluster: &Cluster, reloads: &reload::Args, subject: &Subjec
 /// Whether the workload is in an update that changes nothing but the stamp, and so is ours to start again.
 pub async fn only_restamped(cluster: &Cluster, subject: &Subject) -> Result<bool> {
     let workload = &subject.workload;
-    if !matches!(workload.facts.obstacle, Some(Obstacle::Updating | Obstacle::Aborted)) {
+    if !matches!(
+        workload.facts.obstacle,
+        Some(Obstacle::Updating | Obstacle::Aborted)
+    ) {
         return Ok(false);
     }
     let namespace = &workload.namespace;
-    let (runner, holder) =
-        (cluster.workload(namespace, workload.runner().0), cluster.workload(namespace, &workload.id));
-    let (Some(runner), Some(holder)) = tokio::try_join!(runner, holder)? else { return Ok(false) };
-    let Some((template, selector)) = workload.id.kind.template_of(&holder).zip(rollout::live_revisions(&runner)) else {
+    let (runner, holder) = (
+        cluster.workload(namespace, workload.runner().0),
+        cluster.workload(namespace, &workload.id),
+    );
+    let (Some(runner), Some(holder)) = tokio::try_join!(runner, holder)? else {
         return Ok(false);
     };
-    let sets = cluster.list(&Resource::REPLICA_SETS.matching(Some(namespace), &selector), Some).await?;
+    let Some((template, selector)) = workload
+        .id
+        .kind
+        .template_of(&holder)
+        .zip(rollout::live_revisions(&runner))
+    else {
+        return Ok(false);
+    };
+    let sets = cluster
+        .list(
+            &Resource::REPLICA_SETS.matching(Some(namespace), &selector),
+            Some,
+        )
+        .await?;
     Ok(rollout::only_restamped(&runner, template, &sets))
 }
 
 /// A plain delete, because a disruption budget that the pod itself has used up would refuse its eviction.
 pub async fn unjam(cluster: &Cluster, subject: &Subject, pod: &Pod) -> Result<()> {
-    cluster.delete(&Resource::PODS.one(&subject.workload.namespace, &pod.name), &pod.uid).await
+    cluster
+        .delete(
+            &Resource::PODS.one(&subject.workload.namespace, &pod.name),
+            &pod.uid,
+        )
+        .await
 }

@@ -27,16 +27,31 @@ use crate::{
 #[group(id = "webhook")]
 pub struct Args {
     /// Where to serve POST /mutate
-    #[arg(long, env = "RESTAMP_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDR")]
+    #[arg(
+        long,
+        env = "RESTAMP_LISTEN",
+        default_value = "0.0.0.0:8443",
+        value_name = "ADDR"
+    )]
     #[arg(value_parser = server::address)]
     listen: SocketAddr,
 
     /// The PEM certificate chain; it is read again when it changes
-    #[arg(long, env = "RESTAMP_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    #[arg(
+        long,
+        env = "RESTAMP_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
     tls_cert: Option<PathBuf>,
 
     /// Its PEM private key
-    #[arg(long, env = "RESTAMP_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    #[arg(
+        long,
+        env = "RESTAMP_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
     tls_key: Option<PathBuf>,
 
     /// Accept only clients with a certificate from a CA in this PEM file
@@ -79,16 +94,29 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let runtime = Runtime::start(&args.runtime, None).await?;
     certificates.report(&runtime.metrics);
     match files {
-        Some((certificate, key)) => drop(tokio::spawn(certificates.follow(certificate, key, runtime.metrics.clone()))),
+        Some((certificate, key)) => drop(tokio::spawn(certificates.follow(
+            certificate,
+            key,
+            runtime.metrics.clone(),
+        ))),
         None => authority::start(&args.authority, &cluster, &certificates, &runtime)?,
     }
     let listener = server::bind("webhook", args.listen).await?;
 
     // A grant for all namespaces holds in its own too.
     let own = [cluster.default_namespace().to_owned()];
-    let scopes = if args.namespace.is_empty() { &own[..] } else { &args.namespace };
-    let needed = scopes.iter().flat_map(|namespace| access::for_webhook(Some(namespace), &args.rules)).collect();
-    runtime.readiness.set("permissions", Some("not checked yet".to_owned()));
+    let scopes = if args.namespace.is_empty() {
+        &own[..]
+    } else {
+        &args.namespace
+    };
+    let needed = scopes
+        .iter()
+        .flat_map(|namespace| access::for_webhook(Some(namespace), &args.rules))
+        .collect();
+    runtime
+        .readiness
+        .set("permissions", Some("not checked yet".to_owned()));
     tokio::spawn(check_permissions(cluster.clone(), needed, runtime.clone()));
     runtime.started();
 
@@ -102,11 +130,21 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let admitter = Arc::new(admit::Admitter::new(cluster, args, &runtime.metrics));
     let bodies = body::Bodies::default();
     let answer = move |request| answer(request, bodies.clone(), Arc::clone(&admitter));
-    server::serve(listener, move |stream| acceptor.accept(stream), answer, stop).await;
+    server::serve(
+        listener,
+        move |stream| acceptor.accept(stream),
+        answer,
+        stop,
+    )
+    .await;
     Ok(())
 }
 
-async fn answer(request: Request<Incoming>, bodies: body::Bodies, admitter: Arc<admit::Admitter>) -> server::Response {
+async fn answer(
+    request: Request<Incoming>,
+    bodies: body::Bodies,
+    admitter: Arc<admit::Admitter>,
+) -> server::Response {
     // The API server adds its timeout as a query, so only the path counts.
     if request.uri().path() != "/mutate" {
         return server::text(StatusCode::NOT_FOUND, "only /mutate is served here\n");
@@ -115,9 +153,17 @@ async fn answer(request: Request<Incoming>, bodies: body::Bodies, admitter: Arc<
         return server::text(StatusCode::METHOD_NOT_ALLOWED, "use POST\n");
     }
     let query = request.uri().query().unwrap_or_default();
-    let timeout = query.split('&').find_map(|pair| duration(pair.strip_prefix("timeout=")?).ok());
-    let reply = async { admitter.admit(bodies.read(request.into_body()).await?, timeout).await };
-    reply.await.map_or_else(|refusal| admitter.refuse(refusal), server::json)
+    let timeout = query
+        .split('&')
+        .find_map(|pair| duration(pair.strip_prefix("timeout=")?).ok());
+    let reply = async {
+        admitter
+            .admit(bodies.read(request.into_body()).await?, timeout)
+            .await
+    };
+    reply
+        .await
+        .map_or_else(|refusal| admitter.refuse(refusal), server::json)
 }
 
 /// An API server that is away does not make a ready webhook unready: it has no requests to send then anyway.
@@ -131,13 +177,22 @@ async fn check_permissions(cluster: Cluster, needed: Vec<access::Permission>, ru
                 (checked, pause) = (true, Duration::from_mins(1));
             }
             // Without Secrets it still keeps stamps in place, which is better than being taken out of service.
-            Ok(lacking) if lacking.iter().all(|permission| permission.resource == Resource::SECRETS) => {
+            Ok(lacking)
+                if lacking
+                    .iter()
+                    .all(|permission| permission.resource == Resource::SECRETS) =>
+            {
                 if runtime.readiness.set("permissions", None) {
-                    tracing::warn!("{}; Secrets are left to the daemon", access::describe(&lacking));
+                    tracing::warn!(
+                        "{}; Secrets are left to the daemon",
+                        access::describe(&lacking)
+                    );
                 }
                 (checked, pause) = (true, Duration::from_mins(1));
             }
-            Ok(lacking) => runtime.readiness.fail("permissions", access::describe(&lacking)),
+            Ok(lacking) => runtime
+                .readiness
+                .fail("permissions", access::describe(&lacking)),
             Err(error) if !checked => runtime.readiness.fail("permissions", error.to_string()),
             Err(error) => tracing::debug!("cannot check permissions: {error}"),
         }

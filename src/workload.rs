@@ -72,7 +72,10 @@ impl Reference {
     fn read(value: &Value) -> Option<Self> {
         let version = value["apiVersion"].as_str().unwrap_or_default();
         Some(Self {
-            group: version.rsplit_once('/').map_or("", |(group, _)| group).to_owned(),
+            group: version
+                .rsplit_once('/')
+                .map_or("", |(group, _)| group)
+                .to_owned(),
             kind: value["kind"].as_str()?.to_owned(),
             name: value["name"].as_str()?.to_owned(),
         })
@@ -117,9 +120,15 @@ impl Workload {
         let metadata = &object["metadata"];
         let text = |field: &str| metadata[field].as_str().unwrap_or_default().to_owned();
         let template = kind.template_of(object);
-        let on_template = template.map_or(&Value::Null, |template| &template["metadata"]["annotations"]);
+        let on_template = template.map_or(
+            &Value::Null,
+            |template| &template["metadata"]["annotations"],
+        );
         Self {
-            id: WorkloadId { kind, name: text("name") },
+            id: WorkloadId {
+                kind,
+                name: text("name"),
+            },
             namespace: text("namespace"),
             api_version: object["apiVersion"].as_str().unwrap_or_default().to_owned(),
             uid: text("uid"),
@@ -134,7 +143,9 @@ impl Workload {
             record_room: template::room(&metadata["annotations"], RECORD),
             stamp_room: template::room(on_template, STAMP),
             overfull: template::size(&metadata["annotations"], "") > template::ANNOTATION_LIMIT,
-            owners: json::items(&metadata["ownerReferences"]).filter_map(Reference::read).collect(),
+            owners: json::items(&metadata["ownerReferences"])
+                .filter_map(Reference::read)
+                .collect(),
             facts: kind.facts(object),
             driver: None,
         }
@@ -142,7 +153,9 @@ impl Workload {
 
     /// The workload that owns the pods, with its UID.
     pub fn runner(&self) -> (&WorkloadId, &str) {
-        self.driver.as_ref().map_or((&self.id, &self.uid), |(id, uid)| (id, uid))
+        self.driver
+            .as_ref()
+            .map_or((&self.id, &self.uid), |(id, uid)| (id, uid))
     }
 }
 
@@ -156,6 +169,12 @@ pub fn annotations(map: &Value, skip: &[&str]) -> Annotations {
 
 /// The string values of a JSON object, but for the keys in `skip`.
 pub fn strings(map: &Value, skip: &[&str]) -> BTreeMap<String, String> {
-    let entries = map.as_object().into_iter().flatten().filter(|(key, _)| !skip.contains(&key.as_str()));
-    entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    let entries = map
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !skip.contains(&key.as_str()));
+    entries
+        .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+        .collect()
 }

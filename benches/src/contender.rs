@@ -11,9 +11,17 @@ use restamp_kit::{Namespace, Object, Process, Run, Server, Value, json, scratch,
 use crate::Bench;
 use crate::figures::Who;
 
-const RELOADER: [&str; 3] = ["--ignored-workload-types=jobs,cronjobs", "--reload-on-create=true", "--log-level=error"];
-const WAVE: [&str; 4] =
-    ["--enable-webhooks", "--update-rate=1000000", "--update-burst=1000000", "--zap-log-level=error"];
+const RELOADER: [&str; 3] = [
+    "--ignored-workload-types=jobs,cronjobs",
+    "--reload-on-create=true",
+    "--log-level=error",
+];
+const WAVE: [&str; 4] = [
+    "--enable-webhooks",
+    "--update-rate=1000000",
+    "--update-burst=1000000",
+    "--zap-log-level=error",
+];
 /// The unit of the CPU times in `/proc`, on every Linux architecture that restamp is built for.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -59,32 +67,70 @@ pub fn opt_in(who: Who, workload: Object) -> Object {
 /// A namespace in which only `who` acts, on workloads that have been through [`opt_in`].
 pub fn own_namespace(bench: &Bench<'_>, who: Who, topic: &str) -> Namespace {
     let ns = bench.namespace(&format!("{topic}-{}", who.name()));
-    ns.label(restamp_kit::ENABLED, Some(if who == Who::Restamp { "true" } else { "false" }));
+    ns.label(
+        restamp_kit::ENABLED,
+        Some(if who == Who::Restamp { "true" } else { "false" }),
+    );
     ns
 }
 
 impl Contender {
     /// Starts the process that restarts workloads, and waits for nothing. Each flag is given only to the tool it is for.
-    pub fn spawn(bench: &Bench<'_>, who: Who, ns: &Namespace, kubeconfig: &Path, flags: &[(Who, &[&str])]) -> Self {
-        let flags = flags.iter().filter(|(whose, _)| *whose == who).flat_map(|(_, flags)| *flags);
+    pub fn spawn(
+        bench: &Bench<'_>,
+        who: Who,
+        ns: &Namespace,
+        kubeconfig: &Path,
+        flags: &[(Who, &[&str])],
+    ) -> Self {
+        let flags = flags
+            .iter()
+            .filter(|(whose, _)| *whose == who)
+            .flat_map(|(_, flags)| *flags);
         let peer = || Run::new(bench.binary(who).expect("a binary")).env("KUBECONFIG", kubeconfig);
         let mut hook = None;
         let main = match who {
-            Who::Restamp => {
-                Main::Ours(ns.launch("daemon").env("KUBECONFIG", kubeconfig).args(["-A"]).args(flags).spawn())
-            }
+            Who::Restamp => Main::Ours(
+                ns.launch("daemon")
+                    .env("KUBECONFIG", kubeconfig)
+                    .args(["-A"])
+                    .args(flags)
+                    .spawn(),
+            ),
             Who::Reloader => Main::Peer(peer().args(RELOADER).args(flags).spawn()),
             Who::Wave => {
                 let (authority, temporary) = (Authority::generate(), scratch::dir("wave"));
-                let (identity, dir) = (authority.issue(), temporary.join("k8s-webhook-server/serving-certs"));
+                let (identity, dir) = (
+                    authority.issue(),
+                    temporary.join("k8s-webhook-server/serving-certs"),
+                );
                 std::fs::create_dir_all(&dir).expect("creating a temporary directory");
-                scratch::project(&dir, &[("tls.crt", &identity.cert), ("tls.key", &identity.key)]);
-                hook = Some(Hook::new("127.0.0.1:9443", "/mutate-apps-v1-deployment", &authority, None));
-                Main::Peer(peer().env("TMPDIR", temporary).args(WAVE).args(flags).spawn())
+                scratch::project(
+                    &dir,
+                    &[("tls.crt", &identity.cert), ("tls.key", &identity.key)],
+                );
+                hook = Some(Hook::new(
+                    "127.0.0.1:9443",
+                    "/mutate-apps-v1-deployment",
+                    &authority,
+                    None,
+                ));
+                Main::Peer(
+                    peer()
+                        .env("TMPDIR", temporary)
+                        .args(WAVE)
+                        .args(flags)
+                        .spawn(),
+                )
             }
             Who::Floor | Who::Careful => unreachable!("a floor is no process"),
         };
-        Self { registration: None, hook, main, who }
+        Self {
+            registration: None,
+            hook,
+            main,
+            who,
+        }
     }
 
     /// Starts the whole tool, with its webhook in the admission chain.
@@ -108,12 +154,19 @@ impl Contender {
     }
 
     pub fn daemon(&self) -> Option<&Server> {
-        if let Main::Ours(server) = &self.main { Some(server) } else { None }
+        if let Main::Ours(server) = &self.main {
+            Some(server)
+        } else {
+            None
+        }
     }
 
     /// The process that answers reviews.
     pub fn reviewer(&self) -> &Process {
-        self.hook.as_ref().and_then(|hook| hook.server.as_ref()).map_or(self.process(), |server| &server.process)
+        self.hook
+            .as_ref()
+            .and_then(|hook| hook.server.as_ref())
+            .map_or(self.process(), |server| &server.process)
     }
 
     pub fn peak_mib(&self) -> f64 {
@@ -122,37 +175,68 @@ impl Contender {
 }
 
 impl Hook {
-    fn new(address: &str, path: &'static str, authority: &Authority, server: Option<Server>) -> Self {
+    fn new(
+        address: &str,
+        path: &'static str,
+        authority: &Authority,
+        server: Option<Server>,
+    ) -> Self {
         let ca_pem = authority.pem();
-        Self { client: Client::new(format!("https://{address}"), Some(&ca_pem)), path, ca_pem, server }
+        Self {
+            client: Client::new(format!("https://{address}"), Some(&ca_pem)),
+            path,
+            ca_pem,
+            server,
+        }
     }
 
     pub fn ours(ns: &Namespace) -> Self {
         let webhook = ns.launch("webhook").serve();
-        Self::new(&webhook.address, "/mutate", &webhook.authority, Some(webhook.server))
+        Self::new(
+            &webhook.address,
+            "/mutate",
+            &webhook.authority,
+            Some(webhook.server),
+        )
     }
 
     /// Puts it in the admission chain of every namespace.
     pub fn register(&self, ns: &Namespace, whose: Who) -> Registration {
         let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]});
-        let mut entry = json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"});
+        let mut entry =
+            json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"});
         if whose == Who::Restamp {
             entry["matchConditions"] = as_the_chart_has_them();
         }
         until("the webhook to listen", || self.client.get("/").is_ok());
-        ns.register(&whose.name(), &format!("{}{}", self.client.base(), self.path), &self.ca_pem, &entry)
+        ns.register(
+            &whose.name(),
+            &format!("{}{}", self.client.base(), self.path),
+            &self.ca_pem,
+            &entry,
+        )
     }
 }
 
 fn as_the_chart_has_them() -> Value {
     let template = include_str!("../../manifests/chart/templates/registration.yaml");
-    let expression = template.lines().find_map(|line| line.trim().strip_prefix("expression: request."));
+    let expression = template
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("expression: request."));
     json!([{"name": "not-from-restamp", "expression": format!("request.{}", expression.expect("a match condition"))}])
 }
 
 /// User and system time so far, over all threads.
 pub fn cpu(process: u32) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).expect("a running process");
-    let fields = stat.rsplit_once(')').expect("a command name").1.split_whitespace();
-    TICK * fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().expect("a number of ticks")).sum()
+    let fields = stat
+        .rsplit_once(')')
+        .expect("a command name")
+        .1
+        .split_whitespace();
+    TICK * fields
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<u32>().expect("a number of ticks"))
+        .sum()
 }

@@ -23,19 +23,32 @@ const CONCURRENT: usize = 16;
 const RECORD_BYTES: usize = 270;
 
 fn settings(n: usize) -> Object {
-    config_map(&format!("settings-{n}"), &[("n", "0"), ("app.conf", &"setting = 1\n".repeat(100))])
+    config_map(
+        &format!("settings-{n}"),
+        &[("n", "0"), ("app.conf", &"setting = 1\n".repeat(100))],
+    )
 }
 
 fn reader(who: Who, n: usize, source: usize) -> Object {
-    opt_in(who, app(&format!("app-{source}-{n}")).env_from(&settings(source)))
+    opt_in(
+        who,
+        app(&format!("app-{source}-{n}")).env_from(&settings(source)),
+    )
 }
 
 /// A namespace for each tool, with this many sources that have this many readers each, and one more to test the tool on.
 fn prepare(bench: &Bench<'_>, sources: usize, readers: usize) -> BTreeMap<Who, Namespace> {
     let prepare = |who| {
         let ns = own_namespace(bench, who, "delivery");
-        ns.create_all(&(0..=sources).map(settings).chain([reader(who, 0, sources)]).collect::<Vec<_>>());
-        parallel(4, sources * readers, |n| drop(ns.create(&reader(who, n / sources, n % sources))));
+        ns.create_all(
+            &(0..=sources)
+                .map(settings)
+                .chain([reader(who, 0, sources)])
+                .collect::<Vec<_>>(),
+        );
+        parallel(4, sources * readers, |n| {
+            drop(ns.create(&reader(who, n / sources, n % sources)))
+        });
         (who, ns)
     };
     bench.present(&Who::ALL).into_iter().map(prepare).collect()
@@ -48,18 +61,34 @@ fn start(
     ns: &Namespace,
     spare: usize,
 ) -> (Option<Contender>, Option<(Registration, Hook)>) {
-    let contender = Who::TOOLS.contains(&who).then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
+    let contender = Who::TOOLS
+        .contains(&who)
+        .then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
     if contender.is_some() {
         round_trip(ns, &settings(spare), &reader(who, 0, spare), RETRY);
     }
-    let hook = (who == Who::Careful).then(|| Hook::ours(ns)).map(|hook| (hook.register(ns, Who::Restamp), hook));
+    let hook = (who == Who::Careful)
+        .then(|| Hook::ours(ns))
+        .map(|hook| (hook.register(ns, Who::Restamp), hook));
     quiet(bench, contender.as_ref());
     (contender, hook)
 }
 
 /// From just before the edit is sent until the last new template is seen.
-fn deliver(who: Who, ns: &Namespace, templates: &Templates, source: &Object, readers: &[Object]) -> Duration {
-    let (due, value) = (readers.iter().map(|reader| templates::name(ns, reader)).collect(), novel());
+fn deliver(
+    who: Who,
+    ns: &Namespace,
+    templates: &Templates,
+    source: &Object,
+    readers: &[Object],
+) -> Duration {
+    let (due, value) = (
+        readers
+            .iter()
+            .map(|reader| templates::name(ns, reader))
+            .collect(),
+        novel(),
+    );
     let mut patch = json!({"spec": {"template": {"metadata": {"annotations": {"hash": value}}}}});
     if who == Who::Careful {
         patch["metadata"] = json!({"annotations": {"record": format!("{value:0>RECORD_BYTES$}")}});
@@ -70,7 +99,9 @@ fn deliver(who: Who, ns: &Namespace, templates: &Templates, source: &Object, rea
     let began = Instant::now();
     ns.set(source, "n", &value);
     if who == Who::Careful {
-        parallel(confirming.len(), confirming.len(), |n| assert!(ns.api().get(&confirming[n]).is_success()));
+        parallel(confirming.len(), confirming.len(), |n| {
+            assert!(ns.api().get(&confirming[n]).is_success())
+        });
     }
     match readers {
         _ if Who::TOOLS.contains(&who) => {}
@@ -88,11 +119,21 @@ pub fn latency(bench: &Bench<'_>) {
         let templates = Templates::watch(bench, Some(ns));
         let edit = |n: usize| {
             std::thread::sleep(PAUSE);
-            millis(deliver(who, ns, &templates, &settings(n % WORKLOADS), &[reader(who, 0, n % WORKLOADS)]))
+            millis(deliver(
+                who,
+                ns,
+                &templates,
+                &settings(n % WORKLOADS),
+                &[reader(who, 0, n % WORKLOADS)],
+            ))
         };
         let times: Vec<_> = (0..EDITS).map(edit).collect();
-        bench.figures.add(Figure::EditMedian, who, percentile(&times, 50));
-        bench.figures.add(Figure::EditTail, who, percentile(&times, 99));
+        bench
+            .figures
+            .add(Figure::EditMedian, who, percentile(&times, 50));
+        bench
+            .figures
+            .add(Figure::EditTail, who, percentile(&times, 99));
     }
 }
 
@@ -102,7 +143,13 @@ pub fn fan_out(bench: &Bench<'_>) {
         let ns = &namespaces[&who];
         let (contender, _hook) = start(bench, who, ns, 1);
         let readers: Vec<_> = (0..READERS).map(|n| reader(who, n, 0)).collect();
-        let took = deliver(who, ns, &Templates::watch(bench, Some(ns)), &settings(0), &readers);
+        let took = deliver(
+            who,
+            ns,
+            &Templates::watch(bench, Some(ns)),
+            &settings(0),
+            &readers,
+        );
         bench.figures.add(Figure::FanOut, who, took.as_secs_f64());
         quiet(bench, contender.as_ref());
     }

@@ -15,7 +15,13 @@ pub enum Who {
 }
 
 impl Who {
-    pub const ALL: [Self; 5] = [Self::Restamp, Self::Reloader, Self::Wave, Self::Floor, Self::Careful];
+    pub const ALL: [Self; 5] = [
+        Self::Restamp,
+        Self::Reloader,
+        Self::Wave,
+        Self::Floor,
+        Self::Careful,
+    ];
     pub const TOOLS: [Self; 3] = [Self::Restamp, Self::Reloader, Self::Wave];
 
     pub fn name(self) -> String {
@@ -59,11 +65,21 @@ pub struct Figures(Mutex<BTreeMap<(Figure, Who), Vec<f64>>>);
 impl Figures {
     pub fn add(&self, figure: Figure, who: Who, value: f64) {
         eprintln!("{figure:?} {who:?} {value:.3}");
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).entry((figure, who)).or_default().push(value);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry((figure, who))
+            .or_default()
+            .push(value);
     }
 
     pub fn samples(&self, figure: Figure, who: Who) -> Vec<f64> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&(figure, who)).cloned().unwrap_or_default()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&(figure, who))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn median(&self, figure: Figure, who: Who) -> Option<f64> {

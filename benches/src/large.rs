@@ -28,14 +28,18 @@ fn source(n: usize) -> Object {
 }
 
 fn workload(n: usize) -> Object {
-    let workload = app(&format!("app-{n}")).env_from(&source(2 * n)).mount(&source(2 * n + 1));
+    let workload = app(&format!("app-{n}"))
+        .env_from(&source(2 * n))
+        .mount(&source(2 * n + 1));
     opt_in(Who::Wave, opt_in(Who::Reloader, workload))
 }
 
 /// Four values that no other source has.
 fn filled(source: Object, bytes: usize) -> Object {
     let value = || format!("setting_{:0>7} = 1\n", novel()).repeat(bytes / 4 / 20);
-    ["a", "b", "c", "d"].iter().fold(source, |source, key| source.key(key, &value()))
+    ["a", "b", "c", "d"]
+        .iter()
+        .fold(source, |source, key| source.key(key, &value()))
 }
 
 struct Population<'a> {
@@ -53,7 +57,9 @@ pub fn tenth(bench: &Bench<'_>) {
 
 pub fn whole(bench: &Bench<'_>) {
     let population = Population::new(bench, NAMESPACES);
-    bench.figures.add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
+    bench
+        .figures
+        .add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
     for who in bench.turns(&[Who::Restamp, Who::Reloader, Who::Wave, Who::Floor]) {
         match who {
             Who::Floor => population.read_used(),
@@ -74,17 +80,26 @@ pub fn whole(bench: &Bench<'_>) {
 
 impl<'a> Population<'a> {
     fn new(bench: &'a Bench<'a>, count: usize) -> Self {
-        let namespaces: Vec<_> = (0..count).map(|n| bench.namespace(&format!("team-{n:03}"))).collect();
+        let namespaces: Vec<_> = (0..count)
+            .map(|n| bench.namespace(&format!("team-{n:03}")))
+            .collect();
         parallel(4, count, |n| {
             let sources = (0..SOURCES).map(|n| filled(source(n), SOURCE_BYTES));
-            namespaces[n].create_all(&sources.chain((0..WORKLOADS).map(workload)).collect::<Vec<_>>());
+            namespaces[n].create_all(
+                &sources
+                    .chain((0..WORKLOADS).map(workload))
+                    .collect::<Vec<_>>(),
+            );
         });
         Self { bench, namespaces }
     }
 
     fn unused(&self, n: usize) -> (&Namespace, Object) {
         let count = self.namespaces.len();
-        (&self.namespaces[n % count], source(2 * WORKLOADS + n / count % UNUSED))
+        (
+            &self.namespaces[n % count],
+            source(2 * WORKLOADS + n / count % UNUSED),
+        )
     }
 
     fn spawn(&self, who: Who) -> Contender {
@@ -123,7 +138,13 @@ impl<'a> Population<'a> {
     /// them all, whichever order it goes in. Reloader does not look.
     fn start(&self, who: Who, memory: Figure, time: Option<Figure>) {
         let mut due = BTreeSet::new();
-        for ns in self.namespaces.iter().rev().step_by(self.namespaces.len() / 20).filter(|_| who != Who::Reloader) {
+        for ns in self
+            .namespaces
+            .iter()
+            .rev()
+            .step_by(self.namespaces.len() / 20)
+            .filter(|_| who != Who::Reloader)
+        {
             ns.set(&source(2 * WORKLOADS - 1), "n", &novel());
             due.insert(templates::name(ns, &workload(WORKLOADS - 1)));
         }
@@ -132,7 +153,9 @@ impl<'a> Population<'a> {
         let began = Instant::now();
         let contender = self.spawn(who);
         if let Some(time) = time.filter(|_| !due.is_empty()) {
-            self.bench.figures.add(time, who, (templates.all_new(due) - began).as_secs_f64());
+            self.bench
+                .figures
+                .add(time, who, (templates.all_new(due) - began).as_secs_f64());
         }
         self.settle(&contender, RETRY);
         self.bench.figures.add(memory, who, contender.peak_mib());
@@ -147,7 +170,9 @@ impl<'a> Population<'a> {
             let path = self.namespaces[n / (2 * WORKLOADS)].path(&source(n % (2 * WORKLOADS)));
             assert!(api.get(&path).is_success());
         });
-        self.bench.figures.add(Figure::Start, Who::Floor, began.elapsed().as_secs_f64());
+        self.bench
+            .figures
+            .add(Figure::Start, Who::Floor, began.elapsed().as_secs_f64());
     }
 
     /// The tool runs as a service account, whose calls are in the audit log.
@@ -155,8 +180,17 @@ impl<'a> Population<'a> {
         let ns = &self.namespaces[0];
         let account = ns.account(&format!("{}-{}", who.name(), novel()), &[]);
         account.grant_everywhere(&[rule("*", "*", "*")]);
-        let contender = Contender::spawn(self.bench, who, ns, &account.kubeconfig, &[(Who::Restamp, &PATIENT)]);
-        self.settle(&contender, if who == Who::Restamp { PATIENCE } else { RETRY });
+        let contender = Contender::spawn(
+            self.bench,
+            who,
+            ns,
+            &account.kubeconfig,
+            &[(Who::Restamp, &PATIENT)],
+        );
+        self.settle(
+            &contender,
+            if who == Who::Restamp { PATIENCE } else { RETRY },
+        );
 
         let process = contender.process().id();
         let (calls, used, began) = (account.requests().len(), cpu(process), Instant::now());
@@ -167,7 +201,13 @@ impl<'a> Population<'a> {
         });
         let (used, took) = (cpu(process).saturating_sub(used), began.elapsed());
         eprintln!("{:.0} edits a second", EDITS as f64 / took.as_secs_f64());
-        self.bench.figures.add(Figure::UnusedCpu, who, 100.0 * used.div_duration_f64(took));
-        self.bench.figures.add(Figure::UnusedCalls, who, (account.requests().len() - calls) as f64);
+        self.bench
+            .figures
+            .add(Figure::UnusedCpu, who, 100.0 * used.div_duration_f64(took));
+        self.bench.figures.add(
+            Figure::UnusedCalls,
+            who,
+            (account.requests().len() - calls) as f64,
+        );
     }
 }

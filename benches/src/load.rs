@@ -12,14 +12,21 @@ use crate::contender::{Contender, cpu};
 /// A Deployment of the size that a chart renders, with no replicas.
 pub fn app(name: &str) -> Object {
     let probe = json!({"httpGet": {"path": "/healthz", "port": "http"}});
-    let env = ["LOG_LEVEL", "LISTEN_ADDRESS", "REGION"].map(|name| json!({"name": name, "value": "as usual"}));
+    let env = ["LOG_LEVEL", "LISTEN_ADDRESS", "REGION"]
+        .map(|name| json!({"name": name, "value": "as usual"}));
     deployment(name)
         .with("/spec/revisionHistoryLimit", 2)
         .label("app.kubernetes.io/name", name)
         .label("app.kubernetes.io/version", "1.0.0")
         .with_pod("/containers/0/env", env)
-        .with_pod("/containers/0/ports", json!([{"name": "http", "containerPort": 8080}]))
-        .with_pod("/containers/0/resources", json!({"requests": {"cpu": "100m"}, "limits": {"memory": "256Mi"}}))
+        .with_pod(
+            "/containers/0/ports",
+            json!([{"name": "http", "containerPort": 8080}]),
+        )
+        .with_pod(
+            "/containers/0/resources",
+            json!({"requests": {"cpu": "100m"}, "limits": {"memory": "256Mi"}}),
+        )
         .with_pod("/containers/0/readinessProbe", probe.clone())
         .with_pod("/containers/0/livenessProbe", probe)
 }
@@ -32,8 +39,11 @@ pub fn novel() -> String {
 /// Does `job` for each number below `count`, on `threads` threads.
 pub fn parallel(threads: usize, count: usize, job: impl Fn(usize) + Sync) {
     let next = AtomicUsize::new(0);
-    let work =
-        || std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|n| *n < count).for_each(&job);
+    let work = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|n| *n < count)
+            .for_each(&job)
+    };
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
 }
 
@@ -41,10 +51,11 @@ pub fn parallel(threads: usize, count: usize, job: impl Fn(usize) + Sync) {
 /// answer counts against the requests that it delays too.
 pub fn pace(began: Instant, rate: u32, n: usize) -> Instant {
     let due = began + Duration::from_secs_f64(n as f64 / f64::from(rate));
-    due.checked_duration_since(Instant::now()).map_or(due, |pause| {
-        sleep(pause);
-        Instant::now()
-    })
+    due.checked_duration_since(Instant::now())
+        .map_or(due, |pause| {
+            sleep(pause);
+            Instant::now()
+        })
 }
 
 pub fn millis(time: Duration) -> f64 {

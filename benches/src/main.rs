@@ -1,6 +1,9 @@
 //! `cargo benchmark`: restamp beside Reloader and Wave, measured from outside. `docs/performance.md` has the method.
 
-#![allow(clippy::cast_precision_loss, reason = "counts become figures of three digits")]
+#![allow(
+    clippy::cast_precision_loss,
+    reason = "counts become figures of three digits"
+)]
 
 mod admission;
 mod contender;
@@ -89,24 +92,43 @@ impl Bench<'_> {
 
     /// Those of `wanted` that there is a binary for. A floor needs none.
     pub fn present(&self, wanted: &[Who]) -> Vec<Who> {
-        wanted.iter().copied().filter(|who| !Who::TOOLS.contains(who) || self.binary(*who).is_some()).collect()
+        wanted
+            .iter()
+            .copied()
+            .filter(|who| !Who::TOOLS.contains(who) || self.binary(*who).is_some())
+            .collect()
     }
 
     /// Each of them once per round, in an order that moves on with every round.
     pub fn turns(&self, wanted: &[Who]) -> Vec<Who> {
         let present = self.present(wanted);
-        let round = |round: usize| present.iter().copied().cycle().skip(round).take(present.len());
+        let round = |round: usize| {
+            present
+                .iter()
+                .copied()
+                .cycle()
+                .skip(round)
+                .take(present.len())
+        };
         (0..self.args.repeat.into()).flat_map(round).collect()
     }
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    for binary in [&args.restamp, &args.reloader, &args.wave].into_iter().flatten() {
+    for binary in [&args.restamp, &args.reloader, &args.wave]
+        .into_iter()
+        .flatten()
+    {
         ensure!(binary.is_file(), "{} is no file", binary.display());
     }
     let restamp = args.restamp.clone().map_or_else(build, Ok)?;
-    for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Helm] {
+    for tool in [
+        Tool::Etcd,
+        Tool::ApiServer,
+        Tool::ControllerManager,
+        Tool::Helm,
+    ] {
         tool.find()?;
     }
     if (args.reloader.is_some() || args.wave.is_some()) && !has_only_loopback()? {
@@ -114,9 +136,18 @@ fn main() -> Result<()> {
     }
 
     let (figures, began) = (Figures::default(), Instant::now());
-    for scenario in if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios } {
+    for scenario in if args.scenarios.is_empty() {
+        Scenario::value_variants()
+    } else {
+        &args.scenarios
+    } {
         eprintln!("== {scenario:?} (at {} s)", began.elapsed().as_secs());
-        let bench = Bench { args: &args, restamp: &restamp, cluster: Cluster::start()?, figures: &figures };
+        let bench = Bench {
+            args: &args,
+            restamp: &restamp,
+            cluster: Cluster::start()?,
+            figures: &figures,
+        };
         match scenario {
             Scenario::Tenth => large::tenth(&bench),
             Scenario::Large => large::whole(&bench),
@@ -134,29 +165,65 @@ fn main() -> Result<()> {
 /// Builds what the Dockerfile builds: a dynamically linked binary takes more memory.
 fn build() -> Result<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let host = Command::new("rustc").args(["--print", "host-tuple"]).output().context("running rustc")?.stdout;
+    let host = Command::new("rustc")
+        .args(["--print", "host-tuple"])
+        .output()
+        .context("running rustc")?
+        .stdout;
     let host = String::from_utf8(host)?.trim().to_owned();
     let mut cargo = Command::new(env!("CARGO"));
-    let flags = include_str!("../../Dockerfile").split("RUSTFLAGS=\"").nth(1).and_then(|rest| rest.split('"').next());
-    cargo.current_dir(&root).env("RUSTFLAGS", flags.context("the Dockerfile has no RUSTFLAGS")?);
-    cargo.args(["build", "--release", "--locked", "--package", "restamp", "--target-dir", "target", "--target", &host]);
-    ensure!(cargo.status().context("running cargo")?.success(), "the release build failed");
+    let flags = include_str!("../../Dockerfile")
+        .split("RUSTFLAGS=\"")
+        .nth(1)
+        .and_then(|rest| rest.split('"').next());
+    cargo.current_dir(&root).env(
+        "RUSTFLAGS",
+        flags.context("the Dockerfile has no RUSTFLAGS")?,
+    );
+    cargo.args([
+        "build",
+        "--release",
+        "--locked",
+        "--package",
+        "restamp",
+        "--target-dir",
+        "target",
+        "--target",
+        &host,
+    ]);
+    ensure!(
+        cargo.status().context("running cargo")?.success(),
+        "the release build failed"
+    );
     Ok(root.join("target").join(host).join("release/restamp"))
 }
 
 fn has_only_loopback() -> Result<bool> {
-    let interfaces = std::fs::read_to_string("/proc/self/net/dev").context("the benchmark needs Linux")?;
-    Ok(interfaces.lines().skip(2).all(|line| line.trim_start().starts_with("lo:")))
+    let interfaces =
+        std::fs::read_to_string("/proc/self/net/dev").context("the benchmark needs Linux")?;
+    Ok(interfaces
+        .lines()
+        .skip(2)
+        .all(|line| line.trim_start().starts_with("lo:")))
 }
 
 /// Starts again in a new network namespace, because the peers listen on every interface. Returns only on failure.
 fn isolate(built: Option<&PathBuf>) -> anyhow::Error {
     const MARK: &str = "RESTAMP_BENCHMARK_ISOLATED";
     if std::env::var_os(MARK).is_some() {
-        return anyhow::anyhow!("even a new network namespace has more than loopback, so the peers are not started");
+        return anyhow::anyhow!(
+            "even a new network namespace has more than loopback, so the peers are not started"
+        );
     }
     let mut unshare = Command::new("unshare");
-    unshare.env(MARK, "1").args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]);
+    unshare.env(MARK, "1").args([
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        r#"ip link set lo up && exec "$@""#,
+        "sh",
+    ]);
     unshare.args(std::env::args_os());
     if let Some(binary) = built {
         unshare.arg("--restamp").arg(binary);

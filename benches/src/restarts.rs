@@ -15,7 +15,10 @@ fn password(n: usize, value: &str) -> Object {
 }
 
 fn workload(who: Who, n: usize) -> Object {
-    opt_in(who, app(&format!("app-{n}")).env(&password(n, ""), "password"))
+    opt_in(
+        who,
+        app(&format!("app-{n}")).env(&password(n, ""), "password"),
+    )
 }
 
 struct Course<'a> {
@@ -52,7 +55,13 @@ pub fn run(bench: &Bench<'_>) {
 
 impl<'a> Course<'a> {
     fn new(bench: &'a Bench<'a>, who: Who, topic: &str, flags: &'a [&'a str]) -> Self {
-        let course = Self { bench, who, ns: own_namespace(bench, who, topic), flags, rollouts: [1; WORKLOADS] };
+        let course = Self {
+            bench,
+            who,
+            ns: own_namespace(bench, who, topic),
+            flags,
+            rollouts: [1; WORKLOADS],
+        };
         course.release("first", 1);
         for (source, reader) in course.sentinels() {
             course.ns.create_all([&source, &reader]);
@@ -68,7 +77,12 @@ impl<'a> Course<'a> {
     }
 
     fn start(&self) -> Contender {
-        Contender::install(self.bench, self.who, &self.ns, &[(Who::Restamp, &PATIENT), (Who::Reloader, self.flags)])
+        Contender::install(
+            self.bench,
+            self.who,
+            &self.ns,
+            &[(Who::Restamp, &PATIENT), (Who::Reloader, self.flags)],
+        )
     }
 
     fn each(&self, step: impl Fn(&Namespace, usize)) {
@@ -79,13 +93,28 @@ impl<'a> Course<'a> {
     fn release(&self, value: &str, tag: u32) {
         let chart = scratch::dir("chart");
         let image = format!("localhost/app:{tag}");
-        let objects = (0..WORKLOADS).flat_map(|n| [password(n, value), workload(self.who, n).image(&image)]);
-        let manifests = objects.map(|object| object.to_string()).collect::<Vec<_>>().join("\n---\n");
-        std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: apps, version: 1.0.0}")
-            .and_then(|()| std::fs::create_dir(chart.join("templates")))
-            .and_then(|()| std::fs::write(chart.join("templates/apps.yaml"), manifests.replace("}}", "} }")))
-            .expect("writing a chart");
-        self.ns.helm(&["upgrade", "--install", "apps"]).arg(chart).succeed();
+        let objects =
+            (0..WORKLOADS).flat_map(|n| [password(n, value), workload(self.who, n).image(&image)]);
+        let manifests = objects
+            .map(|object| object.to_string())
+            .collect::<Vec<_>>()
+            .join("\n---\n");
+        std::fs::write(
+            chart.join("Chart.yaml"),
+            "{apiVersion: v2, name: apps, version: 1.0.0}",
+        )
+        .and_then(|()| std::fs::create_dir(chart.join("templates")))
+        .and_then(|()| {
+            std::fs::write(
+                chart.join("templates/apps.yaml"),
+                manifests.replace("}}", "} }"),
+            )
+        })
+        .expect("writing a chart");
+        self.ns
+            .helm(&["upgrade", "--install", "apps"])
+            .arg(chart)
+            .succeed();
     }
 
     fn recreate(&self, value: &str) {
@@ -113,7 +142,10 @@ impl<'a> Course<'a> {
         for (n, before) in self.rollouts.iter_mut().enumerate() {
             let now = self.ns.rollouts(&workload(self.who, n));
             let new = now - std::mem::replace(before, now);
-            (needless, missed) = (needless + new.saturating_sub(due), missed + due.saturating_sub(new));
+            (needless, missed) = (
+                needless + new.saturating_sub(due),
+                missed + due.saturating_sub(new),
+            );
         }
         self.bench.figures.add(figure, self.who, needless as f64);
         self.bench.figures.add(figure, self.who, missed as f64);

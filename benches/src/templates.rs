@@ -50,23 +50,36 @@ pub struct Templates(Receiver<(String, Instant)>);
 impl Templates {
     pub fn watch(bench: &Bench<'_>, namespace: Option<&Namespace>) -> Self {
         let cluster = &bench.cluster;
-        let scope = namespace.map(|ns| format!("/namespaces/{}", ns.name())).unwrap_or_default();
+        let scope = namespace
+            .map(|ns| format!("/namespaces/{}", ns.name()))
+            .unwrap_or_default();
         let path = format!("/apis/apps/v1{scope}/deployments");
-        let list: List = serde_json::from_str(&cluster.api().get(&path).body).expect("a list of Deployments");
+        let list: List =
+            serde_json::from_str(&cluster.api().get(&path).body).expect("a list of Deployments");
         let entry = |Deployment { metadata, spec }| {
-            (format!("{}/{}", metadata.namespace, metadata.name), spec.template.get().to_owned())
+            (
+                format!("{}/{}", metadata.namespace, metadata.name),
+                spec.template.get().to_owned(),
+            )
         };
         let mut known: HashMap<_, _> = list.items.into_iter().map(entry).collect();
 
-        let path = format!("{path}?watch=true&resourceVersion={}", text(&list.metadata["resourceVersion"]));
+        let path = format!(
+            "{path}?watch=true&resourceVersion={}",
+            text(&list.metadata["resourceVersion"])
+        );
         let client = Client::new(cluster.url(), Some(cluster.ca_pem())).with_token(cluster.token());
-        let (lines, (sender, receiver)) = (client.lines(&path).expect("a watch"), sync_channel(100_000));
+        let (lines, (sender, receiver)) =
+            (client.lines(&path).expect("a watch"), sync_channel(100_000));
         std::thread::spawn(move || {
             for line in lines {
                 let seen = Instant::now();
-                let Ok(Event { object }) = serde_json::from_str(&line) else { return };
+                let Ok(Event { object }) = serde_json::from_str(&line) else {
+                    return;
+                };
                 let (name, template) = entry(object);
-                if known.insert(name.clone(), template.clone()) != Some(template) && sender.send((name, seen)).is_err()
+                if known.insert(name.clone(), template.clone()) != Some(template)
+                    && sender.send((name, seen)).is_err()
                 {
                     return;
                 }
@@ -79,7 +92,8 @@ impl Templates {
     pub fn all_new(&self, mut names: BTreeSet<String>) -> Instant {
         loop {
             let received = self.0.recv_timeout(wait::patience());
-            let (name, seen) = received.unwrap_or_else(|error| panic!("{} got no new template: {error}", names.len()));
+            let (name, seen) = received
+                .unwrap_or_else(|error| panic!("{} got no new template: {error}", names.len()));
             if names.remove(&name) && names.is_empty() {
                 return seen;
             }

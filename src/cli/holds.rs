@@ -54,21 +54,44 @@ impl Command {
 }
 
 async fn set_hold(session: &Session, args: &Args, holds: bool) -> anyhow::Result<ExitCode> {
-    let namespace = |name: &str| (format!("namespace {name}"), Resource::NAMESPACES.global(name));
+    let namespace = |name: &str| {
+        (
+            format!("namespace {name}"),
+            Resource::NAMESPACES.global(name),
+        )
+    };
     // The emergency stop has a key of its own: Git never sets it, and lifting it leaves the other holds in place.
     let (key, objects) = match (args.all_namespaces, args.target.is_empty()) {
         (true, false) => bail!("give a workload or --all-namespaces, not both"),
         (true, true) => {
             let differs = |object: Value| {
                 let metadata = &object["metadata"];
-                metadata["name"].as_str().filter(|_| metadata["annotations"][STOP].is_string() != holds).map(namespace)
+                metadata["name"]
+                    .as_str()
+                    .filter(|_| metadata["annotations"][STOP].is_string() != holds)
+                    .map(namespace)
             };
-            (STOP, session.cluster.list_metadata(&Resource::NAMESPACES.all(None), differs).await?)
+            (
+                STOP,
+                session
+                    .cluster
+                    .list_metadata(&Resource::NAMESPACES.all(None), differs)
+                    .await?,
+            )
         }
         (false, true) => (HOLD, vec![namespace(&session.namespace)]),
         (false, false) => {
             let id = session.target(&args.target)?;
-            (HOLD, vec![(id.to_string(), session.cluster.workload_path(&session.namespace, &id).await?)])
+            (
+                HOLD,
+                vec![(
+                    id.to_string(),
+                    session
+                        .cluster
+                        .workload_path(&session.namespace, &id)
+                        .await?,
+                )],
+            )
         }
     };
     let mut patch = annotation_patch("", key, holds.then_some("true"));
@@ -79,11 +102,18 @@ async fn set_hold(session: &Session, args: &Args, holds: bool) -> anyhow::Result
     // One failure must not leave the rest of an emergency stop undone, and neither must a closed pipe.
     let (mut done, mut code) = (Vec::new(), ExitCode::SUCCESS);
     for (name, path) in objects {
-        match session.cluster.merge_patch(&path, &patch, CLI_MANAGER).await {
+        match session
+            .cluster
+            .merge_patch(&path, &patch, CLI_MANAGER)
+            .await
+        {
             Ok(object) if !holds && object["metadata"]["annotations"][STOP].is_string() => {
                 output::warn(&format!("{name} is still stopped; run `restamp unhold -A`"));
             }
-            Ok(_) => done.push(format!("{name} {}", if holds { "held" } else { "released" })),
+            Ok(_) => done.push(format!(
+                "{name} {}",
+                if holds { "held" } else { "released" }
+            )),
             Err(error) => code = output::failure(&anyhow::Error::from(error).context(name)),
         }
     }
@@ -93,11 +123,22 @@ async fn set_hold(session: &Session, args: &Args, holds: bool) -> anyhow::Result
 
 async fn proceed(session: &Session, args: &Args) -> anyhow::Result<ExitCode> {
     let mut warnings = BTreeSet::new();
-    let mut subjects = session.subjects((!args.all_namespaces).then_some(&session.namespace), &mut warnings).await?;
+    let mut subjects = session
+        .subjects(
+            (!args.all_namespaces).then_some(&session.namespace),
+            &mut warnings,
+        )
+        .await?;
     for warning in &warnings {
         output::warn(warning);
     }
-    let halts = |subject: &Subject| subject.stored.record().map(crate::plan::Record::halts).unwrap_or_default();
+    let halts = |subject: &Subject| {
+        subject
+            .stored
+            .record()
+            .map(crate::plan::Record::halts)
+            .unwrap_or_default()
+    };
     let sources = match args.target.join("/").parse::<SourceId>() {
         _ if args.target.is_empty() => subjects.iter().flat_map(halts).collect(),
         Ok(source) => [source].into(),
@@ -111,32 +152,62 @@ async fn proceed(session: &Session, args: &Args) -> anyhow::Result<ExitCode> {
         output::note("Nothing is halted.");
     }
     // Culprits first, or the daemon would halt the others again.
-    subjects.sort_by_key(|subject| subject.stored.record().is_some_and(|record| record.waiting.is_some()));
+    subjects.sort_by_key(|subject| {
+        subject
+            .stored
+            .record()
+            .is_some_and(|record| record.waiting.is_some())
+    });
     let mut done = Vec::new();
     for subject in subjects {
-        let (id, namespace) = (subject.workload.id.clone(), subject.workload.namespace.clone());
-        let halt = subject.stored.record().and_then(|record| record.waiting.as_ref()?.halt.as_ref());
+        let (id, namespace) = (
+            subject.workload.id.clone(),
+            subject.workload.namespace.clone(),
+        );
+        let halt = subject
+            .stored
+            .record()
+            .and_then(|record| record.waiting.as_ref()?.halt.as_ref());
         if halt.is_some_and(|halt| halt.namespace.is_some()) && !args.all_namespaces {
-            output::warn(&format!("{id} is halted by failures in other namespaces; add --all-namespaces"));
+            output::warn(&format!(
+                "{id} is halted by failures in other namespaces; add --all-namespaces"
+            ));
             continue;
         }
-        lift(session, subject, &sources).await.with_context(|| format!("{id} in namespace {namespace}"))?;
+        lift(session, subject, &sources)
+            .await
+            .with_context(|| format!("{id} in namespace {namespace}"))?;
         done.push(format!("{id} in namespace {namespace}: halt lifted"));
     }
     done.iter().try_for_each(|line| output::print(line))?;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn lift(session: &Session, mut subject: Subject, sources: &BTreeSet<SourceId>) -> anyhow::Result<()> {
-    let path = session.cluster.workload_path(&subject.workload.namespace, &subject.workload.id).await?;
+async fn lift(
+    session: &Session,
+    mut subject: Subject,
+    sources: &BTreeSet<SourceId>,
+) -> anyhow::Result<()> {
+    let path = session
+        .cluster
+        .workload_path(&subject.workload.namespace, &subject.workload.id)
+        .await?;
     for _ in 0..TRIES {
-        let Some(record) = subject.stored.record().and_then(|record| record.proceeding(sources)) else { return Ok(()) };
+        let Some(record) = subject
+            .stored
+            .record()
+            .and_then(|record| record.proceeding(sources))
+        else {
+            return Ok(());
+        };
         let patch = json!({ "metadata": { "resourceVersion": subject.workload.version, "annotations": { RECORD: record.encode() } } });
         match session.cluster.merge_patch(&path, &patch, MANAGER).await {
             Err(error) if error.is_conflict() => {}
             result => return Ok(result.map(drop)?),
         }
-        let Some(object) = session.cluster.get(&path).await? else { return Ok(()) };
+        let Some(object) = session.cluster.get(&path).await? else {
+            return Ok(());
+        };
         subject = Subject::read(subject.workload.id.kind, &object);
     }
     bail!("it keeps changing; try again")

@@ -50,8 +50,16 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
     let cluster = Cluster::connect(cluster).await?;
     let install = find(&cluster, &args).await?;
     let mut findings = Findings::default();
-    let named = install.asked.namespaces.iter().map(|namespace| Some(namespace.as_str()));
-    let session = Session { cluster, namespace: install.namespace.clone(), kinds: install.kinds() };
+    let named = install
+        .asked
+        .namespaces
+        .iter()
+        .map(|namespace| Some(namespace.as_str()));
+    let session = Session {
+        cluster,
+        namespace: install.namespace.clone(),
+        kinds: install.kinds(),
+    };
     for namespace in named.chain(install.asked.namespaces.is_empty().then_some(None)) {
         survey(&session, &install, namespace, &mut findings).await?;
     }
@@ -61,24 +69,38 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
 
 async fn find(cluster: &Cluster, args: &Args) -> anyhow::Result<Install> {
     let recognise = |deployment: Value| {
-        let named = args.name.as_ref().map(|name| deployment["metadata"]["name"] == **name);
+        let named = args
+            .name
+            .as_ref()
+            .map(|name| deployment["metadata"]["name"] == **name);
         let tool = Tool::running_in(&deployment).or(args.from.filter(|_| named == Some(true)))?;
-        (named != Some(false) && args.from.is_none_or(|from| from == tool)).then_some((tool, deployment))
+        (named != Some(false) && args.from.is_none_or(|from| from == tool))
+            .then_some((tool, deployment))
     };
     let path = Resource::v1("apps", "deployments").all(args.namespace.as_deref());
-    let found = cluster.list(&path, recognise).await.context("cannot list Deployments")?;
+    let found = cluster
+        .list(&path, recognise)
+        .await
+        .context("cannot list Deployments")?;
     let place = |deployment: &Value| {
         let text = |field: &str| deployment["metadata"][field].as_str().unwrap_or_default();
         format!("{} -n {}", text("name"), text("namespace"))
     };
     match &found[..] {
-        [] => bail!("found no Reloader or Wave; name it, as in `restamp migrate NAME -n NS --from reloader`"),
-        [(tool, deployment)] => {
-            Install::read(*tool, deployment).with_context(|| format!("cannot read the flags of {}", place(deployment)))
-        }
+        [] => bail!(
+            "found no Reloader or Wave; name it, as in `restamp migrate NAME -n NS --from reloader`"
+        ),
+        [(tool, deployment)] => Install::read(*tool, deployment)
+            .with_context(|| format!("cannot read the flags of {}", place(deployment))),
         several => {
-            let places: Vec<_> = several.iter().map(|(_, deployment)| place(deployment)).collect();
-            bail!("there are several installs, so name one: {}", places.join("; "))
+            let places: Vec<_> = several
+                .iter()
+                .map(|(_, deployment)| place(deployment))
+                .collect();
+            bail!(
+                "there are several installs, so name one: {}",
+                places.join("; ")
+            )
         }
     }
 }
@@ -94,8 +116,11 @@ async fn survey(
     for subject in &subjects {
         let (id, namespace) = (&subject.workload.id, &subject.workload.namespace);
         if !scopes.contains_key(namespace) {
-            let scope =
-                session.cluster.scope(namespace).await.with_context(|| format!("cannot read namespace {namespace}"))?;
+            let scope = session
+                .cluster
+                .scope(namespace)
+                .await
+                .with_context(|| format!("cannot read namespace {namespace}"))?;
             if scope.annotations.contains_key(HOLD) {
                 findings.warnings.insert(format!(
                     "namespace {namespace} has {HOLD} already; leave it out of the last step to keep that"
@@ -104,13 +129,22 @@ async fn survey(
             scopes.insert(namespace.clone(), scope);
         }
         let scope = &scopes[namespace];
-        let driver = subjects.iter().find(|other| other.borrows_from(id) && other.workload.namespace == *namespace);
+        let driver = subjects
+            .iter()
+            .find(|other| other.borrows_from(id) && other.workload.namespace == *namespace);
         let linked = driver.map(|driver| subject.driven_by(driver).0);
-        let ours = linked.as_ref().unwrap_or(subject).resolve(scope, &install.asked.rules, &kinds, [].iter());
+        let ours = linked.as_ref().unwrap_or(subject).resolve(
+            scope,
+            &install.asked.rules,
+            &kinds,
+            [].iter(),
+        );
         let mut template = None;
         if ours.policy.unmanaged.is_none() {
             findings.managed += 1;
-            findings.namespaces.insert(namespace.clone(), scope.labelled());
+            findings
+                .namespaces
+                .insert(namespace.clone(), scope.labelled());
             if install.tool == Tool::Wave {
                 let object = session.cluster.workload(namespace, id).await?;
                 template = object.and_then(|object| id.kind.template_of(&object).cloned());
@@ -118,7 +152,9 @@ async fn survey(
         }
         let notes = differences::of(install, subject, &ours, scope, template.as_ref());
         if !notes.is_empty() {
-            findings.differences.insert(format!("{namespace} {id}"), notes);
+            findings
+                .differences
+                .insert(format!("{namespace} {id}"), notes);
         }
     }
     Ok(())

@@ -25,7 +25,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &cluster::Args, program: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
+    pub async fn run(
+        self,
+        cluster: &cluster::Args,
+        program: fn() -> clap::Command,
+    ) -> anyhow::Result<ExitCode> {
         match self {
             Self::Doctor(args) => doctor::run(args, cluster).await,
             Self::Cleanup(args) => cleanup::run(args, cluster).await,
@@ -33,7 +37,8 @@ impl Command {
                 // Buffered, because the generator panics on a closed pipe.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut program(), "restamp", &mut script);
-                output::print_raw(String::from_utf8_lossy(&script).trim_end()).map(|()| ExitCode::SUCCESS)
+                output::print_raw(String::from_utf8_lossy(&script).trim_end())
+                    .map(|()| ExitCode::SUCCESS)
             }
         }
     }
@@ -46,7 +51,10 @@ fn ours() -> String {
 
 /// A text field of an object's metadata.
 fn meta(object: &Value, field: &str) -> String {
-    object["metadata"][field].as_str().unwrap_or_default().to_owned()
+    object["metadata"][field]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// The daemons that hold a live Lease.
@@ -60,10 +68,16 @@ impl Daemons {
     /// Looks everywhere, or in `namespace` alone if that is all that the caller may.
     async fn find(cluster: &Cluster, namespace: Option<&str>) -> cluster::Result<Self> {
         let live = |lease: Value| lease::remaining(&lease, Timestamp::now()).map(|_| lease);
-        let (leases, saw_all) = match cluster.list(&Resource::LEASES.matching(None, &ours()), live).await {
-            Err(error) if error.is_forbidden() && namespace.is_some() => {
-                (cluster.list(&Resource::LEASES.matching(namespace, &ours()), live).await?, false)
-            }
+        let (leases, saw_all) = match cluster
+            .list(&Resource::LEASES.matching(None, &ours()), live)
+            .await
+        {
+            Err(error) if error.is_forbidden() && namespace.is_some() => (
+                cluster
+                    .list(&Resource::LEASES.matching(namespace, &ours()), live)
+                    .await?,
+                false,
+            ),
             leases => (leases?, true),
         };
         Ok(Self { leases, saw_all })
@@ -73,7 +87,9 @@ impl Daemons {
     fn serving(&self, namespace: Option<&str>) -> impl Iterator<Item = &Value> {
         self.leases.iter().filter(move |lease| {
             let metadata = &lease["metadata"];
-            let own = namespace.is_none_or(|name| metadata["namespace"] == name && metadata["name"] == NAMESPACE_LEASE);
+            let own = namespace.is_none_or(|name| {
+                metadata["namespace"] == name && metadata["name"] == NAMESPACE_LEASE
+            });
             own || metadata["name"] == CLUSTER_LEASE
         })
     }

@@ -18,7 +18,11 @@ pub enum Format {
 
 impl Format {
     /// Prints `value` as data, or what `text` makes for a person.
-    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+    pub fn print(
+        self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
         match self {
             Self::Table => print(&text()),
             Self::Json => print_raw(&serde_json::to_string_pretty(value)?),
@@ -31,7 +35,11 @@ impl Format {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() && c != '\n' { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if c.is_control() && c != '\n' {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown
 }
@@ -58,7 +66,10 @@ pub fn warn(text: &str) {
 
 /// Reports the error that ended a command, and gives the exit code.
 pub fn failure(error: &anyhow::Error) -> ExitCode {
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     note(&format!("error: {error:#}"));

@@ -45,26 +45,46 @@ impl Command {
 
 /// The object of one of `tools` that manages a workload.
 async fn manager_of(session: &Session, id: &WorkloadId, tools: &[Tool]) -> anyhow::Result<Handle> {
-    let (workload, mut finder) = (Identity::from(&session.object(id).await?), Finder::new(&session.cluster));
-    let wanted = tools.iter().map(Tool::to_string).collect::<Vec<_>>().join(" or ");
-    let owner = finder.owner(&workload).await?.with_context(|| format!("no {wanted} manages {id}"))?;
+    let (workload, mut finder) = (
+        Identity::from(&session.object(id).await?),
+        Finder::new(&session.cluster),
+    );
+    let wanted = tools
+        .iter()
+        .map(Tool::to_string)
+        .collect::<Vec<_>>()
+        .join(" or ");
+    let owner = finder
+        .owner(&workload)
+        .await?
+        .with_context(|| format!("no {wanted} manages {id}"))?;
     if !matches!(&owner, Owner::GitOps { tool, .. } if tools.contains(tool)) {
         bail!("no {wanted} manages {id}: it belongs to {owner}");
     }
-    finder.handle(&owner, &workload).await?.with_context(|| format!("{owner} manages {id}, but is not in this cluster"))
+    finder
+        .handle(&owner, &workload)
+        .await?
+        .with_context(|| format!("{owner} manages {id}, but is not in this cluster"))
 }
 
 async fn suspend(cluster: &Cluster, mut handle: Handle) -> anyhow::Result<()> {
     // Afterwards the field would be ours, and no longer show that Git sets it.
     let resumer = handle.resumer(cluster).await?;
     if handle.suspend(cluster).await? == Switched::Already {
-        let state = if handle.tool == Tool::Application { "has auto-sync off" } else { "is suspended" };
+        let state = if handle.tool == Tool::Application {
+            "has auto-sync off"
+        } else {
+            "is suspended"
+        };
         return output::print(&format!("{handle} already {state}"));
     }
     if let Some(parent) = resumer {
         output::warn(&format!("{parent} manages it, and would revert this"));
     }
-    output::print(&format!("{handle} is suspended; to resume, run `{}`", handle.resume_command()))
+    output::print(&format!(
+        "{handle} is suspended; to resume, run `{}`",
+        handle.resume_command()
+    ))
 }
 
 async fn resume(cluster: &Cluster, mut handle: Handle) -> anyhow::Result<()> {

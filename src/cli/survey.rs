@@ -39,7 +39,12 @@ impl Session {
         namespace: Option<&str>,
         warnings: &mut BTreeSet<String>,
     ) -> anyhow::Result<Vec<Subject>> {
-        let lists = join_all(self.kinds.iter().map(|kind| self.cluster.workloads(namespace, kind))).await;
+        let lists = join_all(
+            self.kinds
+                .iter()
+                .map(|kind| self.cluster.workloads(namespace, kind)),
+        )
+        .await;
         let (mut subjects, mut listed, mut refusal) = (Vec::new(), false, None);
         for (kind, list) in self.kinds.iter().zip(lists) {
             match list {
@@ -47,18 +52,27 @@ impl Session {
                     listed |= kind.origin == Origin::BuiltIn;
                     subjects.extend(list);
                 }
-                Err(error) if error.is_forbidden() || (kind.origin == Origin::Optional && error.code().is_some()) => {
+                Err(error)
+                    if error.is_forbidden()
+                        || (kind.origin == Origin::Optional && error.code().is_some()) =>
+                {
                     warnings.insert(format!("{kind} is left out: {error}"));
                     refusal.get_or_insert(error);
                 }
                 Err(error) => return Err(error.into()),
             }
         }
-        refusal.filter(|_| !listed).map_or(Ok(subjects), |error| Err(error.into()))
+        refusal
+            .filter(|_| !listed)
+            .map_or(Ok(subjects), |error| Err(error.into()))
     }
 
     /// Every workload in `namespace` or in all, or `only` one.
-    pub async fn survey(&self, namespace: Option<&str>, only: Option<&WorkloadId>) -> anyhow::Result<Survey> {
+    pub async fn survey(
+        &self,
+        namespace: Option<&str>,
+        only: Option<&WorkloadId>,
+    ) -> anyhow::Result<Survey> {
         let mut survey = Survey::default();
         let subjects = match only {
             Some(id) => self.with_partner(id).await?,
@@ -66,10 +80,14 @@ impl Session {
         };
         let mut namespaces: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for subject in subjects {
-            namespaces.entry(subject.workload.namespace.clone()).or_default().push(subject);
+            namespaces
+                .entry(subject.workload.namespace.clone())
+                .or_default()
+                .push(subject);
         }
         for (namespace, subjects) in namespaces {
-            self.survey_namespace(namespace, &subjects, only, &mut survey).await?;
+            self.survey_namespace(namespace, &subjects, only, &mut survey)
+                .await?;
         }
         Ok(survey)
     }
@@ -77,15 +95,31 @@ impl Session {
     /// A workload, and the other half of its `workloadRef` if it has one. This needs no right to list.
     async fn with_partner(&self, id: &WorkloadId) -> anyhow::Result<Vec<Subject>> {
         let subject = Subject::read(id.kind, &self.object(id).await?);
-        let driver = subject.stored.record().and_then(|record| record.driver.as_ref()).map(|driver| &driver.workload);
-        let partner = subject.workload.facts.template_from.as_ref().map(|(holder, _)| holder).or(driver);
+        let driver = subject
+            .stored
+            .record()
+            .and_then(|record| record.driver.as_ref())
+            .map(|driver| &driver.workload);
+        let partner = subject
+            .workload
+            .facts
+            .template_from
+            .as_ref()
+            .map(|(holder, _)| holder)
+            .or(driver);
         let partner = partner.and_then(|other| {
-            Some(WorkloadId { kind: self.kinds.get(&other.group, &other.kind)?, name: other.name.clone() })
+            Some(WorkloadId {
+                kind: self.kinds.get(&other.group, &other.kind)?,
+                name: other.name.clone(),
+            })
         });
         let mut subjects = vec![subject];
         if let Some(id) = partner {
             subjects.extend(
-                self.cluster.workload(&self.namespace, &id).await?.map(|object| Subject::read(id.kind, &object)),
+                self.cluster
+                    .workload(&self.namespace, &id)
+                    .await?
+                    .map(|object| Subject::read(id.kind, &object)),
             );
         }
         Ok(subjects)
@@ -109,29 +143,61 @@ impl Session {
             scope => Some(scope.with_context(|| format!("cannot read namespace {namespace}"))?),
         };
         let mut resolved = Vec::new();
-        for listed in subjects.iter().filter(|subject| only.is_none_or(|id| subject.workload.id == *id)) {
-            let holder = subjects.iter().find(|holder| listed.borrows_from(&holder.workload.id)).unwrap_or(listed);
-            let driver = subjects.iter().find(|driver| driver.borrows_from(&holder.workload.id));
-            let subject = driver.map_or_else(|| holder.clone(), |driver| holder.driven_by(driver).0);
+        for listed in subjects
+            .iter()
+            .filter(|subject| only.is_none_or(|id| subject.workload.id == *id))
+        {
+            let holder = subjects
+                .iter()
+                .find(|holder| listed.borrows_from(&holder.workload.id))
+                .unwrap_or(listed);
+            let driver = subjects
+                .iter()
+                .find(|driver| driver.borrows_from(&holder.workload.id));
+            let subject =
+                driver.map_or_else(|| holder.clone(), |driver| holder.driven_by(driver).0);
             let record = subject.stored.record();
-            let rules = record.or(recorded).map_or_else(Rules::default, |record| record.rules.clone());
+            let rules = record
+                .or(recorded)
+                .map_or_else(Rules::default, |record| record.rules.clone());
             let (scope, rules) = match &scope {
                 Some(scope) => (scope.clone(), rules),
                 None => (
                     record.map_or_else(Scope::default, |_| Scope::enabled()),
-                    Rules { namespace_selector: None, ..rules },
+                    Rules {
+                        namespace_selector: None,
+                        ..rules
+                    },
                 ),
             };
-            resolved.push((&listed.workload.id, subject.resolve(&scope, &rules, &self.kinds, [].iter()), subject));
+            resolved.push((
+                &listed.workload.id,
+                subject.resolve(&scope, &rules, &self.kinds, [].iter()),
+                subject,
+            ));
         }
-        let managed =
-            resolved.iter().map(|(_, resolved, _)| resolved).filter(|resolved| resolved.policy.unmanaged.is_none());
-        let ids = managed.flat_map(|resolved| resolved.wanted.counted.keys().cloned()).collect();
+        let managed = resolved
+            .iter()
+            .map(|(_, resolved, _)| resolved)
+            .filter(|resolved| resolved.policy.unmanaged.is_none());
+        let ids = managed
+            .flat_map(|resolved| resolved.wanted.counted.keys().cloned())
+            .collect();
         let (readings, keys) = self.cluster.sources(&namespace, ids).await;
         for (id, resolved, subject) in resolved {
             let status = Status::new(&subject, &resolved, &readings, &keys, Timestamp::now());
-            let status = Status { kind: id.kind.name, group: id.kind.group, name: id.name.clone(), ..status };
-            survey.workloads.push(Surveyed { id: id.clone(), subject, resolved, status });
+            let status = Status {
+                kind: id.kind.name,
+                group: id.kind.group,
+                name: id.name.clone(),
+                ..status
+            };
+            survey.workloads.push(Surveyed {
+                id: id.clone(),
+                subject,
+                resolved,
+                status,
+            });
         }
         survey.sources.insert(namespace, (readings, keys));
         Ok(())

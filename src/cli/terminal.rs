@@ -23,7 +23,13 @@ pub fn print_diff(text: &str) -> anyhow::Result<()> {
         Some(b'@') => format!("\x1b[36m{line}\x1b[0m"),
         _ => line.to_owned(),
     };
-    output::print_raw(&output::printable(text).lines().map(paint).collect::<Vec<_>>().join("\n"))
+    output::print_raw(
+        &output::printable(text)
+            .lines()
+            .map(paint)
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }
 
 /// Goes on only if the user says yes, here or with `--yes`.
@@ -37,6 +43,9 @@ pub fn confirm(yes: bool, question: &str) -> anyhow::Result<()> {
     write!(io::stderr(), "{} [y/N] ", output::printable(question))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "cancelled; nothing was changed");
+    ensure!(
+        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+        "cancelled; nothing was changed"
+    );
     Ok(())
 }

@@ -83,7 +83,11 @@ struct Shared {
 }
 
 impl Shared {
-    async fn workload(&self, words: &[String], cluster: &cluster::Args) -> anyhow::Result<(Session, WorkloadId)> {
+    async fn workload(
+        &self,
+        words: &[String],
+        cluster: &cluster::Args,
+    ) -> anyhow::Result<(Session, WorkloadId)> {
         let session = self.place.connect(cluster).await?;
         let id = session.target(words)?;
         Ok((session, id))
@@ -111,16 +115,24 @@ impl Writing {
     /// Prints what was done: `report` as data, or `sentence` for a person.
     fn report(&self, output: Format, mut report: Value, sentence: &str) -> anyhow::Result<()> {
         report["dryRun"] = self.dry_run.into();
-        output.print(&report, || format!("{sentence}{}", if self.dry_run { " (dry run)" } else { "" }))
+        output.print(&report, || {
+            format!("{sentence}{}", if self.dry_run { " (dry run)" } else { "" })
+        })
     }
 }
 
 fn rehearsed(path: &str, dry_run: bool) -> String {
-    if dry_run { with_query(path, "dryRun=All") } else { path.to_owned() }
+    if dry_run {
+        with_query(path, "dryRun=All")
+    } else {
+        path.to_owned()
+    }
 }
 
 impl Session {
     async fn patch(&self, path: &str, patch: &Value, dry_run: bool) -> cluster::Result<Value> {
-        self.cluster.merge_patch(&rehearsed(path, dry_run), patch, MANAGER).await
+        self.cluster
+            .merge_patch(&rehearsed(path, dry_run), patch, MANAGER)
+            .await
     }
 }

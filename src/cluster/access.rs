@@ -22,16 +22,29 @@ pub struct Permission {
 
 impl Permission {
     pub fn new(verb: &'static str, resource: &Resource, namespace: Option<&str>) -> Self {
-        Self { verb, resource: resource.clone(), namespace: namespace.map(str::to_owned), name: None }
+        Self {
+            verb,
+            resource: resource.clone(),
+            namespace: namespace.map(str::to_owned),
+            name: None,
+        }
     }
 
     fn named(self, name: Option<&str>) -> Self {
-        Self { name: name.map(str::to_owned), ..self }
+        Self {
+            name: name.map(str::to_owned),
+            ..self
+        }
     }
 
     /// As an access review has it.
     pub fn attributes(&self) -> Value {
-        let Self { verb, resource, namespace, name } = self;
+        let Self {
+            verb,
+            resource,
+            namespace,
+            name,
+        } = self;
         json!({ "verb": verb, "group": resource.group, "resource": resource.plural, "namespace": namespace, "name": name })
     }
 }
@@ -39,7 +52,9 @@ impl Permission {
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.verb, self.resource)?;
-        self.name.iter().try_for_each(|name| write!(f, " named {name}"))?;
+        self.name
+            .iter()
+            .try_for_each(|name| write!(f, " named {name}"))?;
         match &self.namespace {
             Some(namespace) => write!(f, " in namespace {namespace}"),
             None => f.write_str(" in all namespaces"),
@@ -48,36 +63,62 @@ impl fmt::Display for Permission {
 }
 
 pub fn describe(lacking: &[Permission]) -> String {
-    format!("it may not {}", lacking.iter().map(Permission::to_string).collect::<Vec<_>>().join(", "))
+    format!(
+        "it may not {}",
+        lacking
+            .iter()
+            .map(Permission::to_string)
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
 }
 
 fn sources(rules: &Rules) -> impl Iterator<Item = Resource> {
-    let kinds = [SourceKind::ConfigMap, SourceKind::Secret].into_iter().filter(|kind| rules.reads(*kind));
+    let kinds = [SourceKind::ConfigMap, SourceKind::Secret]
+        .into_iter()
+        .filter(|kind| rules.reads(*kind));
     kinds.filter_map(|kind| Some(Resource::v1("", kind.plural()?)))
 }
 
 /// What a webhook needs for `namespace`, or for all.
 pub fn for_webhook(namespace: Option<&str>, rules: &Rules) -> Vec<Permission> {
     let own = Permission::new("get", &Resource::NAMESPACES, namespace).named(namespace);
-    std::iter::once(own).chain(sources(rules).map(|resource| Permission::new("get", &resource, namespace))).collect()
+    std::iter::once(own)
+        .chain(sources(rules).map(|resource| Permission::new("get", &resource, namespace)))
+        .collect()
 }
 
 /// What a daemon needs for `namespace`, or for all. It can do without the rest, and says so when it has to.
-pub fn for_daemon(namespace: Option<&str>, rules: &Rules, kinds: &Kinds, writes: bool) -> Vec<Permission> {
+pub fn for_daemon(
+    namespace: Option<&str>,
+    rules: &Rules,
+    kinds: &Kinds,
+    writes: bool,
+) -> Vec<Permission> {
     let mut needed = for_webhook(namespace, rules);
-    let workloads = kinds.iter().filter(|kind| kind.origin == Origin::BuiltIn && kind.essential());
-    let workloads = workloads.map(|kind| Resource::v1(kind.group, kind.plural)).collect::<Vec<_>>();
-    for resource in sources(rules).chain(workloads.clone()).chain(namespace.is_none().then_some(Resource::NAMESPACES)) {
+    let workloads = kinds
+        .iter()
+        .filter(|kind| kind.origin == Origin::BuiltIn && kind.essential());
+    let workloads = workloads
+        .map(|kind| Resource::v1(kind.group, kind.plural))
+        .collect::<Vec<_>>();
+    for resource in sources(rules)
+        .chain(workloads.clone())
+        .chain(namespace.is_none().then_some(Resource::NAMESPACES))
+    {
         needed.extend(["list", "watch"].map(|verb| Permission::new(verb, &resource, namespace)));
     }
     if writes {
-        needed.extend(workloads.iter().map(|resource| Permission::new("patch", resource, namespace)));
+        needed.extend(
+            workloads
+                .iter()
+                .map(|resource| Permission::new("patch", resource, namespace)),
+        );
     }
     if writes && rules.reads(SourceKind::Secret) {
-        needed.extend(
-            ["patch", "create"]
-                .map(|verb| Permission::new(verb, &Resource::SECRETS, namespace).named(Some(KEY_SECRET))),
-        );
+        needed.extend(["patch", "create"].map(|verb| {
+            Permission::new(verb, &Resource::SECRETS, namespace).named(Some(KEY_SECRET))
+        }));
     }
     needed
 }

@@ -36,7 +36,15 @@ impl Draft {
 impl Cluster {
     /// Each call makes an Event of its own, so a second restart never hides behind the first one's message.
     pub async fn publish(&self, draft: Draft) -> Result<()> {
-        let Draft { id: WorkloadId { kind, name }, api_version, namespace, uid, reason, warns, message } = draft;
+        let Draft {
+            id: WorkloadId { kind, name },
+            api_version,
+            namespace,
+            uid,
+            reason,
+            warns,
+            message,
+        } = draft;
         let now = format!("{:.0}", Timestamp::now());
         let event = json!({
             "apiVersion": "v1",
@@ -58,6 +66,8 @@ impl Cluster {
             "lastTimestamp": now,
             "count": 1,
         });
-        self.create(&Resource::EVENTS.all(Some(&namespace)), &event, MANAGER).await.map(drop)
+        self.create(&Resource::EVENTS.all(Some(&namespace)), &event, MANAGER)
+            .await
+            .map(drop)
     }
 }

@@ -26,7 +26,9 @@ const CALL_LIMIT: Duration = Duration::from_secs(4);
 
 /// How long `lease` lasts from a renewal, if anybody holds it.
 pub fn term(lease: &Value) -> Option<Duration> {
-    lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())?;
+    lease["spec"]["holderIdentity"]
+        .as_str()
+        .filter(|holder| !holder.is_empty())?;
     Some(
         lease["spec"]["leaseDurationSeconds"]
             .as_u64()
@@ -51,8 +53,15 @@ pub struct Lease {
 
 impl Lease {
     pub fn new(cluster: &Cluster, namespace: &str, name: &str, identity: &str) -> Self {
-        let (namespace, name, identity) = (namespace.to_owned(), name.to_owned(), identity.to_owned());
-        Self { cluster: cluster.clone(), namespace, name, identity, seen: None }
+        let (namespace, name, identity) =
+            (namespace.to_owned(), name.to_owned(), identity.to_owned());
+        Self {
+            cluster: cluster.clone(),
+            namespace,
+            name,
+            identity,
+            seen: None,
+        }
     }
 
     /// Takes or renews it. Returns until when this process may act on that, or `None` if another holds it.
@@ -61,8 +70,13 @@ impl Lease {
         match within(CALL_LIMIT, self.write_if_free()).await {
             Ok(held) => Ok(held.then_some(began + RENEW_DEADLINE)),
             Err(error) => {
-                self.seen.take_if(|(lease, _)| lease["spec"]["holderIdentity"] == *self.identity);
-                if error.is_conflict() { Ok(None) } else { Err(error) }
+                self.seen
+                    .take_if(|(lease, _)| lease["spec"]["holderIdentity"] == *self.identity);
+                if error.is_conflict() {
+                    Ok(None)
+                } else {
+                    Err(error)
+                }
             }
         }
     }
@@ -71,7 +85,9 @@ impl Lease {
         let path = Resource::LEASES.one(&self.namespace, &self.name);
         if !self.is_ours() {
             let lease = self.cluster.get(&path).await?;
-            if lease.as_ref().map(|lease| &lease["spec"]) != self.seen.as_ref().map(|(seen, _)| &seen["spec"]) {
+            if lease.as_ref().map(|lease| &lease["spec"])
+                != self.seen.as_ref().map(|(seen, _)| &seen["spec"])
+            {
                 self.seen = lease.map(|lease| (lease, Instant::now()));
             } else if let Some(((seen, _), lease)) = self.seen.as_mut().zip(lease) {
                 *seen = lease;
@@ -79,7 +95,9 @@ impl Lease {
         }
         let ours = self.is_ours();
         if !ours
-            && self.seen.as_ref().is_some_and(|(lease, since)| term(lease).is_some_and(|term| since.elapsed() < term))
+            && self.seen.as_ref().is_some_and(|(lease, since)| {
+                term(lease).is_some_and(|term| since.elapsed() < term)
+            })
         {
             return Ok(false);
         }
@@ -88,24 +106,39 @@ impl Lease {
             let metadata = json!({ "name": self.name, "labels": { MANAGED_BY.0: MANAGED_BY.1 } });
             json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata })
         };
-        let mut lease = self.seen.as_ref().map_or_else(new, |(lease, _)| lease.clone());
-        let mut spec =
-            json!({ "holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now });
+        let mut lease = self
+            .seen
+            .as_ref()
+            .map_or_else(new, |(lease, _)| lease.clone());
+        let mut spec = json!({ "holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now });
         if !ours {
             spec["acquireTime"] = json!(now);
-            spec["leaseTransitions"] = lease["spec"]["leaseTransitions"].as_u64().map_or(0, |count| count + 1).into();
+            spec["leaseTransitions"] = lease["spec"]["leaseTransitions"]
+                .as_u64()
+                .map_or(0, |count| count + 1)
+                .into();
         }
         json_patch::merge(&mut lease, &json!({ "spec": spec }));
         let written = match self.seen {
             Some(_) => self.cluster.replace(&path, &lease, MANAGER).await?,
-            None => self.cluster.create(&Resource::LEASES.all(Some(&self.namespace)), &lease, MANAGER).await?,
+            None => {
+                self.cluster
+                    .create(
+                        &Resource::LEASES.all(Some(&self.namespace)),
+                        &lease,
+                        MANAGER,
+                    )
+                    .await?
+            }
         };
         self.seen = Some((written, Instant::now()));
         Ok(true)
     }
 
     fn is_ours(&self) -> bool {
-        self.seen.as_ref().is_some_and(|(lease, _)| lease["spec"]["holderIdentity"] == *self.identity)
+        self.seen
+            .as_ref()
+            .is_some_and(|(lease, _)| lease["spec"]["holderIdentity"] == *self.identity)
     }
 
     /// Lets go of it, so that a standby need not wait for it to run out.
@@ -113,7 +146,11 @@ impl Lease {
         let path = Resource::LEASES.one(&self.namespace, &self.name);
         within(RETRY, async {
             // Read afresh, because a renewal may have been cut off after it was sent.
-            let held = self.cluster.get(&path).await?.filter(|lease| lease["spec"]["holderIdentity"] == *self.identity);
+            let held = self
+                .cluster
+                .get(&path)
+                .await?
+                .filter(|lease| lease["spec"]["holderIdentity"] == *self.identity);
             let Some(mut lease) = held else { return Ok(()) };
             lease["spec"]["holderIdentity"] = "".into();
             self.cluster.replace(&path, &lease, MANAGER).await.map(drop)

@@ -14,9 +14,9 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 /// Checks the name of a namespace.
 pub fn namespace_name(text: &str) -> Result<String, String> {
     let valid = text.len() <= 63 && !text.contains('.') && crate::source::valid_name(text);
-    valid
-        .then(|| text.to_owned())
-        .ok_or_else(|| "a namespace's name has up to 63 lower-case letters, digits and '-'".to_owned())
+    valid.then(|| text.to_owned()).ok_or_else(|| {
+        "a namespace's name has up to 63 lower-case letters, digits and '-'".to_owned()
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,19 +35,39 @@ impl Resource {
     pub const JOBS: Self = Self::v1("batch", "jobs");
     pub const REPLICA_SETS: Self = Self::v1("apps", "replicasets");
     pub const REVISIONS: Self = Self::v1("apps", "controllerrevisions");
-    pub const REGISTRATIONS: Self = Self::v1("admissionregistration.k8s.io", "mutatingwebhookconfigurations");
+    pub const REGISTRATIONS: Self = Self::v1(
+        "admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations",
+    );
     pub const LEASES: Self = Self::v1("coordination.k8s.io", "leases");
-    pub const CSI_STATUSES: Self = Self::v1("secrets-store.csi.x-k8s.io", "secretproviderclasspodstatuses");
+    pub const CSI_STATUSES: Self = Self::v1(
+        "secrets-store.csi.x-k8s.io",
+        "secretproviderclasspodstatuses",
+    );
 
     pub const fn v1(group: &'static str, plural: &'static str) -> Self {
-        Self { group: Cow::Borrowed(group), version: Cow::Borrowed("v1"), plural: Cow::Borrowed(plural) }
+        Self {
+            group: Cow::Borrowed(group),
+            version: Cow::Borrowed("v1"),
+            plural: Cow::Borrowed(plural),
+        }
     }
 
     /// The collection in `namespace`, or in all.
     pub fn all(&self, namespace: Option<&str>) -> String {
-        let root = if self.group.is_empty() { "/api".to_owned() } else { format!("/apis/{}", escape(&self.group)) };
-        let scope = namespace.map(|namespace| format!("/namespaces/{}", escape(namespace))).unwrap_or_default();
-        format!("{root}/{}{scope}/{}", escape(&self.version), escape(&self.plural))
+        let root = if self.group.is_empty() {
+            "/api".to_owned()
+        } else {
+            format!("/apis/{}", escape(&self.group))
+        };
+        let scope = namespace
+            .map(|namespace| format!("/namespaces/{}", escape(namespace)))
+            .unwrap_or_default();
+        format!(
+            "{root}/{}{scope}/{}",
+            escape(&self.version),
+            escape(&self.plural)
+        )
     }
 
     /// The objects in `namespace` that match a label selector.
@@ -67,6 +87,10 @@ impl Resource {
 
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.group.is_empty() { f.write_str(&self.plural) } else { write!(f, "{}.{}", self.plural, self.group) }
+        if self.group.is_empty() {
+            f.write_str(&self.plural)
+        } else {
+            write!(f, "{}.{}", self.plural, self.group)
+        }
     }
 }

@@ -29,8 +29,13 @@ const MAX_TEXT: usize = 200;
 impl Cluster {
     /// The workload's pods that are not on their way out.
     pub async fn replicas(&self, workload: &Workload) -> Result<Vec<Replica>> {
-        let replicas = self.pods_with(workload, |pod, object| Replica::read(pod, &object)).await?;
-        Ok(replicas.into_iter().filter(|replica| !replica.pod.terminating).collect())
+        let replicas = self
+            .pods_with(workload, |pod, object| Replica::read(pod, &object))
+            .await?;
+        Ok(replicas
+            .into_iter()
+            .filter(|replica| !replica.pod.terminating)
+            .collect())
     }
 }
 
@@ -39,22 +44,44 @@ pub async fn ask(addresses: Vec<Option<SocketAddr>>) -> Vec<Result<Status, Strin
     let end = Instant::now() + ALL;
     let one = |(index, address): (usize, Option<SocketAddr>)| async move {
         let answer = timeout_at(end.min(Instant::now() + EACH), status(address)).await;
-        (index, answer.unwrap_or_else(|_| Err("it did not answer in time".to_owned())))
+        (
+            index,
+            answer.unwrap_or_else(|_| Err("it did not answer in time".to_owned())),
+        )
     };
-    let mut answers: Vec<_> =
-        stream::iter(addresses.into_iter().enumerate()).map(one).buffer_unordered(CONCURRENT).collect().await;
+    let mut answers: Vec<_> = stream::iter(addresses.into_iter().enumerate())
+        .map(one)
+        .buffer_unordered(CONCURRENT)
+        .collect()
+        .await;
     answers.sort_by_key(|(index, _)| *index);
     answers.into_iter().map(|(_, answer)| answer).collect()
 }
 
 async fn status(address: Option<SocketAddr>) -> Result<Status, String> {
     let address = address.ok_or("its pod has no address")?;
-    let body = request(&[address], "GET", &address.to_string(), STATUS_PATH, Some(MAX_ANSWER)).await?;
+    let body = request(
+        &[address],
+        "GET",
+        &address.to_string(),
+        STATUS_PATH,
+        Some(MAX_ANSWER),
+    )
+    .await?;
     // The parser's own message may quote the body.
-    let mut status: Status = serde_json::from_slice(&body).map_err(|_| "its answer is not a sidecar's status")?;
-    let errors = status.directories.values_mut().map(|watched| &mut watched.error).chain([&mut status.error]);
+    let mut status: Status =
+        serde_json::from_slice(&body).map_err(|_| "its answer is not a sidecar's status")?;
+    let errors = status
+        .directories
+        .values_mut()
+        .map(|watched| &mut watched.error)
+        .chain([&mut status.error]);
     for error in errors.flatten() {
-        *error = error.chars().filter(|c| !c.is_control()).take(MAX_TEXT).collect();
+        *error = error
+            .chars()
+            .filter(|c| !c.is_control())
+            .take(MAX_TEXT)
+            .collect();
     }
     Ok(status)
 }
@@ -68,18 +95,31 @@ pub async fn request(
     path: &str,
     limit: Option<usize>,
 ) -> Result<Bytes, String> {
-    let request =
-        Request::builder().method(method).uri(path).header(header::HOST, host).header(header::CONTENT_LENGTH, 0);
-    let request = request.header(header::CONNECTION, "close").body(Empty::<Bytes>::new()).map_err(text)?;
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::HOST, host)
+        .header(header::CONTENT_LENGTH, 0);
+    let request = request
+        .header(header::CONNECTION, "close")
+        .body(Empty::<Bytes>::new())
+        .map_err(text)?;
     let stream = connect(addresses).await?;
-    let (mut sender, connection) =
-        http1::Builder::new().max_buf_size(MAX_ANSWER).handshake(TokioIo::new(stream)).await.map_err(text)?;
+    let (mut sender, connection) = http1::Builder::new()
+        .max_buf_size(MAX_ANSWER)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(text)?;
     let exchange = async move {
         let response = sender.send_request(request).await.map_err(text)?;
         match (response.status(), limit) {
             (status, _) if !StatusCode::is_success(&status) => Err(format!("it answered {status}")),
             (_, None) => Ok(Bytes::new()),
-            (_, Some(limit)) => Ok(Limited::new(response.into_body(), limit).collect().await.map_err(text)?.to_bytes()),
+            (_, Some(limit)) => Ok(Limited::new(response.into_body(), limit)
+                .collect()
+                .await
+                .map_err(text)?
+                .to_bytes()),
         }
     };
     // The exchange hears of whatever ends the connection.

@@ -10,7 +10,10 @@ use serde_json::json;
 use super::{Cluster, Error, MANAGED_BY, Resource, Result};
 use crate::{
     policy::Scope,
-    source::{Content, KEY_FIELD, KEY_SECRET, Key, Keyring, Reading, Readings, Report, SourceId, SourceKind},
+    source::{
+        Content, KEY_FIELD, KEY_SECRET, Key, Keyring, Reading, Readings, Report, SourceId,
+        SourceKind,
+    },
     workload::MANAGER,
 };
 
@@ -19,50 +22,104 @@ const CONCURRENT_READS: usize = 16;
 
 impl Cluster {
     pub async fn scope(&self, namespace: &str) -> Result<Scope> {
-        Ok(Scope::read(self.get(&Resource::NAMESPACES.global(namespace)).await?.as_ref()))
+        Ok(Scope::read(
+            self.get(&Resource::NAMESPACES.global(namespace))
+                .await?
+                .as_ref(),
+        ))
     }
 
     /// `Unseen` for a source that is not in the API.
     pub async fn source(&self, namespace: &str, id: &SourceId) -> Result<Reading> {
         if id.kind() == SourceKind::SecretProviderClass {
-            return match self.list(&Resource::CSI_STATUSES.all(Some(namespace)), Some).await {
+            return match self
+                .list(&Resource::CSI_STATUSES.all(Some(namespace)), Some)
+                .await
+            {
                 Ok(statuses) => Ok(Reading::Reports(Report::of_class(id.name(), &statuses))),
                 // Without the driver, or without the right to see it, other changes are still delivered.
                 Err(error) if error.is_not_found() || error.is_forbidden() => Ok(Reading::Unseen),
                 Err(error) => Err(error),
             };
         }
-        let Some(plural) = id.kind().plural() else { return Ok(Reading::Unseen) };
-        let Some(object) = self.get(&Resource::v1("", plural).one(namespace, id.name())).await? else {
+        let Some(plural) = id.kind().plural() else {
+            return Ok(Reading::Unseen);
+        };
+        let Some(object) = self
+            .get(&Resource::v1("", plural).one(namespace, id.name()))
+            .await?
+        else {
             return Ok(Reading::Absent);
         };
-        Ok(Reading::Present(Arc::new(Content::read(id.kind(), &object).map_err(|_| Error::Unreadable)?)))
+        Ok(Reading::Present(Arc::new(
+            Content::read(id.kind(), &object).map_err(|_| Error::Unreadable)?,
+        )))
     }
 
     /// Reads `ids` concurrently, with the key if one of them needs it. What fails is `Failed`, and stops nothing else.
     pub async fn sources(&self, namespace: &str, ids: BTreeSet<SourceId>) -> (Readings, Keyring) {
         let keyed = ids.iter().any(|id| id.kind().keyed());
-        let key = async { if keyed { self.keyring(namespace).await } else { Keyring::default() } };
+        let key = async {
+            if keyed {
+                self.keyring(namespace).await
+            } else {
+                Keyring::default()
+            }
+        };
         let read = |id: SourceId| async move {
-            let reading = self.source(namespace, &id).await.unwrap_or_else(|error| Reading::Failed(error.to_string()));
+            let reading = self
+                .source(namespace, &id)
+                .await
+                .unwrap_or_else(|error| Reading::Failed(error.to_string()));
             (id, reading)
         };
-        tokio::join!(stream::iter(ids).map(read).buffer_unordered(CONCURRENT_READS).collect(), key)
+        tokio::join!(
+            stream::iter(ids)
+                .map(read)
+                .buffer_unordered(CONCURRENT_READS)
+                .collect(),
+            key
+        )
     }
 
     /// The name of every source of a kind.
-    pub async fn source_names(&self, namespace: &str, kind: SourceKind) -> Result<BTreeSet<SourceId>> {
-        let Some(plural) = kind.plural() else { return Ok(BTreeSet::new()) };
-        let id = |object: serde_json::Value| SourceId::new(kind, object["metadata"]["name"].as_str()?);
-        Ok(self.list_metadata(&Resource::v1("", plural).all(Some(namespace)), id).await?.into_iter().collect())
+    pub async fn source_names(
+        &self,
+        namespace: &str,
+        kind: SourceKind,
+    ) -> Result<BTreeSet<SourceId>> {
+        let Some(plural) = kind.plural() else {
+            return Ok(BTreeSet::new());
+        };
+        let id =
+            |object: serde_json::Value| SourceId::new(kind, object["metadata"]["name"].as_str()?);
+        Ok(self
+            .list_metadata(&Resource::v1("", plural).all(Some(namespace)), id)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     pub async fn key(&self, namespace: &str) -> Result<Option<Key>> {
-        let Some(secret) = self.get(&Resource::SECRETS.one(namespace, KEY_SECRET)).await? else { return Ok(None) };
-        let bytes = secret["data"][KEY_FIELD].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-        let unusable =
-            || Error::Other(format!("Secret {KEY_SECRET} has no usable {KEY_FIELD:?}; delete it to get a new one"));
-        bytes.as_deref().and_then(Key::new).map(Some).ok_or_else(unusable)
+        let Some(secret) = self
+            .get(&Resource::SECRETS.one(namespace, KEY_SECRET))
+            .await?
+        else {
+            return Ok(None);
+        };
+        let bytes = secret["data"][KEY_FIELD]
+            .as_str()
+            .and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let unusable = || {
+            Error::Other(format!(
+                "Secret {KEY_SECRET} has no usable {KEY_FIELD:?}; delete it to get a new one"
+            ))
+        };
+        bytes
+            .as_deref()
+            .and_then(Key::new)
+            .map(Some)
+            .ok_or_else(unusable)
     }
 
     pub async fn keyring(&self, namespace: &str) -> Keyring {
@@ -78,8 +135,9 @@ impl Cluster {
     pub async fn make_key(&self, namespace: &str, pretends: bool) -> Result<Key> {
         let mut bytes = [0; Key::LENGTH];
         let random = SystemRandom::new().fill(&mut bytes).ok();
-        let key =
-            random.and_then(|()| Key::new(&bytes)).ok_or(Error::Other("the system has no randomness".to_owned()))?;
+        let key = random
+            .and_then(|()| Key::new(&bytes))
+            .ok_or(Error::Other("the system has no randomness".to_owned()))?;
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -88,7 +146,12 @@ impl Cluster {
             "data": { KEY_FIELD: BASE64_STANDARD.encode(bytes) },
         });
         if !pretends {
-            self.apply(&Resource::SECRETS.one(namespace, KEY_SECRET), &secret, MANAGER).await?;
+            self.apply(
+                &Resource::SECRETS.one(namespace, KEY_SECRET),
+                &secret,
+                MANAGER,
+            )
+            .await?;
         }
         Ok(key)
     }

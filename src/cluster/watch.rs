@@ -12,7 +12,9 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cluster, DEADLINE, Error, JSON, METADATA_LIST, PAGE, Result, escape, with_query, within};
+use super::{
+    Cluster, DEADLINE, Error, JSON, METADATA_LIST, PAGE, Result, escape, with_query, within,
+};
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 /// The API server sends a bookmark every minute, so a longer silence means a dead connection.
@@ -70,12 +72,23 @@ impl Watch {
     /// Every object at `path`, then every change.
     pub fn objects(cluster: &Cluster, path: String) -> Self {
         let (phase, version) = (Phase::Start, String::new());
-        Self { cluster: cluster.clone(), path, hints: false, phase, version, pause: FIRST_RETRY, failed: false }
+        Self {
+            cluster: cluster.clone(),
+            path,
+            hints: false,
+            phase,
+            version,
+            pause: FIRST_RETRY,
+            failed: false,
+        }
     }
 
     /// Only the metadata of what changes from now on. What exists already costs nothing.
     pub fn hints(cluster: &Cluster, path: String) -> Self {
-        Self { hints: true, ..Self::objects(cluster, path) }
+        Self {
+            hints: true,
+            ..Self::objects(cluster, path)
+        }
     }
 
     /// The next event. After an error, calling this again goes on, with back-off.
@@ -92,7 +105,14 @@ impl Watch {
                     // 410: the position is too old to go on from. 504 may say that it is too new, after a restore.
                     let lost = matches!(error.code(), Some(410 | 504));
                     let listing = matches!(self.phase, Phase::Listing(..));
-                    (self.phase, self.failed) = (if lost || listing { Phase::Start } else { Phase::Closed }, true);
+                    (self.phase, self.failed) = (
+                        if lost || listing {
+                            Phase::Start
+                        } else {
+                            Phase::Closed
+                        },
+                        true,
+                    );
                     if error.code() != Some(410) {
                         return Err(error);
                     }
@@ -115,19 +135,36 @@ impl Watch {
                     self.phase = Phase::Closed;
                     return Ok(Some(Event::ListEnded));
                 };
-                let (accept, limit) = if self.hints { (METADATA_LIST, 1) } else { (JSON, PAGE) };
-                let Page { metadata, items } = self.cluster.page(accept, &self.path, limit, &token).await?;
+                let (accept, limit) = if self.hints {
+                    (METADATA_LIST, 1)
+                } else {
+                    (JSON, PAGE)
+                };
+                let Page { metadata, items } =
+                    self.cluster.page(accept, &self.path, limit, &token).await?;
                 self.version = metadata.version;
                 if !self.hints {
-                    (*objects, *next) =
-                        (items.unwrap_or_default().into(), Some(metadata.next).filter(|next| !next.is_empty()));
+                    (*objects, *next) = (
+                        items.unwrap_or_default().into(),
+                        Some(metadata.next).filter(|next| !next.is_empty()),
+                    );
                 }
                 Ok(None)
             }
             Phase::Closed => {
-                let query = format!("watch=true&allowWatchBookmarks=true&resourceVersion={}", escape(&self.version));
-                let (path, accept) = (with_query(&self.path, &query), if self.hints { METADATA } else { JSON });
-                let response = within(DEADLINE, self.cluster.open(Method::GET, &path, accept, None)).await?;
+                let query = format!(
+                    "watch=true&allowWatchBookmarks=true&resourceVersion={}",
+                    escape(&self.version)
+                );
+                let (path, accept) = (
+                    with_query(&self.path, &query),
+                    if self.hints { METADATA } else { JSON },
+                );
+                let response = within(
+                    DEADLINE,
+                    self.cluster.open(Method::GET, &path, accept, None),
+                )
+                .await?;
                 self.phase = Phase::Open(response.into_body(), Bytes::new(), BytesMut::new());
                 Ok(Some(Event::Watching))
             }
@@ -151,13 +188,20 @@ impl Watch {
         struct Object {
             metadata: Position,
         }
-        let Line { r#type, object } = serde_json::from_slice(line).map_err(|_| Error::Unreadable)?;
+        let Line { r#type, object } =
+            serde_json::from_slice(line).map_err(|_| Error::Unreadable)?;
         if r#type == "ERROR" {
             let status = super::parse(object.get().as_bytes())?;
-            let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+            let code = status["code"]
+                .as_u64()
+                .and_then(|code| code.try_into().ok())
+                .unwrap_or(500);
             return Err(Error::from_status(code, &status, false));
         }
-        self.version = serde_json::from_str::<Object>(object.get()).map_err(|_| Error::Unreadable)?.metadata.version;
+        self.version = serde_json::from_str::<Object>(object.get())
+            .map_err(|_| Error::Unreadable)?
+            .metadata
+            .version;
         self.pause = FIRST_RETRY;
         Ok(match r#type.as_str() {
             "ADDED" | "MODIFIED" => Some(Event::Applied(object)),
@@ -168,7 +212,11 @@ impl Watch {
 }
 
 /// `None` once the stream has ended or fallen silent.
-async fn next_line(body: &mut Body, unread: &mut Bytes, partial: &mut BytesMut) -> Result<Option<Bytes>> {
+async fn next_line(
+    body: &mut Body,
+    unread: &mut Bytes,
+    partial: &mut BytesMut,
+) -> Result<Option<Bytes>> {
     loop {
         if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
             let rest = unread.split_to(end + 1);
@@ -182,7 +230,12 @@ async fn next_line(body: &mut Body, unread: &mut Bytes, partial: &mut BytesMut) 
         if partial.len() > MAX_EVENT {
             return Err(Error::Unreadable);
         }
-        let Ok(Some(frame)) = tokio::time::timeout(SILENCE, body.frame()).await else { return Ok(None) };
-        *unread = frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default();
+        let Ok(Some(frame)) = tokio::time::timeout(SILENCE, body.frame()).await else {
+            return Ok(None);
+        };
+        *unread = frame
+            .map_err(|error| Error::transport(&error))?
+            .into_data()
+            .unwrap_or_default();
     }
 }

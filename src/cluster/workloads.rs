@@ -20,19 +20,29 @@ impl Cluster {
             vec![("v1".to_owned(), "/api/v1".to_owned())]
         } else {
             let root = format!("/apis/{}", escape(group));
-            let Some(found) = self.get(&root).await? else { return Ok(None) };
-            let versions = std::iter::once(&found["preferredVersion"]).chain(items(&found["versions"]));
+            let Some(found) = self.get(&root).await? else {
+                return Ok(None);
+            };
+            let versions =
+                std::iter::once(&found["preferredVersion"]).chain(items(&found["versions"]));
             let versions = versions.filter_map(|version| version["version"].as_str());
-            versions.map(|version| (version.to_owned(), format!("{root}/{}", escape(version)))).collect()
+            versions
+                .map(|version| (version.to_owned(), format!("{root}/{}", escape(version))))
+                .collect()
         };
         for (version, path) in versions {
             let list = self.get(&path).await?.unwrap_or_default();
             let names = items(&list["resources"]).filter(|resource| resource["kind"] == kind);
-            if let Some(plural) =
-                names.filter_map(|resource| resource["name"].as_str()).find(|name| !name.contains('/'))
+            if let Some(plural) = names
+                .filter_map(|resource| resource["name"].as_str())
+                .find(|name| !name.contains('/'))
             {
                 let (group, plural) = (group.to_owned().into(), plural.to_owned().into());
-                return Ok(Some(Resource { group, version: version.into(), plural }));
+                return Ok(Some(Resource {
+                    group,
+                    version: version.into(),
+                    plural,
+                }));
             }
         }
         Ok(None)
@@ -56,12 +66,17 @@ impl Cluster {
         let known = self.known().get(kind).cloned();
         match known {
             Some(resource) => Ok(resource),
-            None => self.find(kind).await?.ok_or_else(|| Error::Other(format!("this cluster has no {kind} kind"))),
+            None => self
+                .find(kind)
+                .await?
+                .ok_or_else(|| Error::Other(format!("this cluster has no {kind} kind"))),
         }
     }
 
     fn known(&self) -> MutexGuard<'_, BTreeMap<&'static Kind, Resource>> {
-        self.discovered.lock().unwrap_or_else(PoisonError::into_inner)
+        self.discovered
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn workload_path(&self, namespace: &str, id: &WorkloadId) -> Result<String> {
@@ -74,16 +89,34 @@ impl Cluster {
     }
 
     /// Every workload of a kind in `namespace`, or in all. A kind that is not installed has none.
-    pub async fn workloads(&self, namespace: Option<&str>, kind: &'static Kind) -> Result<Vec<Subject>> {
-        let Some(resource) = self.find(kind).await? else { return Ok(Vec::new()) };
-        self.list(&resource.all(namespace), |object| Some(Subject::read(kind, &object))).await
+    pub async fn workloads(
+        &self,
+        namespace: Option<&str>,
+        kind: &'static Kind,
+    ) -> Result<Vec<Subject>> {
+        let Some(resource) = self.find(kind).await? else {
+            return Ok(Vec::new());
+        };
+        self.list(&resource.all(namespace), |object| {
+            Some(Subject::read(kind, &object))
+        })
+        .await
     }
 
     /// Keeps what `reduce` makes of each of the workload's pods that has not ended.
-    pub async fn pods_with<T>(&self, workload: &Workload, mut reduce: impl FnMut(Pod, Value) -> T) -> Result<Vec<T>> {
-        let Some(selector) = &workload.facts.selector else { return Ok(Vec::new()) };
+    pub async fn pods_with<T>(
+        &self,
+        workload: &Workload,
+        mut reduce: impl FnMut(Pod, Value) -> T,
+    ) -> Result<Vec<T>> {
+        let Some(selector) = &workload.facts.selector else {
+            return Ok(Vec::new());
+        };
         let path = Resource::PODS.matching(Some(&workload.namespace), selector);
-        self.list(&path, |object| Some(reduce(Pod::of(workload, &object)?, object))).await
+        self.list(&path, |object| {
+            Some(reduce(Pod::of(workload, &object)?, object))
+        })
+        .await
     }
 
     pub async fn pods(&self, workload: &Workload) -> Result<Vec<Pod>> {

@@ -53,7 +53,10 @@ impl Executor {
             context.runtime.metrics.errors(category);
         }
         let (reads, writes) = (Load::new(CONCURRENT), Load::new(CONCURRENT));
-        let urgent = Urgent { reads: reads.clone(), writes: writes.clone() };
+        let urgent = Urgent {
+            reads: reads.clone(),
+            writes: writes.clone(),
+        };
         let shared = Arc::new(Shared {
             context: context.clone(),
             reporter: Reporter::start(&args.notify, context, writes.clone())?,
@@ -65,9 +68,15 @@ impl Executor {
         });
         let lane = |load| {
             let shared = Arc::clone(&shared);
-            Lane::start(load, move |(namespace, command)| Arc::clone(&shared).carry_out(namespace, command))
+            Lane::start(load, move |(namespace, command)| {
+                Arc::clone(&shared).carry_out(namespace, command)
+            })
         };
-        Ok(Self { reads: lane(reads), writes: lane(writes), shared })
+        Ok(Self {
+            reads: lane(reads),
+            writes: lane(writes),
+            shared,
+        })
     }
 
     pub fn run(&self, namespace: String, command: Command) {
@@ -107,15 +116,24 @@ impl Shared {
         let id = |subject: &Subject| subject.workload.id.clone();
         Some(match command {
             Command::Read(read) => {
-                let answer = self.read(namespace, &read).await.map_err(|error| self.failed("read", namespace, &error));
+                let answer = self
+                    .read(namespace, &read)
+                    .await
+                    .map_err(|error| self.failed("read", namespace, &error));
                 Done::Read(read, answer)
             }
-            Command::Probe(subject, Probe::Pods) => Done::Pods(id(&subject), self.pods(&subject).await),
-            Command::Probe(subject, Probe::Caution) => Done::Caution(id(&subject), self.caution(&subject).await),
+            Command::Probe(subject, Probe::Pods) => {
+                Done::Pods(id(&subject), self.pods(&subject).await)
+            }
+            Command::Probe(subject, Probe::Caution) => {
+                Done::Caution(id(&subject), self.caution(&subject).await)
+            }
             Command::Write(write) => Done::Written(id(&write.subject), self.write(&write).await),
             Command::Advance(subject, task) => {
-                let progress =
-                    self.advance(&subject, &task).await.map_err(|error| self.failed("strategy", namespace, &error));
+                let progress = self
+                    .advance(&subject, &task)
+                    .await
+                    .map_err(|error| self.failed("strategy", namespace, &error));
                 Done::Advanced(id(&subject), task, progress)
             }
             Command::Unjam(subject, pod) => {
@@ -126,7 +144,12 @@ impl Shared {
         })
     }
 
-    fn failed(&self, category: &'static str, namespace: &str, error: &impl std::fmt::Display) -> String {
+    fn failed(
+        &self,
+        category: &'static str,
+        namespace: &str,
+        error: &impl std::fmt::Display,
+    ) -> String {
         self.context.runtime.metrics.errors(category).inc();
         tracing::warn!(namespace, "a {category} failed: {error}");
         error.to_string()
@@ -159,12 +182,22 @@ impl Shared {
 
     async fn key(&self, namespace: &str) -> cluster::Result<Answer> {
         let (cluster, dry_run) = (&self.context.cluster, self.context.settings.dry_run);
-        let pretended = || self.pretended.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(key) = cluster.key(namespace).await?.or_else(|| pretended().get(namespace).cloned()) {
+        let pretended = || {
+            self.pretended
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if let Some(key) = cluster
+            .key(namespace)
+            .await?
+            .or_else(|| pretended().get(namespace).cloned())
+        {
             return Ok(Answer::Key(Ok(key)));
         }
         if !self.context.leads(namespace) {
-            return Ok(Answer::Key(Err(format!("the namespace has no {KEY_SECRET} yet"))));
+            return Ok(Answer::Key(Err(format!(
+                "the namespace has no {KEY_SECRET} yet"
+            ))));
         }
         let key = cluster.make_key(namespace, dry_run).await?;
         if dry_run {
@@ -198,7 +231,8 @@ impl Shared {
     }
 
     async fn pods(&self, subject: &Subject) -> Option<Vec<Pod>> {
-        self.probe("pods", || self.context.cluster.pods(&subject.workload)).await
+        self.probe("pods", || self.context.cluster.pods(&subject.workload))
+            .await
     }
 
     async fn caution(&self, subject: &Subject) -> Caution {
@@ -208,7 +242,12 @@ impl Shared {
                 .probe("revisions", || strategy::only_restamped(cluster, subject))
                 .await
                 .unwrap_or_default(),
-            syncing: self.probe("its GitOps owner", || gitops::applying(cluster, &subject.workload)).await.flatten(),
+            syncing: self
+                .probe("its GitOps owner", || {
+                    gitops::applying(cluster, &subject.workload)
+                })
+                .await
+                .flatten(),
         }
     }
 
@@ -221,9 +260,11 @@ impl Shared {
         };
         match &written {
             Written::Applied(_) => self.reporter.written(write),
-            Written::Failed(why) => {
-                drop(self.failed("write", namespace, &format!("{}: {why}", write.subject.workload.id)))
-            }
+            Written::Failed(why) => drop(self.failed(
+                "write",
+                namespace,
+                &format!("{}: {why}", write.subject.workload.id),
+            )),
             Written::Conflict(_) | Written::Gone => {}
         }
         written
@@ -241,7 +282,11 @@ impl Shared {
         let namespace = &subject.workload.namespace;
         if self.may_write(namespace).is_ok() {
             match strategy::unjam(&self.context.cluster, subject, pod).await {
-                Ok(()) => tracing::info!(namespace, "deleted pod {}, which an earlier restart left unready", pod.name),
+                Ok(()) => tracing::info!(
+                    namespace,
+                    "deleted pod {}, which an earlier restart left unready",
+                    pod.name
+                ),
                 Err(error) => drop(self.failed("strategy", namespace, &error)),
             }
         }

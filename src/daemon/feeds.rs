@@ -33,7 +33,10 @@ pub struct Feeds {
 
 impl Feeds {
     pub fn start(args: &Args, context: &Context) -> anyhow::Result<Self> {
-        Ok(Self { mounts: Mounts::start(&args.mount, context)?, own_files: OwnFiles::new(args.poll_interval, context) })
+        Ok(Self {
+            mounts: Mounts::start(&args.mount, context)?,
+            own_files: OwnFiles::new(args.poll_interval, context),
+        })
     }
 
     /// `None` for a source that is not a feed.

@@ -31,17 +31,32 @@ impl Gauges {
     pub fn new(context: &Context) -> Self {
         let metrics = &context.runtime.metrics;
         let gauge = |name, help| metrics.register(name, help, Gauge::<i64>::default());
-        let age = gauge("restamp_oldest_undelivered_seconds", "Age of the oldest change that has not reached its pods");
+        let age = gauge(
+            "restamp_oldest_undelivered_seconds",
+            "Age of the oldest change that has not reached its pods",
+        );
         let leader = gauge("restamp_leader", "Whether this daemon is the one that acts");
         let oldest = Arc::new(AtomicI64::new(i64::MAX));
         let (since, roles) = (Arc::clone(&oldest), context.roles.clone());
         metrics.on_scrape(move || {
-            age.set(Timestamp::now().as_second().saturating_sub(since.load(Ordering::Relaxed)).max(0));
+            age.set(
+                Timestamp::now()
+                    .as_second()
+                    .saturating_sub(since.load(Ordering::Relaxed))
+                    .max(0),
+            );
             leader.set(roles.leads_any().into());
         });
         Self {
-            workloads: metrics.register("restamp_workloads", "Workloads by state", Family::default()),
-            halted: gauge("restamp_halted_workloads", "Workloads held because a change broke another of its readers"),
+            workloads: metrics.register(
+                "restamp_workloads",
+                "Workloads by state",
+                Family::default(),
+            ),
+            halted: gauge(
+                "restamp_halted_workloads",
+                "Workloads held because a change broke another of its readers",
+            ),
             oldest,
             last: None,
         }
@@ -51,17 +66,24 @@ impl Gauges {
     pub fn refresh(&mut self, fleet: &Fleet, now: Timestamp) -> Option<Duration> {
         match self.last {
             Some((_, passes)) if passes == fleet.passes() => return None,
-            Some((at, _)) if at.elapsed() < INTERVAL => return Some(INTERVAL.saturating_sub(at.elapsed())),
+            Some((at, _)) if at.elapsed() < INTERVAL => {
+                return Some(INTERVAL.saturating_sub(at.elapsed()));
+            }
             _ => self.last = Some((Instant::now(), fleet.passes())),
         }
         let census = fleet.census(now);
         let number = |count: usize| count.try_into().unwrap_or(i64::MAX);
         for state in State::ALL {
             let count = census.states.get(&state).copied().unwrap_or_default();
-            self.workloads.get_or_create(&[("state", state.to_string())]).set(number(count));
+            self.workloads
+                .get_or_create(&[("state", state.to_string())])
+                .set(number(count));
         }
         self.halted.set(number(census.halted));
-        self.oldest.store(census.oldest.map_or(i64::MAX, Timestamp::as_second), Ordering::Relaxed);
+        self.oldest.store(
+            census.oldest.map_or(i64::MAX, Timestamp::as_second),
+            Ordering::Relaxed,
+        );
         None
     }
 }

@@ -22,7 +22,10 @@ pub struct Load {
 
 impl Load {
     pub fn new(concurrent: usize) -> Self {
-        Self { tickets: watch::Sender::new(()), concurrent }
+        Self {
+            tickets: watch::Sender::new(()),
+            concurrent,
+        }
     }
 
     /// Slows less urgent work while the lane has jobs waiting, and never stops it.
@@ -43,7 +46,11 @@ impl<Job: Send + 'static> Lane<Job> {
     {
         let (queue, mut jobs) = mpsc::unbounded_channel::<(Job, Ticket)>();
         let turns = Arc::new(Semaphore::new(load.concurrent));
-        let lane = Self { queue, turns: Arc::clone(&turns), load };
+        let lane = Self {
+            queue,
+            turns: Arc::clone(&turns),
+            load,
+        };
         tokio::spawn(async move {
             while let Ok(turn) = Arc::clone(&turns).acquire_owned().await
                 && let Some((job, ticket)) = jobs.recv().await
@@ -87,14 +94,20 @@ mod tests {
     #[tokio::test]
     async fn stopping_waits_for_what_has_begun_and_drops_the_rest() {
         let (began, mut log) = mpsc::unbounded_channel();
-        let lane = Lane::start(Load::new(2), move |(n, end): (usize, oneshot::Receiver<()>)| {
-            began.send(n).unwrap();
-            async { end.await.unwrap() }
-        });
+        let lane = Lane::start(
+            Load::new(2),
+            move |(n, end): (usize, oneshot::Receiver<()>)| {
+                began.send(n).unwrap();
+                async { end.await.unwrap() }
+            },
+        );
         let (ends, jobs): (Vec<_>, Vec<_>) = (0..5).map(|_| oneshot::channel()).unzip();
         jobs.into_iter().enumerate().for_each(|job| lane.push(job));
         let mut ends = ends.into_iter();
-        assert_eq!((log.recv().await, log.recv().await, lane.unfinished()), (Some(0), Some(1), 5));
+        assert_eq!(
+            (log.recv().await, log.recv().await, lane.unfinished()),
+            (Some(0), Some(1), 5)
+        );
         ends.next().unwrap().send(()).unwrap();
         assert_eq!(log.recv().await, Some(2));
 

@@ -58,8 +58,14 @@ impl Roles {
 
     pub fn of(&self, namespace: &str) -> Role {
         let (known, now) = (self.known(), Instant::now());
-        let covers = |scope: &Option<String>| scope.as_deref().is_none_or(|scope| scope == namespace);
-        if known.unlisted.keys().any(covers) || known.others.get(namespace).is_some_and(|until| *until > now) {
+        let covers =
+            |scope: &Option<String>| scope.as_deref().is_none_or(|scope| scope == namespace);
+        if known.unlisted.keys().any(covers)
+            || known
+                .others
+                .get(namespace)
+                .is_some_and(|until| *until > now)
+        {
             return Role::Aside;
         }
         match known.elections.iter().find(|(scope, _)| covers(scope)) {
@@ -70,20 +76,33 @@ impl Roles {
 
     pub fn leads_any(&self) -> bool {
         let known = self.known();
-        known.elections.is_empty() || known.elections.values().flatten().any(|until| *until > Instant::now())
+        known.elections.is_empty()
+            || known
+                .elections
+                .values()
+                .flatten()
+                .any(|until| *until > Instant::now())
     }
 
     /// How long until a Lease runs out.
     pub fn next_change(&self) -> Option<Duration> {
         let (known, now) = (self.known(), Instant::now());
-        let ends = known.elections.values().flatten().chain(known.others.values());
-        ends.filter_map(|until| until.checked_duration_since(now)).min()
+        let ends = known
+            .elections
+            .values()
+            .flatten()
+            .chain(known.others.values());
+        ends.filter_map(|until| until.checked_duration_since(now))
+            .min()
     }
 
     /// Takes note of how much longer `namespace` has a daemon of its own.
     pub(super) fn other_daemon(&self, namespace: &str, remaining: Option<Duration>) {
         match remaining {
-            Some(remaining) => self.known().others.insert(namespace.to_owned(), Instant::now() + remaining),
+            Some(remaining) => self
+                .known()
+                .others
+                .insert(namespace.to_owned(), Instant::now() + remaining),
             None => self.known().others.remove(namespace),
         };
     }
@@ -101,7 +120,10 @@ pub struct Unlisted(Roles, Option<String>);
 impl Drop for Unlisted {
     fn drop(&mut self) {
         let mut known = self.0.known();
-        known.unlisted.entry(self.1.clone()).and_modify(|count| *count -= 1);
+        known
+            .unlisted
+            .entry(self.1.clone())
+            .and_modify(|count| *count -= 1);
         known.unlisted.retain(|_, count| *count > 0);
     }
 }
@@ -120,7 +142,10 @@ impl Leases {
 }
 
 pub fn start(args: &Args, context: &Context) -> Leases {
-    let leases = Leases { stop: CancellationToken::new(), tasks: TaskTracker::new() };
+    let leases = Leases {
+        stop: CancellationToken::new(),
+        tasks: TaskTracker::new(),
+    };
     if context.settings.dry_run {
         return leases;
     }
@@ -128,13 +153,21 @@ pub fn start(args: &Args, context: &Context) -> Leases {
     let hold = |namespace: &str, name: &str, election: Option<Served>| {
         if let Some(scope) = &election {
             context.roles.known().elections.insert(scope.clone(), None);
-            context.runtime.readiness.set(&format!("lease in {namespace}"), Some("not read yet".to_owned()));
+            context.runtime.readiness.set(
+                &format!("lease in {namespace}"),
+                Some("not read yet".to_owned()),
+            );
         }
         let lease = Lease::new(&context.cluster, namespace, name, &identity);
-        leases.tasks.spawn(hold(lease, election, context.clone(), leases.stop.clone()));
+        leases
+            .tasks
+            .spawn(hold(lease, election, context.clone(), leases.stop.clone()));
     };
     let served: Vec<_> = context.scopes.iter().flatten().collect();
-    let elsewhere = args.leader_elect_namespace.as_ref().filter(|home| served != [*home]);
+    let elsewhere = args
+        .leader_elect_namespace
+        .as_ref()
+        .filter(|home| served != [*home]);
     for namespace in &served {
         hold(
             namespace,
@@ -144,13 +177,20 @@ pub fn start(args: &Args, context: &Context) -> Leases {
     }
     match elsewhere {
         _ if !args.leader_elect => {}
-        home if served.is_empty() => {
-            hold(home.map_or(context.cluster.default_namespace(), String::as_str), CLUSTER_LEASE, Some(None))
-        }
+        home if served.is_empty() => hold(
+            home.map_or(context.cluster.default_namespace(), String::as_str),
+            CLUSTER_LEASE,
+            Some(None),
+        ),
         // Daemons for different namespaces may share this home, and must not share the Lease.
-        Some(home) => {
-            hold(home, &format!("{NAMESPACE_LEASE}-{}", source::hex(&source::hash(&served)[..4])), Some(None))
-        }
+        Some(home) => hold(
+            home,
+            &format!(
+                "{NAMESPACE_LEASE}-{}",
+                source::hex(&source::hash(&served)[..4])
+            ),
+            Some(None),
+        ),
         None => {}
     }
     leases
@@ -158,38 +198,68 @@ pub fn start(args: &Args, context: &Context) -> Leases {
 
 /// Unique to this process, so that a restarted container does not take its predecessor's term for its own.
 fn identity() -> String {
-    let host = ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    let host = ["POD_NAME", "HOSTNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok());
     let random = ring::rand::generate::<[u8; 4]>(&SystemRandom::new());
     let suffix = random.map_or(std::process::id().to_be_bytes(), ring::rand::Random::expose);
-    format!("{}_{}", host.as_deref().unwrap_or("restamp"), source::hex(&suffix))
+    format!(
+        "{}_{}",
+        host.as_deref().unwrap_or("restamp"),
+        source::hex(&suffix)
+    )
 }
 
 /// Holds `lease` until `stop`. With an `election`, the daemon acts in that scope only while it does.
-async fn hold(mut lease: Lease, election: Option<Served>, context: Context, stop: CancellationToken) {
-    let (part, errors) = (format!("lease in {}", lease.namespace), context.runtime.metrics.errors("lease"));
+async fn hold(
+    mut lease: Lease,
+    election: Option<Served>,
+    context: Context,
+    stop: CancellationToken,
+) {
+    let (part, errors) = (
+        format!("lease in {}", lease.namespace),
+        context.runtime.metrics.errors("lease"),
+    );
     let (mut held, mut failing) = (false, false);
     let renew = async {
         loop {
             let claimed = lease.claim().await;
             match (&claimed, &election) {
                 (Ok(until), Some(scope)) => {
-                    context.roles.known().elections.insert(scope.clone(), *until);
+                    context
+                        .roles
+                        .known()
+                        .elections
+                        .insert(scope.clone(), *until);
                     context.runtime.readiness.set(&part, None);
                     if std::mem::replace(&mut held, until.is_some()) != until.is_some() {
-                        tracing::info!(namespace = lease.namespace, "{}", if held { "leading" } else { "standing by" });
+                        tracing::info!(
+                            namespace = lease.namespace,
+                            "{}",
+                            if held { "leading" } else { "standing by" }
+                        );
                     }
                     // If the queue is full, the daemon is about to look anyway.
                     let _ = context.inputs.try_send(Input::Roles);
                 }
                 (Err(error), Some(_)) => context.runtime.readiness.fail(&part, error.to_string()),
                 (Err(error), None) if !failing => {
-                    tracing::warn!("a daemon for all namespaces would not skip {}: {error}", lease.namespace);
+                    tracing::warn!(
+                        "a daemon for all namespaces would not skip {}: {error}",
+                        lease.namespace
+                    );
                 }
                 _ => {}
             }
             failing = claimed.is_err();
             errors.inc_by(failing.into());
-            tokio::time::sleep(if election.is_some() { lease::RETRY } else { PRESENCE_RENEWAL }).await;
+            tokio::time::sleep(if election.is_some() {
+                lease::RETRY
+            } else {
+                PRESENCE_RENEWAL
+            })
+            .await;
         }
     };
     stop.run_until_cancelled(renew).await;

@@ -62,7 +62,13 @@ pub struct Args {
     pub notify_ping: Option<Url>,
 
     /// What to post about
-    #[arg(long, env = "RESTAMP_NOTIFY_ON", value_name = "TOPICS", value_enum, value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "RESTAMP_NOTIFY_ON",
+        value_name = "TOPICS",
+        value_enum,
+        value_delimiter = ','
+    )]
     #[arg(default_value = "restart,change,hold,failure", ignore_case = true, help_heading = HEADING)]
     notify_on: Vec<Topic>,
 
@@ -96,13 +102,25 @@ struct Destination {
 
 impl Args {
     fn destinations(&self) -> impl Iterator<Item = Destination> {
-        let text = |url: &Option<Url>| url.as_ref().map(|url| url.0.clone()).filter(|url| !url.trim().is_empty());
+        let text = |url: &Option<Url>| {
+            url.as_ref()
+                .map(|url| url.0.clone())
+                .filter(|url| !url.trim().is_empty())
+        };
         let flags = [
             ("--notify-slack", Format::Slack, &self.notify_slack),
             ("--notify-teams", Format::Teams, &self.notify_teams),
-            ("--notify-google-chat", Format::GoogleChat, &self.notify_google_chat),
+            (
+                "--notify-google-chat",
+                Format::GoogleChat,
+                &self.notify_google_chat,
+            ),
             ("--notify-json", Format::Json, &self.notify_json),
-            ("--notify-ping or --webhook-url", Format::Ping, &self.notify_ping),
+            (
+                "--notify-ping or --webhook-url",
+                Format::Ping,
+                &self.notify_ping,
+            ),
         ];
         flags.into_iter().filter_map(move |(origin, format, url)| {
             Some(Destination {
@@ -110,8 +128,15 @@ impl Args {
                 format,
                 url: text(url)?,
                 proxy: text(&self.notify_proxy),
-                prefix: self.notify_prefix.clone().filter(|prefix| !prefix.is_empty()),
-                topics: if format == Format::Ping { vec![Topic::Change] } else { self.notify_on.clone() },
+                prefix: self
+                    .notify_prefix
+                    .clone()
+                    .filter(|prefix| !prefix.is_empty()),
+                topics: if format == Format::Ping {
+                    vec![Topic::Change]
+                } else {
+                    self.notify_on.clone()
+                },
             })
         })
     }
@@ -129,15 +154,26 @@ impl Notifier {
         for warning in &args.warnings {
             tracing::warn!("{warning}");
         }
-        let outcomes = context.runtime.metrics.register("restamp_notifications", "Notifications", Family::default());
+        let outcomes = context.runtime.metrics.register(
+            "restamp_notifications",
+            "Notifications",
+            Family::default(),
+        );
         let mut queues = Vec::new();
         for destination in args.destinations().chain(reloader::alerts()) {
-            let target = Target::new(&destination.url, destination.proxy.as_deref()).context(destination.origin)?;
+            let target = Target::new(&destination.url, destination.proxy.as_deref())
+                .context(destination.origin)?;
             let queue = Queue::start(target, destination.format, &outcomes);
             queues.push((destination, queue));
         }
-        let reloader = args.reloader_telemetry.then(|| reloader::Telemetry::start(context));
-        Ok(Self { queues, reloader, unsent: TaskTracker::new() })
+        let reloader = args
+            .reloader_telemetry
+            .then(|| reloader::Telemetry::start(context));
+        Ok(Self {
+            queues,
+            reloader,
+            unsent: TaskTracker::new(),
+        })
     }
 
     /// Called from the daemon's loop, so it must not wait.
@@ -146,8 +182,14 @@ impl Notifier {
             reloader.tell(subject, notice, self.unsent.token());
         }
         for (destination, queue) in &self.queues {
-            let report = Report::new(&subject.workload, notice, destination.prefix.as_deref(), Timestamp::now());
-            if let Some(report) = report.filter(|report| destination.topics.contains(&report.topic)) {
+            let report = Report::new(
+                &subject.workload,
+                notice,
+                destination.prefix.as_deref(),
+                Timestamp::now(),
+            );
+            if let Some(report) = report.filter(|report| destination.topics.contains(&report.topic))
+            {
                 queue.push(destination.format.body(&report), self.unsent.token());
             }
         }

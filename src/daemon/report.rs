@@ -31,23 +31,42 @@ pub struct Reporter {
 impl Reporter {
     pub fn start(args: &notify::Args, context: &Context, writes: Load) -> anyhow::Result<Self> {
         let metrics = &context.runtime.metrics;
-        let restarts: Family<_, Counter> = metrics.register("restamp_restarts", "Changes delivered", Family::default());
-        for kind in context.settings.kinds.iter().filter(|kind| kind.essential()) {
-            drop(restarts.get_or_create(&[("kind", kind.name), ("strategy", Strategy::Rollout.name())]));
+        let restarts: Family<_, Counter> =
+            metrics.register("restamp_restarts", "Changes delivered", Family::default());
+        for kind in context
+            .settings
+            .kinds
+            .iter()
+            .filter(|kind| kind.essential())
+        {
+            drop(
+                restarts
+                    .get_or_create(&[("kind", kind.name), ("strategy", Strategy::Rollout.name())]),
+            );
         }
         let (cluster, errors) = (context.cluster.clone(), metrics.errors("event"));
         let events = Lane::start(Load::new(CONCURRENT), move |draft| {
             publish(cluster.clone(), draft, errors.clone(), writes.clone())
         });
-        Ok(Self { context: context.clone(), notifier: Notifier::start(args, context)?, restarts, events })
+        Ok(Self {
+            context: context.clone(),
+            notifier: Notifier::start(args, context)?,
+            restarts,
+            events,
+        })
     }
 
     pub fn written(&self, write: &Write) {
         if let Some(strategy) = write.delivers {
             let kind = write.subject.workload.runner().0.kind;
-            self.restarts.get_or_create(&[("kind", kind.name), ("strategy", strategy.name())]).inc();
+            self.restarts
+                .get_or_create(&[("kind", kind.name), ("strategy", strategy.name())])
+                .inc();
         }
-        write.notices.iter().for_each(|notice| self.tell(&write.subject, notice));
+        write
+            .notices
+            .iter()
+            .for_each(|notice| self.tell(&write.subject, notice));
     }
 
     pub fn tell(&self, subject: &Arc<Subject>, notice: &Notice) {
@@ -67,14 +86,22 @@ impl Reporter {
 
     fn publish(&self, subject: &Subject, notice: &Notice) {
         if self.events.unfinished() < MAX_WAITING {
-            self.events.push(Draft::new(&subject.workload, notice.kind.reason(), notice.kind.warns(), &notice.message));
+            self.events.push(Draft::new(
+                &subject.workload,
+                notice.kind.reason(),
+                notice.kind.warns(),
+                &notice.message,
+            ));
         } else {
             self.context.runtime.metrics.errors("event").inc();
         }
     }
 
     pub async fn flush(&self) {
-        let _ = tokio::time::timeout(FLUSH, async { tokio::join!(self.events.idle(), self.notifier.flush()) }).await;
+        let _ = tokio::time::timeout(FLUSH, async {
+            tokio::join!(self.events.idle(), self.notifier.flush())
+        })
+        .await;
     }
 }
 

@@ -32,7 +32,13 @@ const SURVEY_LIFE: Duration = Duration::from_mins(1);
 #[group(id = "snapshots")]
 pub struct Args {
     /// How many deliveries of each workload keep their config, for undo; 0 turns that off
-    #[arg(long, env = "RESTAMP_HISTORY_LIMIT", default_value_t = 5, value_name = "N", help_heading = "History")]
+    #[arg(
+        long,
+        env = "RESTAMP_HISTORY_LIMIT",
+        default_value_t = 5,
+        value_name = "N",
+        help_heading = "History"
+    )]
     #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
     pub history_limit: u8,
 
@@ -71,13 +77,20 @@ impl Snapshots {
 /// learns with one list that there is nothing to write.
 type Saved = Arc<OnceCell<Result<HashSet<String>, Error>>>;
 
-async fn serve(args: Args, context: Context, urgent: Urgent, mut receiver: mpsc::Receiver<Arc<Running>>) {
+async fn serve(
+    args: Args,
+    context: Context,
+    urgent: Urgent,
+    mut receiver: mpsc::Receiver<Arc<Running>>,
+) {
     let (mut waiting, mut running) = (VecDeque::<Arc<Running>>::new(), FuturesUnordered::new());
     let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
     // With the workloads that have been seen since, for which the answer no longer holds.
     let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
-    let (mut failed, mut later) =
-        (BTreeMap::<String, (Option<Arc<Running>>, u8)>::new(), tokio::time::interval(LATER.0));
+    let (mut failed, mut later) = (
+        BTreeMap::<String, (Option<Arc<Running>>, u8)>::new(),
+        tokio::time::interval(LATER.0),
+    );
     loop {
         tokio::select! {
             received = receiver.recv(), if waiting.len() < QUEUE => match received {
@@ -106,8 +119,16 @@ async fn serve(args: Args, context: Context, urgent: Urgent, mut receiver: mpsc:
             && let Some(job) = waiting.remove(next)
         {
             busy.insert(job.uid.clone());
-            let fresh =
-                || (Instant::now(), Saved::default(), busy.iter().filter(|uid| **uid != job.uid).cloned().collect());
+            let fresh = || {
+                (
+                    Instant::now(),
+                    Saved::default(),
+                    busy.iter()
+                        .filter(|uid| **uid != job.uid)
+                        .cloned()
+                        .collect(),
+                )
+            };
             let (_, saved, seen) = surveys.entry(job.namespace.clone()).or_insert_with(fresh);
             let saved = seen.insert(job.uid.clone()).then(|| Arc::clone(saved));
             running.push(keep(&args, &context, &urgent, job, saved));
@@ -139,9 +160,17 @@ async fn keep(
     // The API server has the same work to do either way, so this puts off the last snapshot of a burst by little.
     urgent.writes.give_way().await;
     while context.leads(namespace) {
-        errors = store::write(&context.cluster, args, &job, &identity).await.unwrap_or_else(|error| vec![error]);
-        let passing = |error: &Error| error.code().is_none_or(|code| matches!(code, 404 | 409 | 429 | 500..));
-        let Some(pause) = pauses.next().filter(|_| errors.iter().any(passing)) else { break };
+        errors = store::write(&context.cluster, args, &job, &identity)
+            .await
+            .unwrap_or_else(|error| vec![error]);
+        let passing = |error: &Error| {
+            error
+                .code()
+                .is_none_or(|code| matches!(code, 404 | 409 | 429 | 500..))
+        };
+        let Some(pause) = pauses.next().filter(|_| errors.iter().any(passing)) else {
+            break;
+        };
         tokio::time::sleep(pause).await;
     }
     (job, errors)
@@ -152,7 +181,9 @@ fn report(job: &Running, errors: Vec<Error>, warned: &mut BTreeSet<bool>) {
     let (namespace, workload) = (&job.namespace, &job.id);
     for error in errors {
         let text = error.to_string();
-        if error.is_forbidden() && (text.contains("being terminated") || !warned.insert(text.contains("secrets"))) {
+        if error.is_forbidden()
+            && (text.contains("being terminated") || !warned.insert(text.contains("secrets")))
+        {
             tracing::debug!(namespace, %workload, "no snapshot is kept: {text}");
         } else {
             tracing::warn!(namespace, %workload, "no snapshot is kept, so undo cannot restore this config: {text}");

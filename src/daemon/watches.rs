@@ -35,18 +35,37 @@ pub fn start(context: &Context) {
         let namespace = scope.as_deref();
         for kind in [SourceKind::ConfigMap, SourceKind::Secret] {
             if let Some(plural) = kind.plural().filter(|_| context.settings.rules.reads(kind)) {
-                tokio::spawn(sources(Follower::new(context, &Resource::v1("", plural), namespace, true), kind));
+                tokio::spawn(sources(
+                    Follower::new(context, &Resource::v1("", plural), namespace, true),
+                    kind,
+                ));
             }
         }
         if let Some(namespace) = scope {
-            context.runtime.readiness.set(&format!("namespace {namespace}"), Some("not read yet".to_owned()));
+            context.runtime.readiness.set(
+                &format!("namespace {namespace}"),
+                Some("not read yet".to_owned()),
+            );
             tokio::spawn(poll_namespace(context.clone(), namespace.clone()));
         } else {
-            tokio::spawn(namespaces(Follower::new(context, &Resource::NAMESPACES, None, true)));
-            tokio::spawn(other_daemons(Follower::new(context, &Resource::LEASES, None, false)));
+            tokio::spawn(namespaces(Follower::new(
+                context,
+                &Resource::NAMESPACES,
+                None,
+                true,
+            )));
+            tokio::spawn(other_daemons(Follower::new(
+                context,
+                &Resource::LEASES,
+                None,
+                false,
+            )));
         }
     }
-    context.runtime.readiness.set("discovery", Some("not done yet".to_owned()));
+    context
+        .runtime
+        .readiness
+        .set("discovery", Some("not done yet".to_owned()));
     tokio::spawn(discover(context.clone(), context.roles.unlisted(None)));
 }
 
@@ -63,10 +82,24 @@ struct Follower {
 }
 
 impl Follower {
-    fn new(context: &Context, resource: &Resource, namespace: Option<&str>, essential: bool) -> Self {
-        let part = format!("watch of {resource} in {}", namespace.unwrap_or("all namespaces"));
-        context.runtime.readiness.set(&part, Some("not listed yet".to_owned()));
-        let (path, unlisted) = (resource.all(namespace), Some(context.roles.unlisted(namespace)));
+    fn new(
+        context: &Context,
+        resource: &Resource,
+        namespace: Option<&str>,
+        essential: bool,
+    ) -> Self {
+        let part = format!(
+            "watch of {resource} in {}",
+            namespace.unwrap_or("all namespaces")
+        );
+        context
+            .runtime
+            .readiness
+            .set(&part, Some("not listed yet".to_owned()));
+        let (path, unlisted) = (
+            resource.all(namespace),
+            Some(context.roles.unlisted(namespace)),
+        );
         Self {
             context: context.clone(),
             path,
@@ -150,13 +183,17 @@ impl Identity {
         struct Object {
             metadata: Identity,
         }
-        serde_json::from_str(object.get()).map(|Object { metadata }| metadata).unwrap_or_default()
+        serde_json::from_str(object.get())
+            .map(|Object { metadata }| metadata)
+            .unwrap_or_default()
     }
 }
 
 fn tree(object: &RawValue) -> Value {
     json::parse(object.get()).unwrap_or_else(|error| {
-        let Identity { name, namespace, .. } = Identity::of(object);
+        let Identity {
+            name, namespace, ..
+        } = Identity::of(object);
         tracing::warn!(namespace, name, "passing over an object: {error}");
         Value::Null
     })
@@ -184,11 +221,23 @@ async fn sources(mut follower: Follower, kind: SourceKind) {
             _ => continue,
         };
         let input = match object.as_deref().map(Identity::of) {
-            None => Input::Sources { namespace: follower.namespace.clone(), kind },
+            None => Input::Sources {
+                namespace: follower.namespace.clone(),
+                kind,
+            },
             // The statuses are per pod, and their metadata does not say of which class.
-            Some(found) if kind.plural().is_none() => Input::Sources { namespace: Some(found.namespace), kind },
-            Some(Identity { name, namespace, .. }) => match SourceId::new(kind, &name) {
-                Some(id) => Input::Source { namespace, id, exists },
+            Some(found) if kind.plural().is_none() => Input::Sources {
+                namespace: Some(found.namespace),
+                kind,
+            },
+            Some(Identity {
+                name, namespace, ..
+            }) => match SourceId::new(kind, &name) {
+                Some(id) => Input::Source {
+                    namespace,
+                    id,
+                    exists,
+                },
                 None => continue,
             },
         };
@@ -217,9 +266,11 @@ async fn workloads(mut follower: Follower, kind: &'static Kind, api_version: Str
                 let Identity { namespace, uid, .. } = Identity::of(&object);
                 Input::WorkloadDeleted { namespace, uid }
             }
-            Event::ListEnded => {
-                Input::Workloads { namespace: follower.namespace.clone(), kind, uids: std::mem::take(&mut uids) }
-            }
+            Event::ListEnded => Input::Workloads {
+                namespace: follower.namespace.clone(),
+                kind,
+                uids: std::mem::take(&mut uids),
+            },
             Event::Relisting | Event::Watching => {
                 uids.clear();
                 continue;
@@ -239,7 +290,10 @@ async fn namespaces(mut follower: Follower) {
                 names.insert(name.clone());
                 Input::Scope(name, Scope::read(Some(&tree(&object))))
             }
-            Event::Applied(object) => Input::Scope(Identity::of(&object).name, Scope::read(Some(&tree(&object)))),
+            Event::Applied(object) => Input::Scope(
+                Identity::of(&object).name,
+                Scope::read(Some(&tree(&object))),
+            ),
             Event::Deleted(object) => Input::Scope(Identity::of(&object).name, Scope::read(None)),
             Event::ListEnded => Input::Namespaces(std::mem::take(&mut names)),
             Event::Relisting | Event::Watching => continue,
@@ -268,7 +322,11 @@ async fn poll_namespace(context: Context, namespace: String) {
 }
 
 async fn other_daemons(mut follower: Follower) {
-    let path = format!("{}?fieldSelector=metadata.name%3D{}", follower.path, lease::NAMESPACE_LEASE);
+    let path = format!(
+        "{}?fieldSelector=metadata.name%3D{}",
+        follower.path,
+        lease::NAMESPACE_LEASE
+    );
     let mut watch = Watch::objects(&follower.context.cluster, path);
     loop {
         let (remaining, object) = match follower.next(&mut watch).await {
@@ -277,7 +335,10 @@ async fn other_daemons(mut follower: Follower) {
             Event::Deleted(object) => (None, object),
             _ => continue,
         };
-        follower.context.roles.other_daemon(&Identity::of(&object).namespace, remaining);
+        follower
+            .context
+            .roles
+            .other_daemon(&Identity::of(&object).namespace, remaining);
         follower.context.send(Input::Roles).await;
     }
 }
@@ -285,14 +346,27 @@ async fn other_daemons(mut follower: Follower) {
 /// Watches each kind while the cluster serves it. `None` stands for the CSI driver's statuses.
 async fn discover(context: Context, unlisted: Unlisted) {
     let mut unlisted = Some(unlisted);
-    let mut known: BTreeMap<Option<&'static Kind>, (Option<Resource>, JoinSet<()>)> = BTreeMap::new();
-    let csi = context.settings.rules.reads(SourceKind::SecretProviderClass).then_some(None);
+    let mut known: BTreeMap<Option<&'static Kind>, (Option<Resource>, JoinSet<()>)> =
+        BTreeMap::new();
+    let csi = context
+        .settings
+        .rules
+        .reads(SourceKind::SecretProviderClass)
+        .then_some(None);
     loop {
         let mut problem = None;
         for kind in context.settings.kinds.iter().map(Some).chain(csi) {
             let found = match kind {
                 Some(kind) => context.cluster.find(kind).await,
-                None => context.cluster.discover(&Resource::CSI_STATUSES.group, "SecretProviderClassPodStatus").await,
+                None => {
+                    context
+                        .cluster
+                        .discover(
+                            &Resource::CSI_STATUSES.group,
+                            "SecretProviderClassPodStatus",
+                        )
+                        .await
+                }
             };
             match found {
                 Ok(found) if known.get(&kind).is_some_and(|(served, _)| *served == found) => {}
@@ -304,7 +378,9 @@ async fn discover(context: Context, unlisted: Unlisted) {
                     known.insert(kind, (found.clone(), follow(&context, kind, found).await));
                 }
                 // A broken aggregated API answers 503, and must not stop the other kinds.
-                Err(error) if error.code().is_some() => tracing::debug!("discovery failed: {error}"),
+                Err(error) if error.code().is_some() => {
+                    tracing::debug!("discovery failed: {error}")
+                }
                 Err(error) => problem = Some(error.to_string()),
             }
         }
@@ -319,25 +395,47 @@ async fn discover(context: Context, unlisted: Unlisted) {
             }
             _ => {}
         }
-        tokio::time::sleep(if unlisted.is_some() { lease::RETRY } else { DISCOVERY_POLL }).await;
+        tokio::time::sleep(if unlisted.is_some() {
+            lease::RETRY
+        } else {
+            DISCOVERY_POLL
+        })
+        .await;
     }
 }
 
 /// Starts the watches of a kind that is served as `resource`. They end when the result is dropped.
-async fn follow(context: &Context, kind: Option<&'static Kind>, resource: Option<Resource>) -> JoinSet<()> {
+async fn follow(
+    context: &Context,
+    kind: Option<&'static Kind>,
+    resource: Option<Resource>,
+) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     let name = kind.map_or("SecretProviderClassPodStatus".to_owned(), Kind::to_string);
     let Some(resource) = resource else {
         tracing::info!("{name} is not installed; it will be watched once it is");
         if let Some(kind) = kind {
-            context.send(Input::Workloads { namespace: None, kind, uids: BTreeSet::new() }).await;
+            context
+                .send(Input::Workloads {
+                    namespace: None,
+                    kind,
+                    uids: BTreeSet::new(),
+                })
+                .await;
         }
         return tasks;
     };
     tracing::info!("watching {resource}");
-    let api_version = format!("{}/{}", resource.group, resource.version).trim_start_matches('/').to_owned();
+    let api_version = format!("{}/{}", resource.group, resource.version)
+        .trim_start_matches('/')
+        .to_owned();
     for scope in &context.scopes {
-        let follower = Follower::new(context, &resource, scope.as_deref(), kind.is_some_and(Kind::essential));
+        let follower = Follower::new(
+            context,
+            &resource,
+            scope.as_deref(),
+            kind.is_some_and(Kind::essential),
+        );
         match kind {
             Some(kind) => tasks.spawn(workloads(follower, kind, api_version.clone())),
             None => tasks.spawn(sources(follower, SourceKind::SecretProviderClass)),

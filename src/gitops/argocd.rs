@@ -18,8 +18,14 @@ pub async fn refresh(cluster: &Cluster, app: &mut Handle, hard: bool) -> Result<
     const KEY: &str = "argocd.argoproj.io/refresh";
     // A hard refresh that is still waiting covers a normal one.
     let plan = |app: &Value| {
-        let depth = if hard || app["metadata"]["annotations"][KEY] == "hard" { "hard" } else { "normal" };
-        Ok(Some(json!({ "metadata": { "annotations": { KEY: depth } } })))
+        let depth = if hard || app["metadata"]["annotations"][KEY] == "hard" {
+            "hard"
+        } else {
+            "normal"
+        };
+        Ok(Some(
+            json!({ "metadata": { "annotations": { KEY: depth } } }),
+        ))
     };
     app.update(cluster, plan).await.map(drop)
 }
@@ -28,12 +34,21 @@ pub async fn refresh(cluster: &Cluster, app: &mut Handle, hard: bool) -> Result<
 pub async fn terminate(cluster: &Cluster, app: &mut Handle) -> Result<bool> {
     let plan = |app: &Value| match (app["operation"].is_object(), phase(app)) {
         (true, "Terminating") => Ok(None),
-        (true, "Running") => Ok(Some(json!({ "status": { "operationState": { "phase": "Terminating" } } }))),
-        (true, _) => Err("has an operation that Argo CD has not started yet; try again once it is running".to_owned()),
+        (true, "Running") => Ok(Some(
+            json!({ "status": { "operationState": { "phase": "Terminating" } } }),
+        )),
+        (true, _) => Err(
+            "has an operation that Argo CD has not started yet; try again once it is running"
+                .to_owned(),
+        ),
         (false, _) => Err("has no operation running".to_owned()),
     };
     let wrote = app.update(cluster, plan).await?;
-    app.confirm("/status/operationState/phase", "Terminating", ", so the operation goes on")?;
+    app.confirm(
+        "/status/operationState/phase",
+        "Terminating",
+        ", so the operation goes on",
+    )?;
     Ok(wrote)
 }
 
@@ -53,8 +68,8 @@ pub(super) fn auto_sync(app: &Value) -> bool {
 
 /// Once a sync has applied the workload it may be waiting for its health, which may take the restart.
 pub(super) fn has_yet_to_apply(app: &Value, workload: &Identity) -> bool {
-    let applied =
-        phase(app) == "Running" && workload.among(&app["status"]["operationState"]["syncResult"]["resources"]);
+    let applied = phase(app) == "Running"
+        && workload.among(&app["status"]["operationState"]["syncResult"]["resources"]);
     operating(app) && app["operation"]["sync"]["dryRun"] != true && !applied
 }
 
@@ -62,10 +77,17 @@ pub(super) fn has_yet_to_apply(app: &Value, workload: &Identity) -> bool {
 pub(super) fn origin(app: &Value) -> String {
     let describe = |source: &Value| {
         let url = text(&source["repoURL"]);
-        let public =
-            url.split_once("://").and_then(|(scheme, rest)| Some(format!("{scheme}://{}", rest.rsplit_once('@')?.1)));
-        let details = [("path", "path"), ("chart", "chart"), ("targetRevision", "revision")].into_iter();
-        let details = details.filter_map(|(field, word)| Some(format!(", {word} {}", source[field].as_str()?)));
+        let public = url
+            .split_once("://")
+            .and_then(|(scheme, rest)| Some(format!("{scheme}://{}", rest.rsplit_once('@')?.1)));
+        let details = [
+            ("path", "path"),
+            ("chart", "chart"),
+            ("targetRevision", "revision"),
+        ]
+        .into_iter();
+        let details = details
+            .filter_map(|(field, word)| Some(format!(", {word} {}", source[field].as_str()?)));
         public.unwrap_or_else(|| url.to_owned()) + &details.collect::<String>()
     };
     let mut sources: Vec<_> = items(&app["spec"]["sources"]).collect();
@@ -75,29 +97,47 @@ pub(super) fn origin(app: &Value) -> String {
     if sources.is_empty() {
         "Git".to_owned()
     } else {
-        sources.into_iter().map(describe).collect::<Vec<_>>().join(" or ")
+        sources
+            .into_iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(" or ")
     }
 }
 
 /// Whether an `ApplicationSet` would revert a suspension of its Application `name`.
 pub(super) fn set_reverts(set: &Value, name: &str) -> bool {
     let spec = &set["spec"];
-    let mut rules =
-        items(&spec["ignoreApplicationDifferences"]).filter(|rule| ["", name].contains(&text(&rule["name"])));
-    !(matches!(text(&spec["syncPolicy"]["applicationsSync"]), "create-only" | "create-delete")
-        || rules.any(ignores_switch))
+    let mut rules = items(&spec["ignoreApplicationDifferences"])
+        .filter(|rule| ["", name].contains(&text(&rule["name"])));
+    !(matches!(
+        text(&spec["syncPolicy"]["applicationsSync"]),
+        "create-only" | "create-delete"
+    ) || rules.any(ignores_switch))
 }
 
 /// Whether an Application that syncs by itself would revert a suspension of its `child`.
 pub(super) fn parent_reverts(parent: &Value, child: &Identity) -> bool {
-    let own = [("kind", &child.kind), ("group", &child.group), ("name", &child.name), ("namespace", &child.namespace)];
-    let about_child = |rule: &&Value| own.iter().all(|(field, value)| ["", "*", value].contains(&text(&rule[field])));
-    !items(&parent["spec"]["ignoreDifferences"]).filter(about_child).any(ignores_switch)
+    let own = [
+        ("kind", &child.kind),
+        ("group", &child.group),
+        ("name", &child.name),
+        ("namespace", &child.namespace),
+    ];
+    let about_child = |rule: &&Value| {
+        own.iter()
+            .all(|(field, value)| ["", "*", value].contains(&text(&rule[field])))
+    };
+    !items(&parent["spec"]["ignoreDifferences"])
+        .filter(about_child)
+        .any(ignores_switch)
 }
 
 fn ignores_switch(rule: &Value) -> bool {
     let paths = items(&rule["jsonPointers"]).chain(items(&rule["jqPathExpressions"]));
-    let mut pointers = paths.map(|path| text(path).replace('.', "/")).filter(|pointer| !pointer.is_empty());
+    let mut pointers = paths
+        .map(|path| text(path).replace('.', "/"))
+        .filter(|pointer| !pointer.is_empty());
     pointers.any(|pointer| format!("{ENABLED}/").starts_with(&format!("{pointer}/")))
 }
 
@@ -107,12 +147,26 @@ mod tests {
 
     #[test]
     fn an_application_set_reverts_unless_told_to_ignore_the_switch() {
-        let reverts = |rule: Value| set_reverts(&json!({"spec": {"ignoreApplicationDifferences": [rule]}}), "shop");
+        let reverts = |rule: Value| {
+            set_reverts(
+                &json!({"spec": {"ignoreApplicationDifferences": [rule]}}),
+                "shop",
+            )
+        };
         assert!(!reverts(json!({"jsonPointers": ["/spec/syncPolicy"]})));
-        assert!(!reverts(json!({"name": "shop", "jqPathExpressions": [".spec.syncPolicy.automated.enabled"]})));
-        assert!(reverts(json!({"name": "other", "jsonPointers": ["/spec/syncPolicy"]})));
-        assert!(reverts(json!({"jsonPointers": ["/spec/sync", "/spec/syncPolicy/automated/prune", ""]})));
-        assert!(!set_reverts(&json!({"spec": {"syncPolicy": {"applicationsSync": "create-only"}}}), "shop"));
+        assert!(!reverts(
+            json!({"name": "shop", "jqPathExpressions": [".spec.syncPolicy.automated.enabled"]})
+        ));
+        assert!(reverts(
+            json!({"name": "other", "jsonPointers": ["/spec/syncPolicy"]})
+        ));
+        assert!(reverts(
+            json!({"jsonPointers": ["/spec/sync", "/spec/syncPolicy/automated/prune", ""]})
+        ));
+        assert!(!set_reverts(
+            &json!({"spec": {"syncPolicy": {"applicationsSync": "create-only"}}}),
+            "shop"
+        ));
     }
 
     #[test]

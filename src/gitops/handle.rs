@@ -38,13 +38,25 @@ impl Tool {
 
 impl fmt::Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if *self == Self::Application { "Argo CD" } else { "Flux" }, self.kind())
+        write!(
+            f,
+            "{} {}",
+            if *self == Self::Application {
+                "Argo CD"
+            } else {
+                "Flux"
+            },
+            self.kind()
+        )
     }
 }
 
 /// Argo CD has only ever had this version.
 pub(super) fn argo_resource(plural: &'static str) -> Resource {
-    Resource { version: "v1alpha1".into(), ..Resource::v1(Tool::Application.group(), plural) }
+    Resource {
+        version: "v1alpha1".into(),
+        ..Resource::v1(Tool::Application.group(), plural)
+    }
 }
 
 #[derive(Clone)]
@@ -57,13 +69,29 @@ pub struct Handle {
 
 impl Handle {
     /// `None` if there is no such object, or no such kind.
-    pub async fn get(cluster: &Cluster, tool: Tool, namespace: &str, name: &str) -> Result<Option<Self>> {
+    pub async fn get(
+        cluster: &Cluster,
+        tool: Tool,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Self>> {
         let resource = match tool {
             Tool::Application => Some(argo_resource("applications")),
-            Tool::Kustomization | Tool::HelmRelease => cluster.discover(tool.group(), tool.kind()).await?,
+            Tool::Kustomization | Tool::HelmRelease => {
+                cluster.discover(tool.group(), tool.kind()).await?
+            }
         };
-        let Some(resource) = resource else { return Ok(None) };
-        Ok(cluster.get(&resource.one(namespace, name)).await?.map(|object| Self { tool, object, resource }))
+        let Some(resource) = resource else {
+            return Ok(None);
+        };
+        Ok(cluster
+            .get(&resource.one(namespace, name))
+            .await?
+            .map(|object| Self {
+                tool,
+                object,
+                resource,
+            }))
     }
 
     pub fn namespace(&self) -> &str {
@@ -83,12 +111,20 @@ impl Handle {
     ) -> Result<bool> {
         let path = self.resource.one(self.namespace(), self.name());
         for _ in 0..ATTEMPTS {
-            let Some(mut patch) = plan(&self.object).map_err(|why| self.error(&why))? else { return Ok(false) };
+            let Some(mut patch) = plan(&self.object).map_err(|why| self.error(&why))? else {
+                return Ok(false);
+            };
             let version = &self.object["metadata"]["resourceVersion"];
-            json_patch::merge(&mut patch, &json!({ "metadata": { "resourceVersion": version } }));
+            json_patch::merge(
+                &mut patch,
+                &json!({ "metadata": { "resourceVersion": version } }),
+            );
             match cluster.merge_patch(&path, &patch, MANAGER).await {
                 Err(error) if error.is_conflict() => {
-                    self.object = cluster.get(&path).await?.ok_or_else(|| self.error("has been deleted"))?;
+                    self.object = cluster
+                        .get(&path)
+                        .await?
+                        .ok_or_else(|| self.error("has been deleted"))?;
                 }
                 written => {
                     self.object = written?;
@@ -100,11 +136,19 @@ impl Handle {
     }
 
     /// Reads back a write. The API server drops a field that the CRD lacks, and still reports success.
-    pub(super) fn confirm(&self, pointer: &str, expected: impl Into<Value>, hint: &str) -> Result<()> {
+    pub(super) fn confirm(
+        &self,
+        pointer: &str,
+        expected: impl Into<Value>,
+        hint: &str,
+    ) -> Result<()> {
         if self.object.pointer(pointer) == Some(&expected.into()) {
             return Ok(());
         }
-        let field = pointer.trim_start_matches('/').replace('/', ".").replace("~1", "/");
+        let field = pointer
+            .trim_start_matches('/')
+            .replace('/', ".")
+            .replace("~1", "/");
         Err(self.error(&format!("did not take the write to {field}{hint}")))
     }
 

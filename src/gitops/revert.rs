@@ -27,10 +27,15 @@ impl Finder<'_> {
     /// Who would revert an edit of `object`. Nobody does if its owner is suspended or syncs only when asked, or is
     /// Helm alone. An owner that cannot be read is taken to be active.
     pub async fn reverter(&mut self, object: &Identity) -> Result<Option<Reverter>> {
-        let Some(owner) = self.owner(object).await? else { return Ok(None) };
+        let Some(owner) = self.owner(object).await? else {
+            return Ok(None);
+        };
         let handle = match &owner {
             Owner::Helm { .. } => return Ok(None),
-            Owner::GitOps { tool: Tool::Kustomization, .. } if object.opts_out_of_flux() => return Ok(None),
+            Owner::GitOps {
+                tool: Tool::Kustomization,
+                ..
+            } if object.opts_out_of_flux() => return Ok(None),
             Owner::Operator { .. } => Err("restamp cannot suspend an operator".to_owned()),
             Owner::GitOps { .. } => match self.handle(&owner, object).await {
                 Ok(Some(handle)) if !handle.active() => return Ok(None),
@@ -56,10 +61,14 @@ impl Reverter {
 
     /// The object to [`Handle::suspend`]. It is an error if there is none, or if its parent would resume it.
     pub async fn suspendable(&self, cluster: &Cluster) -> Result<Handle> {
-        let handle =
-            self.handle.clone().map_err(|why| Error::Other(format!("cannot suspend {}: {why}", self.owner)))?;
+        let handle = self
+            .handle
+            .clone()
+            .map_err(|why| Error::Other(format!("cannot suspend {}: {why}", self.owner)))?;
         match handle.resumer(cluster).await? {
-            Some(parent) => Err(handle.error(&format!("cannot be suspended, because {parent} would revert that"))),
+            Some(parent) => Err(handle.error(&format!(
+                "cannot be suspended, because {parent} would revert that"
+            ))),
             None => Ok(handle),
         }
     }
@@ -83,13 +92,19 @@ impl Handle {
         let (namespace, name) = (self.namespace(), self.name());
         match self.tool {
             Tool::Application => format!("restamp argocd resume {name} -n {namespace}"),
-            tool => format!("restamp flux resume {}/{name} -n {namespace}", tool.kind().to_lowercase()),
+            tool => format!(
+                "restamp flux resume {}/{name} -n {namespace}",
+                tool.kind().to_lowercase()
+            ),
         }
     }
 
     async fn switch(&mut self, cluster: &Cluster, active: bool) -> Result<Switched> {
         let tool = self.tool;
-        if !self.update(cluster, |object| switch_patch(tool, object, active)).await? {
+        if !self
+            .update(cluster, |object| switch_patch(tool, object, active))
+            .await?
+        {
             return Ok(Switched::Already);
         }
         if tool == Tool::Application {
@@ -104,21 +119,38 @@ impl Handle {
     /// The parent that would revert a suspension of this object.
     pub async fn resumer(&self, cluster: &Cluster) -> Result<Option<String>> {
         let identity = Identity::from(&self.object);
-        let Some(parent) = Finder::new(cluster).reverter(&identity).await? else { return Ok(None) };
+        let Some(parent) = Finder::new(cluster).reverter(&identity).await? else {
+            return Ok(None);
+        };
         let reverts = match (&parent.owner, &parent.handle) {
             (Owner::Operator { kind, name }, _) if kind == "ApplicationSet" => {
-                let set = cluster.get(&argo_resource("applicationsets").one(self.namespace(), name)).await;
-                let reverts = set.ok().flatten().is_none_or(|set| argocd::set_reverts(&set, self.name()));
+                let set = cluster
+                    .get(&argo_resource("applicationsets").one(self.namespace(), name))
+                    .await;
+                let reverts = set
+                    .ok()
+                    .flatten()
+                    .is_none_or(|set| argocd::set_reverts(&set, self.name()));
                 return Ok(reverts.then(|| format!("ApplicationSet {}/{name}", self.namespace())));
             }
             (Owner::Operator { .. }, _) => true,
-            (Owner::GitOps { tool: Tool::Application, .. }, found) if self.tool == Tool::Application => {
-                found.as_ref().map_or(true, |parent| argocd::parent_reverts(&parent.object, &identity))
-            }
+            (
+                Owner::GitOps {
+                    tool: Tool::Application,
+                    ..
+                },
+                found,
+            ) if self.tool == Tool::Application => found.as_ref().map_or(true, |parent| {
+                argocd::parent_reverts(&parent.object, &identity)
+            }),
             // Otherwise a field that Git does not set is left alone.
             _ => self.switch_is_in_git(),
         };
-        Ok(reverts.then(|| parent.handle.map_or_else(|_| parent.owner.to_string(), |handle| handle.to_string())))
+        Ok(reverts.then(|| {
+            parent
+                .handle
+                .map_or_else(|_| parent.owner.to_string(), |handle| handle.to_string())
+        }))
     }
 
     fn switch_is_in_git(&self) -> bool {
@@ -126,14 +158,24 @@ impl Handle {
             Tool::Application => "/fieldsV1/f:spec/f:syncPolicy/f:automated/f:enabled",
             Tool::Kustomization | Tool::HelmRelease => "/fieldsV1/f:spec/f:suspend",
         };
-        let controllers = ["kustomize-controller", "helm-controller", "argocd-controller"];
+        let controllers = [
+            "kustomize-controller",
+            "helm-controller",
+            "argocd-controller",
+        ];
         let mut entries = items(&self.object["metadata"]["managedFields"]);
-        entries.any(|entry| controllers.contains(&text(&entry["manager"])) && entry.pointer(field).is_some())
+        entries.any(|entry| {
+            controllers.contains(&text(&entry["manager"])) && entry.pointer(field).is_some()
+        })
     }
 }
 
 fn active(tool: Tool, object: &Value) -> bool {
-    if tool == Tool::Application { argocd::auto_sync(object) } else { object["spec"]["suspend"] != true }
+    if tool == Tool::Application {
+        argocd::auto_sync(object)
+    } else {
+        object["spec"]["suspend"] != true
+    }
 }
 
 fn switch_patch(tool: Tool, object: &Value, wanted: bool) -> Result<Option<Value>, String> {
@@ -142,7 +184,9 @@ fn switch_patch(tool: Tool, object: &Value, wanted: bool) -> Result<Option<Value
         Tool::Application if !object["spec"]["syncPolicy"]["automated"].is_object() => {
             return Err("has no auto-sync to resume, and restamp does not turn it on".to_owned());
         }
-        Tool::Application => Some(json!({ "spec": { "syncPolicy": { "automated": { "enabled": wanted } } } })),
+        Tool::Application => {
+            Some(json!({ "spec": { "syncPolicy": { "automated": { "enabled": wanted } } } }))
+        }
         Tool::Kustomization | Tool::HelmRelease => Some(json!({ "spec": { "suspend": !wanted } })),
     })
 }

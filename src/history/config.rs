@@ -29,7 +29,10 @@ impl Config {
     /// What a source holds now. One that does not exist holds nothing.
     pub fn live(&self, id: &SourceId) -> Result<Values, String> {
         match self.sources.get(id) {
-            Some(Ok(object)) => Ok(object.as_ref().map(|object| Values::read(id.kind(), object)).unwrap_or_default()),
+            Some(Ok(object)) => Ok(object
+                .as_ref()
+                .map(|object| Values::read(id.kind(), object))
+                .unwrap_or_default()),
             Some(Err(why)) => Err(format!("it cannot be read: {why}")),
             None => Err("only the daemon can see it".to_owned()),
         }
@@ -67,12 +70,17 @@ impl Config {
             Some(Ok(Some(object))) => place.read(object)?,
             Some(Err(why)) => return Err(format!("its snapshot cannot be read: {why}")),
             _ if place.secret => {
-                return Err("it has no snapshot (Secrets get one only under --snapshot-secrets)".to_owned());
+                return Err(
+                    "it has no snapshot (Secrets get one only under --snapshot-secrets)".to_owned(),
+                );
             }
             _ => return Err("it has no snapshot".to_owned()),
         };
         if values.matches(id, entry, &self.keys) == Some(false) {
-            return Err(format!("its snapshot {} does not match its digest", place.name));
+            return Err(format!(
+                "its snapshot {} does not match its digest",
+                place.name
+            ));
         }
         Ok(values.only(&entry.keys))
     }

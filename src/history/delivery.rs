@@ -37,7 +37,13 @@ pub struct Running {
 impl Running {
     /// `None` if it has no record.
     pub fn of(subject: &Subject) -> Option<Self> {
-        let Workload { id, namespace, uid, stamp, .. } = &subject.workload;
+        let Workload {
+            id,
+            namespace,
+            uid,
+            stamp,
+            ..
+        } = &subject.workload;
         Some(Self {
             id: id.clone(),
             namespace: namespace.clone(),
@@ -54,7 +60,14 @@ impl Running {
 
     /// Stands for all that decides what the daemon writes for it, so that a new daemon can tell that it is done.
     pub fn identity(&self, limit: usize, secrets: bool) -> String {
-        let parts = json!([self.uid, self.fingerprint, self.stamp, plan::stamp(self.sources()), limit, secrets]);
+        let parts = json!([
+            self.uid,
+            self.fingerprint,
+            self.stamp,
+            plan::stamp(self.sources()),
+            limit,
+            secrets
+        ]);
         source::hex(&source::hash([parts.to_string()])[..8])
     }
 }
@@ -82,19 +95,36 @@ impl Delivery {
         let mut sources = running.sources().clone();
         // The API server takes a ControllerRevision's data to have changed if Go would encode it otherwise, as it does
         // `<`. Nothing could then patch it, the garbage collector included. No real key has such a character.
-        let plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let plain = |text: &String| {
+            text.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        };
         sources.retain(|_, entry| entry.digest.iter().chain(&entry.key).all(plain));
         for (_, entry) in &mut sources {
             entry.seen.clear();
-            entry.keys.only.iter_mut().chain([&mut entry.keys.except]).for_each(|keys| keys.retain(plain));
+            entry
+                .keys
+                .only
+                .iter_mut()
+                .chain([&mut entry.keys.except])
+                .for_each(|keys| keys.retain(plain));
         }
-        let seen = template.map(Marks::of).filter(|marks| marks.template == running.fingerprint);
+        let seen = template
+            .map(Marks::of)
+            .filter(|marks| marks.template == running.fingerprint);
         let marks = Marks {
             template: running.fingerprint.clone(),
             meaning: seen.and_then(|marks| marks.meaning),
             stamp: running.stamp.clone().filter(plain),
         };
-        Self { version: VERSION, number: 0, at: now, marks, sources, changed: None }
+        Self {
+            version: VERSION,
+            number: 0,
+            at: now,
+            marks,
+            sources,
+            changed: None,
+        }
     }
 
     /// `None` for another workload's, even one of the same name, and for a format that this release does not know.
@@ -107,7 +137,10 @@ impl Delivery {
 
     /// Newest first.
     pub fn read_all(workload: &Workload, objects: &[Value]) -> Vec<Self> {
-        let mut all: Vec<_> = objects.iter().filter_map(|object| Self::read(workload, object)).collect();
+        let mut all: Vec<_> = objects
+            .iter()
+            .filter_map(|object| Self::read(workload, object))
+            .collect();
         all.sort_by_key(|delivery| std::cmp::Reverse(delivery.number));
         all
     }
@@ -124,8 +157,9 @@ impl Delivery {
             .iter()
             .filter(|revision| super::revision::is_of(workload, revision))
             .map(|revision| &revision["metadata"]);
-        let mut owners: Vec<_> =
-            own.map(|own| link("apps/v1", "ControllerRevision", &own["name"], &own["uid"])).collect();
+        let mut owners: Vec<_> = own
+            .map(|own| link("apps/v1", "ControllerRevision", &own["name"], &own["uid"]))
+            .collect();
         if owners.is_empty() {
             owners.push(link(
                 &workload.api_version,
@@ -154,7 +188,10 @@ pub fn label(id: &WorkloadId) -> String {
 }
 
 pub fn name(workload: &Workload, number: u64) -> String {
-    format!("restamp-delivery-{}-{number}", source::hex(&source::hash([&workload.uid])[..8]))
+    format!(
+        "restamp-delivery-{}-{number}",
+        source::hex(&source::hash([&workload.uid])[..8])
+    )
 }
 
 /// What to do about a workload's list so that a delivery heads it.
@@ -178,21 +215,40 @@ impl Update {
         let highest = objects
             .iter()
             .filter_map(|object| {
-                object["revision"].as_u64().filter(|n| object["metadata"]["name"] == name(workload, *n))
+                object["revision"]
+                    .as_u64()
+                    .filter(|n| object["metadata"]["name"] == name(workload, *n))
             })
             .max();
-        let listed = known.first().is_some_and(|head| Some(head.number) == highest && head.repeats(new));
+        let listed = known
+            .first()
+            .is_some_and(|head| Some(head.number) == highest && head.repeats(new));
         let number = highest.unwrap_or_default() + u64::from(!listed);
-        let others = known.iter().filter(|old| !old.repeats(new)).take(limit.saturating_sub(1));
-        let kept: Vec<_> = others.map(|old| old.number).chain([number]).map(|number| name(workload, number)).collect();
+        let others = known
+            .iter()
+            .filter(|old| !old.repeats(new))
+            .take(limit.saturating_sub(1));
+        let kept: Vec<_> = others
+            .map(|old| old.number)
+            .chain([number])
+            .map(|number| name(workload, number))
+            .collect();
         let later_format = |object: &&Value| object["data"]["v"].as_u64() > Some(VERSION);
         let names = objects
             .iter()
             .filter(|object| !later_format(object))
             .filter_map(|object| object["metadata"]["name"].as_str());
-        let drop =
-            names.map(str::to_owned).filter(|name| name.starts_with("restamp-delivery-") && !kept.contains(name));
-        let changed = known.first().map(|head| super::changed(&head.sources, &new.sources));
-        Self { number, listed, changed, drop: drop.collect() }
+        let drop = names
+            .map(str::to_owned)
+            .filter(|name| name.starts_with("restamp-delivery-") && !kept.contains(name));
+        let changed = known
+            .first()
+            .map(|head| super::changed(&head.sources, &new.sources));
+        Self {
+            number,
+            listed,
+            changed,
+            drop: drop.collect(),
+        }
     }
 }

@@ -49,12 +49,24 @@ impl SourceDiff {
                 _ => Change::Changed,
             };
             let [old, new] = [old, new].map(|datum| {
-                datum.map_or(Some(""), |datum| std::str::from_utf8(&datum.bytes).ok().filter(|_| !datum.binary))
+                datum.map_or(Some(""), |datum| {
+                    std::str::from_utf8(&datum.bytes)
+                        .ok()
+                        .filter(|_| !datum.binary)
+                })
             });
             let texts = old.zip(new).filter(|_| id.kind() == SourceKind::ConfigMap);
-            Some(KeyDiff { key: key.clone(), change, diff: texts.map(|(old, new)| unified(old, new)) })
+            Some(KeyDiff {
+                key: key.clone(),
+                change,
+                diff: texts.map(|(old, new)| unified(old, new)),
+            })
         };
-        Self { source: id.clone(), keys: names.into_iter().filter_map(compare).collect(), note: None }
+        Self {
+            source: id.clone(),
+            keys: names.into_iter().filter_map(compare).collect(),
+            note: None,
+        }
     }
 }
 
@@ -80,18 +92,28 @@ pub fn configs(before: &Past<'_>, after: &Past<'_>, config: &Config) -> Option<V
         if old == new {
             return None;
         }
-        let [old, new] = entries.map(|entry| entry.map_or(Ok(Values::default()), |entry| config.content(id, entry)));
+        let [old, new] = entries
+            .map(|entry| entry.map_or(Ok(Values::default()), |entry| config.content(id, entry)));
         match (old, new) {
-            (Ok(old), Ok(new)) => Some(SourceDiff::new(id, &old, &new)).filter(|diff| !diff.keys.is_empty()),
-            (Err(why), _) | (_, Err(why)) => Some(SourceDiff { source: id.clone(), keys: Vec::new(), note: Some(why) }),
+            (Ok(old), Ok(new)) => {
+                Some(SourceDiff::new(id, &old, &new)).filter(|diff| !diff.keys.is_empty())
+            }
+            (Err(why), _) | (_, Err(why)) => Some(SourceDiff {
+                source: id.clone(),
+                keys: Vec::new(),
+                note: Some(why),
+            }),
         }
     };
     Some(ids.into_iter().filter_map(compare).collect())
 }
 
 fn unified(before: &str, after: &str) -> String {
-    let diff = similar::TextDiff::configure().timeout(EFFORT).diff_lines(before, after);
+    let diff = similar::TextDiff::configure()
+        .timeout(EFFORT)
+        .diff_lines(before, after);
     // Most values are one line with no end, so the hint helps only where that is the difference.
-    let hint = !before.is_empty() && !after.is_empty() && before.ends_with('\n') != after.ends_with('\n');
+    let hint =
+        !before.is_empty() && !after.is_empty() && before.ends_with('\n') != after.ends_with('\n');
     diff.unified_diff().missing_newline_hint(hint).to_string()
 }

@@ -23,23 +23,43 @@ pub struct Edit {
 impl Edit {
     /// A merge patch that applies only to this version of `object`. It leaves nothing of the old template.
     pub fn patch(&self, kind: &Kind, object: &Value) -> Value {
-        let mut patch = self.restart_at.map_or_else(|| json!({}), rollout::restart_patch);
+        let mut patch = self
+            .restart_at
+            .map_or_else(|| json!({}), rollout::restart_patch);
         if let Some(template) = &self.template {
-            let place = kind.template.split('/').skip(1).fold(&mut patch, |place, field| &mut place[field]);
-            *place = replacing(object.pointer(kind.template).unwrap_or(&Value::Null), template);
+            let place = kind
+                .template
+                .split('/')
+                .skip(1)
+                .fold(&mut patch, |place, field| &mut place[field]);
+            *place = replacing(
+                object.pointer(kind.template).unwrap_or(&Value::Null),
+                template,
+            );
         }
         let mut annotations = self.annotations.clone();
-        annotations.extend(self.record.as_ref().map(|record| (RECORD.to_owned(), Some(record.encode()))));
-        patch["metadata"] =
-            json!({ "resourceVersion": object["metadata"]["resourceVersion"], "annotations": annotations });
+        annotations.extend(
+            self.record
+                .as_ref()
+                .map(|record| (RECORD.to_owned(), Some(record.encode()))),
+        );
+        patch["metadata"] = json!({ "resourceVersion": object["metadata"]["resourceVersion"], "annotations": annotations });
         patch
     }
 }
 
 /// The merge patch that turns `old` into `new`.
 fn replacing(old: &Value, new: &Value) -> Value {
-    let (Value::Object(before), Value::Object(after)) = (old, new) else { return new.clone() };
-    let gone = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
-    gone.chain(changed.map(|(key, value)| (key.clone(), replacing(&old[key], value)))).collect()
+    let (Value::Object(before), Value::Object(after)) = (old, new) else {
+        return new.clone();
+    };
+    let gone = before
+        .keys()
+        .filter(|key| !after.contains_key(*key))
+        .map(|key| (key.clone(), Value::Null));
+    let changed = after
+        .iter()
+        .filter(|(key, value)| before.get(*key) != Some(value));
+    gone.chain(changed.map(|(key, value)| (key.clone(), replacing(&old[key], value))))
+        .collect()
 }

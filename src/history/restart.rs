@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::Edit;
 use crate::{
-    plan::{self, Assessment, Digests, Finding, Record, Restart, Subject, Task, Verdict, next_second},
+    plan::{
+        self, Assessment, Digests, Finding, Record, Restart, Subject, Task, Verdict, next_second,
+    },
     policy::Policy,
     source::SourceId,
     workload::{Obstacle, Strategy},
@@ -48,13 +50,27 @@ pub fn plan(
     }
     let edit = match managed {
         Some((_, assessment)) => run(subject, template, strategy, &assessment.fresh, now),
-        None if strategy == Strategy::Restart => Edit { restart_at: Some(next_second(now)), ..Edit::default() },
+        None if strategy == Strategy::Restart => Edit {
+            restart_at: Some(next_second(now)),
+            ..Edit::default()
+        },
         None => {
             let mut template = template.clone();
-            let (annotation, time) = (&mut template["metadata"]["annotations"][RESTARTED_AT], format!("{now:.0}"));
+            let (annotation, time) = (
+                &mut template["metadata"]["annotations"][RESTARTED_AT],
+                format!("{now:.0}"),
+            );
             // A second restart within one second must change the template too.
-            *annotation = if *annotation == time { format!("{now:.3}") } else { time }.into();
-            Edit { template: Some(template), ..Edit::default() }
+            *annotation = if *annotation == time {
+                format!("{now:.3}")
+            } else {
+                time
+            }
+            .into();
+            Edit {
+                template: Some(template),
+                ..Edit::default()
+            }
         }
     };
     Ok((edit, strategy))
@@ -62,14 +78,23 @@ pub fn plan(
 
 /// Why new pods could not start.
 pub(super) fn missing(assessment: &Assessment) -> Option<String> {
-    assessment.findings.values().find_map(|finding| match finding {
-        Finding::Missing { what, .. } => Some(format!("{what}, so new pods could not start")),
-        _ => None,
-    })
+    assessment
+        .findings
+        .values()
+        .find_map(|finding| match finding {
+            Finding::Missing { what, .. } => Some(format!("{what}, so new pods could not start")),
+            _ => None,
+        })
 }
 
 /// Runs `strategy` for the digests `fresh`. One that takes several steps becomes a task, which the daemon carries out.
-pub(super) fn run(subject: &Subject, template: &Value, strategy: Strategy, fresh: &Digests, now: Timestamp) -> Edit {
+pub(super) fn run(
+    subject: &Subject,
+    template: &Value,
+    strategy: Strategy,
+    fresh: &Digests,
+    now: Timestamp,
+) -> Edit {
     let mut record = subject.stored.record().cloned().unwrap_or_default();
     let changed = super::changed(&record.sources, fresh);
     let template = (strategy == Strategy::Rollout).then(|| {
@@ -80,13 +105,27 @@ pub(super) fn run(subject: &Subject, template: &Value, strategy: Strategy, fresh
         }
         super::template::with_stamp(template, Some(&stamp))
     });
-    let restart_at = (strategy == Strategy::Restart && subject.workload.driver.is_none()).then(|| next_second(now));
+    let restart_at = (strategy == Strategy::Restart && subject.workload.driver.is_none())
+        .then(|| next_second(now));
     delivered(&mut record, subject, strategy, changed, fresh, now);
     if template.is_none() && restart_at.is_none() {
-        let cutoff = if strategy.replaces_pods() { next_second(now) } else { now };
-        record.task = Some(Task { strategy, cutoff, note: None });
+        let cutoff = if strategy.replaces_pods() {
+            next_second(now)
+        } else {
+            now
+        };
+        record.task = Some(Task {
+            strategy,
+            cutoff,
+            note: None,
+        });
     }
-    Edit { template, record: Some(record), restart_at, ..Edit::default() }
+    Edit {
+        template,
+        record: Some(record),
+        restart_at,
+        ..Edit::default()
+    }
 }
 
 /// A pod's time has no fractions, so one made earlier in this second would not count as older than `now`.
@@ -101,9 +140,15 @@ pub(super) fn delivered(
 ) {
     let (facts, last) = (&subject.workload.facts, record.restart.take());
     // The daemon tells deliveries apart by their times, and this machine's clock may be behind its own.
-    let after_last = last.as_ref().and_then(|last| last.at.checked_add(Duration::from_millis(1)).ok());
-    let ended_well = record.trial.as_ref().is_some_and(|trial| trial.verdict == Verdict::Passed);
-    let unfinished = last.filter(|_| !ended_well && facts.jams && (facts.stale > 0 || facts.ready < facts.desired));
+    let after_last = last
+        .as_ref()
+        .and_then(|last| last.at.checked_add(Duration::from_millis(1)).ok());
+    let ended_well = record
+        .trial
+        .as_ref()
+        .is_some_and(|trial| trial.verdict == Verdict::Passed);
+    let unfinished = last
+        .filter(|_| !ended_well && facts.jams && (facts.stale > 0 || facts.ready < facts.desired));
     // That pass was for other content. If it stayed, this delivery would seem to have ended well too.
     record.trial.take_if(|_| ended_well && !sources.is_empty());
     record.restart = Some(Restart {

@@ -33,7 +33,9 @@ pub struct Revision {
 
 impl Revision {
     pub fn images(&self) -> Vec<&str> {
-        items(&self.template["spec"]["containers"]).filter_map(|container| container["image"].as_str()).collect()
+        items(&self.template["spec"]["containers"])
+            .filter_map(|container| container["image"].as_str())
+            .collect()
     }
 
     pub fn serving(&self) -> Option<bool> {
@@ -48,16 +50,27 @@ impl Revision {
             Revisions::ControllerRevisions => {
                 let stored = &object["data"]["spec"]["template"];
                 let hash = HASH_LABELS.into_iter().find_map(label);
-                (object["revision"].as_u64()?, hash, None, template::with_stamp(stored, template::stamp(stored)))
+                (
+                    object["revision"].as_u64()?,
+                    hash,
+                    None,
+                    template::with_stamp(stored, template::stamp(stored)),
+                )
             }
-            Revisions::ReplicaSets { number_annotation, hash_label } => {
+            Revisions::ReplicaSets {
+                number_annotation,
+                hash_label,
+            } => {
                 let (stored, written) = (&object["spec"]["template"], rollout::as_written(object));
                 let bare = json!({ "metadata": stored["metadata"], "spec": written["spec"] });
                 let labels = json!(strings(&written["labels"], &[hash_label]));
                 let bare = template::with_metadata(&bare, &labels, &written["annotations"]);
                 let count = |field: &str| status[field].as_u64().unwrap_or_default();
                 (
-                    metadata["annotations"][number_annotation].as_str()?.parse().ok()?,
+                    metadata["annotations"][number_annotation]
+                        .as_str()?
+                        .parse()
+                        .ok()?,
                     label(hash_label),
                     Some((count("replicas"), count("readyReplicas"))),
                     template::with_stamp(&bare, template::stamp(stored)),
@@ -68,7 +81,9 @@ impl Revision {
         Some(Self {
             number,
             name: metadata["name"].as_str()?.to_owned(),
-            created: metadata["creationTimestamp"].as_str().and_then(|text| text.parse().ok()),
+            created: metadata["creationTimestamp"]
+                .as_str()
+                .and_then(|text| text.parse().ok()),
             pod_hash,
             pods,
             current: false,
@@ -95,24 +110,49 @@ pub fn is_of(workload: &Workload, object: &Value) -> bool {
 }
 
 /// The revisions among `objects`, newest first. `runner` is the object that owns the pods, and `wanted` its template.
-pub fn read(workload: &Workload, runner: &Value, wanted: &Value, objects: &[Value]) -> Vec<Revision> {
-    let (id, owned) = (workload.runner().0, |object: &&Value| is_of(workload, object));
-    let mut revisions: Vec<_> =
-        objects.iter().filter(owned).filter_map(|object| Revision::read(id.kind.revisions, object)).collect();
+pub fn read(
+    workload: &Workload,
+    runner: &Value,
+    wanted: &Value,
+    objects: &[Value],
+) -> Vec<Revision> {
+    let (id, owned) = (workload.runner().0, |object: &&Value| {
+        is_of(workload, object)
+    });
+    let mut revisions: Vec<_> = objects
+        .iter()
+        .filter(owned)
+        .filter_map(|object| Revision::read(id.kind.revisions, object))
+        .collect();
     revisions.sort_by_key(|revision| std::cmp::Reverse((revision.number, revision.created)));
 
     let (facts, marks) = (&workload.facts, Marks::of(wanted));
-    let (stable, latest) = (runner["status"]["stableRS"].as_str(), runner["status"]["currentPodHash"].as_str());
-    let hashed = |revision: &Revision, hash: Option<&str>| hash.is_some() && revision.pod_hash.as_deref() == hash;
-    let reported = revisions.iter().position(|revision| facts.observed && hashed(revision, latest));
-    let current = reported.or_else(|| revisions.iter().position(|revision| revision.marks.describe(&marks)));
+    let (stable, latest) = (
+        runner["status"]["stableRS"].as_str(),
+        runner["status"]["currentPodHash"].as_str(),
+    );
+    let hashed = |revision: &Revision, hash: Option<&str>| {
+        hash.is_some() && revision.pod_hash.as_deref() == hash
+    };
+    let reported = revisions
+        .iter()
+        .position(|revision| facts.observed && hashed(revision, latest));
+    let current = reported.or_else(|| {
+        revisions
+            .iter()
+            .position(|revision| revision.marks.describe(&marks))
+    });
     // Without ReplicaSets, the workload's totals say where the pods are only while all of them are on one revision.
     let uniform = current.is_some() && facts.observed && facts.stale == 0;
     for (index, revision) in revisions.iter_mut().enumerate() {
         revision.current = current == Some(index);
         revision.stable = hashed(revision, stable);
         if revision.pods.is_none() && uniform {
-            revision.pods = Some(if revision.current { (facts.pods, facts.ready) } else { (0, 0) });
+            revision.pods = Some(if revision.current {
+                (facts.pods, facts.ready)
+            } else {
+                (0, 0)
+            });
         }
     }
     revisions

@@ -51,22 +51,36 @@ impl Place {
     pub fn of(id: &SourceId, entry: &Entry) -> Option<Self> {
         id.kind().plural()?;
         // A record is the user's to edit, and this goes in a URL.
-        let valid = |digest: &&String| digest.len() == 32 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let valid = |digest: &&String| {
+            digest.len() == 32 && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
         let digest = entry.digest.as_ref().filter(valid)?;
-        Some(Self { secret: id.kind() == SourceKind::Secret, name: format!("restamp-snapshot-{digest}") })
+        Some(Self {
+            secret: id.kind() == SourceKind::Secret,
+            name: format!("restamp-snapshot-{digest}"),
+        })
     }
 
     /// The snapshot, owned by the delivery in `owners`.
     pub fn object(&self, values: &Values, owners: &Value) -> Value {
-        let data: Map<_, _> =
-            values.keys.iter().map(|(key, datum)| (key.clone(), BASE64_STANDARD.encode(&datum.bytes).into())).collect();
+        let data: Map<_, _> = values
+            .keys
+            .iter()
+            .map(|(key, datum)| (key.clone(), BASE64_STANDARD.encode(&datum.bytes).into()))
+            .collect();
         let mut metadata = json!({ "name": self.name, "labels": { MANAGED_BY: "restamp" }, "ownerReferences": owners });
         if self.secret {
-            metadata["annotations"] = json!({ FORMAT: VERSION.to_string(), SECRET_TYPE: values.secret_type });
+            metadata["annotations"] =
+                json!({ FORMAT: VERSION.to_string(), SECRET_TYPE: values.secret_type });
             let kind = "restamp.dev/snapshot";
             return json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "immutable": true, "data": data });
         }
-        let binary: Vec<_> = values.keys.iter().filter(|(_, datum)| datum.binary).map(|(key, _)| key).collect();
+        let binary: Vec<_> = values
+            .keys
+            .iter()
+            .filter(|(_, datum)| datum.binary)
+            .map(|(key, _)| key)
+            .collect();
         let data = json!({ "v": VERSION, "data": data, "binary": binary });
         json!({ "apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata, "revision": 0, "data": data })
     }
@@ -74,16 +88,28 @@ impl Place {
     pub fn read(&self, object: &Value) -> Result<Values, String> {
         let annotations = &object["metadata"]["annotations"];
         let (version, body) = if self.secret {
-            (annotations[FORMAT].as_str().and_then(|text| text.parse().ok()), object)
+            (
+                annotations[FORMAT]
+                    .as_str()
+                    .and_then(|text| text.parse().ok()),
+                object,
+            )
         } else {
             (object["data"]["v"].as_u64(), &object["data"])
         };
         if version != Some(VERSION) {
-            return Err(format!("its snapshot {} is in a format that this restamp does not know", self.name));
+            return Err(format!(
+                "its snapshot {} is in a format that this restamp does not know",
+                self.name
+            ));
         }
         let binary = |key: &str| items(&body["binary"]).any(|listed| listed == key);
-        let keys = decode(&body["data"], binary).ok_or_else(|| format!("its snapshot {} is damaged", self.name))?;
-        Ok(Values { keys, secret_type: annotations[SECRET_TYPE].as_str().map(str::to_owned) })
+        let keys = decode(&body["data"], binary)
+            .ok_or_else(|| format!("its snapshot {} is damaged", self.name))?;
+        Ok(Values {
+            keys,
+            secret_type: annotations[SECRET_TYPE].as_str().map(str::to_owned),
+        })
     }
 }
 
@@ -92,13 +118,25 @@ impl Values {
     pub fn read(kind: SourceKind, object: &Value) -> Self {
         if kind == SourceKind::Secret {
             let keys = decode(&object["data"], |_| false).unwrap_or_default();
-            return Self { keys, secret_type: object["type"].as_str().map(str::to_owned) };
+            return Self {
+                keys,
+                secret_type: object["type"].as_str().map(str::to_owned),
+            };
         }
         let mut keys = decode(&object["binaryData"], |_| true).unwrap_or_default();
         for (key, value) in object["data"].as_object().into_iter().flatten() {
-            keys.insert(key.clone(), Datum { bytes: value.as_str().unwrap_or_default().into(), binary: false });
+            keys.insert(
+                key.clone(),
+                Datum {
+                    bytes: value.as_str().unwrap_or_default().into(),
+                    binary: false,
+                },
+            );
         }
-        Self { keys, secret_type: None }
+        Self {
+            keys,
+            secret_type: None,
+        }
     }
 
     #[must_use]
@@ -108,7 +146,11 @@ impl Values {
     }
 
     pub fn content(&self) -> Content {
-        Content::from_values(self.keys.iter().map(|(key, datum)| (key.as_str(), &datum.bytes)))
+        Content::from_values(
+            self.keys
+                .iter()
+                .map(|(key, datum)| (key.as_str(), &datum.bytes)),
+        )
     }
 
     /// Whether this is the content behind `entry`. `None` if the digest's HMAC key is not at hand.
@@ -125,10 +167,18 @@ impl Values {
     pub fn patch_to(&self, kind: SourceKind, wanted: &Self) -> Value {
         let field = |datum: &Datum| if datum.binary { "binaryData" } else { "data" };
         let mut patch = json!({});
-        for (key, old) in self.keys.iter().filter(|(key, old)| wanted.keys.get(*key) != Some(old)) {
+        for (key, old) in self
+            .keys
+            .iter()
+            .filter(|(key, old)| wanted.keys.get(*key) != Some(old))
+        {
             patch[field(old)][key] = Value::Null;
         }
-        for (key, new) in wanted.keys.iter().filter(|(key, new)| self.keys.get(*key) != Some(new)) {
+        for (key, new) in wanted
+            .keys
+            .iter()
+            .filter(|(key, new)| self.keys.get(*key) != Some(new))
+        {
             patch[field(new)][key] = if new.binary || kind == SourceKind::Secret {
                 BASE64_STANDARD.encode(&new.bytes).into()
             } else {
@@ -141,7 +191,14 @@ impl Values {
 
 fn decode(map: &Value, binary: impl Fn(&str) -> bool) -> Option<BTreeMap<String, Datum>> {
     let datum = |key: &str, value: &Value| {
-        Some(Datum { bytes: BASE64_STANDARD.decode(value.as_str()?).ok()?, binary: binary(key) })
+        Some(Datum {
+            bytes: BASE64_STANDARD.decode(value.as_str()?).ok()?,
+            binary: binary(key),
+        })
     };
-    map.as_object().into_iter().flatten().map(|(key, value)| Some((key.clone(), datum(key, value)?))).collect()
+    map.as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| Some((key.clone(), datum(key, value)?)))
+        .collect()
 }

@@ -12,10 +12,26 @@ use crate::{
 };
 
 /// Maps whose keys are the user's, and so mean nothing here.
-const FREE_FORM: [&str; 6] = ["labels", "annotations", "matchLabels", "nodeSelector", "volumeAttributes", "options"];
+const FREE_FORM: [&str; 6] = [
+    "labels",
+    "annotations",
+    "matchLabels",
+    "nodeSelector",
+    "volumeAttributes",
+    "options",
+];
 const QUANTITIES: [&str; 3] = ["limits", "requests", "overhead"];
 /// Fields for which `false` is the same as absent. For the others, such as `automountServiceAccountToken`, it is not.
-const OFF: [&str; 8] = ["readOnly", "hostNetwork", "hostPID", "hostIPC", "stdin", "stdinOnce", "tty", "optional"];
+const OFF: [&str; 8] = [
+    "readOnly",
+    "hostNetwork",
+    "hostPID",
+    "hostIPC",
+    "stdin",
+    "stdinOnce",
+    "tty",
+    "optional",
+];
 
 /// What a template is known by, in a delivery.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +49,9 @@ impl Marks {
     pub fn of(template: &Value) -> Self {
         Self {
             template: plan::fingerprint(template),
-            meaning: Some(source::hex(&source::hash([meaning(template).to_string()])[..8])),
+            meaning: Some(source::hex(
+                &source::hash([meaning(template).to_string()])[..8],
+            )),
             stamp: stamp(template).map(str::to_owned),
         }
     }
@@ -41,7 +59,8 @@ impl Marks {
     /// Whether both are of one revision.
     pub fn describe(&self, other: &Self) -> bool {
         self.stamp == other.stamp
-            && (self.template == other.template || (self.meaning.is_some() && self.meaning == other.meaning))
+            && (self.template == other.template
+                || (self.meaning.is_some() && self.meaning == other.meaning))
     }
 }
 
@@ -51,8 +70,14 @@ pub fn stamp(template: &Value) -> Option<&str> {
 
 /// `template` with these labels and annotations, and nothing for a map that is empty.
 pub fn with_metadata(template: &Value, labels: &Value, annotations: &Value) -> Value {
-    let mut metadata = template["metadata"].as_object().cloned().unwrap_or_default();
-    metadata.extend([("labels".to_owned(), labels.clone()), ("annotations".to_owned(), annotations.clone())]);
+    let mut metadata = template["metadata"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    metadata.extend([
+        ("labels".to_owned(), labels.clone()),
+        ("annotations".to_owned(), annotations.clone()),
+    ]);
     metadata.retain(|_, value| !value.is_null() && *value != json!({}));
     json!({ "metadata": metadata, "spec": template["spec"] })
 }
@@ -60,7 +85,11 @@ pub fn with_metadata(template: &Value, labels: &Value, annotations: &Value) -> V
 pub fn with_stamp(template: &Value, stamp: Option<&str>) -> Value {
     let mut annotations = strings(&template["metadata"]["annotations"], &[STAMP]);
     annotations.extend(stamp.map(|stamp| (STAMP.to_owned(), stamp.to_owned())));
-    with_metadata(template, &template["metadata"]["labels"], &json!(annotations))
+    with_metadata(
+        template,
+        &template["metadata"]["labels"],
+        &json!(annotations),
+    )
 }
 
 /// Whether two templates make the same pods, whatever their stamps.
@@ -84,16 +113,31 @@ fn tidy(name: &str, value: &Value, as_numbers: bool) -> Value {
         _ => value.clone(),
     };
     match value {
-        Value::Array(items) => items.iter().map(|item| tidy(name, item, as_numbers)).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| tidy(name, item, as_numbers))
+            .collect(),
         Value::Object(_) if FREE_FORM.contains(&name) => value.clone(),
-        Value::Object(map) if QUANTITIES.contains(&name) => {
-            map.iter().map(|(key, value)| (key.clone(), number(value))).collect()
-        }
+        Value::Object(map) if QUANTITIES.contains(&name) => map
+            .iter()
+            .map(|(key, value)| (key.clone(), number(value)))
+            .collect(),
         Value::Object(map) => {
             // `serviceAccount` is an older name, which the API server keeps in step.
-            let field = |key: &str| if key == "serviceAccount" { "serviceAccountName" } else { key }.to_owned();
-            let tidied = map.iter().map(|(key, value)| (field(key), tidy(key, value, as_numbers)));
-            tidied.filter(|(key, value)| !is_default(name, map, key, value)).collect()
+            let field = |key: &str| {
+                if key == "serviceAccount" {
+                    "serviceAccountName"
+                } else {
+                    key
+                }
+                .to_owned()
+            };
+            let tidied = map
+                .iter()
+                .map(|(key, value)| (field(key), tidy(key, value, as_numbers)));
+            tidied
+                .filter(|(key, value)| !is_default(name, map, key, value))
+                .collect()
         }
         _ if name == "sizeLimit" => number(value),
         _ => value.clone(),
@@ -106,11 +150,19 @@ fn is_default(parent: &str, siblings: &Map<String, Value>, key: &str, value: &Va
         (_, Value::Null) => true,
         (_, Value::Array(items)) => items.is_empty(),
         // An empty label selector selects everything, and an absent one nothing.
-        (_, Value::Object(map)) => map.is_empty() && !["labelSelector", "namespaceSelector"].contains(&key),
+        (_, Value::Object(map)) => {
+            map.is_empty() && !["labelSelector", "namespaceSelector"].contains(&key)
+        }
         (_, Value::Bool(on)) => !on && OFF.contains(&key),
         (_, Value::String(text)) if text.is_empty() => key != "storageClassName",
         ("imagePullPolicy", _) => {
-            value == pull_policy(siblings.get("image").and_then(Value::as_str).unwrap_or_default())
+            value
+                == pull_policy(
+                    siblings
+                        .get("image")
+                        .and_then(Value::as_str)
+                        .unwrap_or_default(),
+                )
         }
         ("terminationMessagePath", _) => value == "/dev/termination-log",
         ("terminationMessagePolicy", _) => value == "File",
@@ -135,7 +187,17 @@ fn is_default(parent: &str, siblings: &Map<String, Value>, key: &str, value: &Va
 }
 
 fn pull_policy(image: &str) -> &'static str {
-    let (name, pinned) = image.split_once('@').map_or((image, false), |(name, _)| (name, true));
-    let tag = name.rsplit('/').next().and_then(|last| last.split_once(':')).map(|(_, tag)| tag);
-    if tag == Some("latest") || (tag.is_none() && !pinned) { "Always" } else { "IfNotPresent" }
+    let (name, pinned) = image
+        .split_once('@')
+        .map_or((image, false), |(name, _)| (name, true));
+    let tag = name
+        .rsplit('/')
+        .next()
+        .and_then(|last| last.split_once(':'))
+        .map(|(_, tag)| tag);
+    if tag == Some("latest") || (tag.is_none() && !pinned) {
+        "Always"
+    } else {
+        "IfNotPresent"
+    }
 }

@@ -35,21 +35,31 @@ fn values(colour: &str) -> Values {
 }
 
 fn digests(colour: &str) -> Digests {
-    [(id(), Entry { digest: values(colour).content().digest(&id(), &Keys::all(), None), ..Entry::default() })]
-        .into_iter()
-        .collect()
+    [(
+        id(),
+        Entry {
+            digest: values(colour).content().digest(&id(), &Keys::all(), None),
+            ..Entry::default()
+        },
+    )]
+    .into_iter()
+    .collect()
 }
 
 /// A template that was stamped for `colour`.
 fn pods(image: &str, colour: &str) -> Value {
     let container = json!({ "name": "app", "image": image, "envFrom": [{ "configMapRef": { "name": "settings" } }] });
-    template::with_stamp(&json!({ "spec": { "containers": [container] } }), Some(&plan::stamp(&digests(colour))))
+    template::with_stamp(
+        &json!({ "spec": { "containers": [container] } }),
+        Some(&plan::stamp(&digests(colour))),
+    )
 }
 
 fn workload(kind: &str, template: &Value, colour: &str) -> (Value, Subject) {
     let mut record = Record::default();
     record.sources = digests(colour);
-    let metadata = json!({ "name": "web", "uid": "u1", "annotations": { RECORD: record.encode() } });
+    let metadata =
+        json!({ "name": "web", "uid": "u1", "annotations": { RECORD: record.encode() } });
     let object = json!({ "metadata": metadata, "spec": { "template": template } });
     let subject = Subject::read(Kinds::default().named(kind).unwrap(), &object);
     (object, subject)
@@ -66,7 +76,10 @@ fn delivery(template: &Value, colour: &str, number: u64) -> Delivery {
 fn story(steps: &[(Value, &str)]) -> (History, Config) {
     let (last, colour) = steps.last().unwrap();
     let (object, subject) = workload("deploy", last, colour);
-    let mut config = Config { sources: [(id(), Ok(Some(config_map(colour))))].into(), ..Config::default() };
+    let mut config = Config {
+        sources: [(id(), Ok(Some(config_map(colour))))].into(),
+        ..Config::default()
+    };
     let (mut sets, mut deliveries) = (BTreeMap::new(), Vec::new());
     for (number, (template, colour)) in (1_u64..).zip(steps) {
         let metadata = json!({
@@ -74,19 +87,41 @@ fn story(steps: &[(Value, &str)]) -> (History, Config) {
             "annotations": { "deployment.kubernetes.io/revision": number.to_string() },
             "ownerReferences": [{ "uid": "u1", "controller": true }],
         });
-        sets.entry(template.to_string()).or_insert(json!({ "metadata": metadata, "spec": { "template": template } }));
+        sets.entry(template.to_string())
+            .or_insert(json!({ "metadata": metadata, "spec": { "template": template } }));
         deliveries.insert(0, delivery(template, colour, number));
         let place = Place::of(&id(), &digests(colour)[&id()]).unwrap();
-        config.snapshots.insert(place.clone(), Ok(Some(place.object(&values(colour), &json!([])))));
+        config.snapshots.insert(
+            place.clone(),
+            Ok(Some(place.object(&values(colour), &json!([])))),
+        );
     }
-    let revisions = revision::read(&subject.workload, &object, last, &sets.into_values().collect::<Vec<_>>());
-    (History { object, subject, revisions, deliveries }, config)
+    let revisions = revision::read(
+        &subject.workload,
+        &object,
+        last,
+        &sets.into_values().collect::<Vec<_>>(),
+    );
+    (
+        History {
+            object,
+            subject,
+            revisions,
+            deliveries,
+        },
+        config,
+    )
 }
 
 fn undo(request: &Request, history: &History, config: &Config) -> Result<Plan, String> {
     let past = request.target(history, config)?;
     let subject = Subject::read(history.subject.workload.id.kind, &history.object);
-    let now = subject.resolve(&Scope::enabled(), &Rules::default(), &Kinds::default(), [].iter());
+    let now = subject.resolve(
+        &Scope::enabled(),
+        &Rules::default(),
+        &Kinds::default(),
+        [].iter(),
+    );
     let resolved = history.resolve(&past, now)?;
     Plan::new(request, history, &past, &resolved, config, NOW)
 }
@@ -124,7 +159,8 @@ fn defaults_and_spelling_do_not_change_what_a_template_means() {
 fn pods_of_a_stateful_set_in_mid_update_are_unknown() {
     let templates = [pods("app:1", "red"), pods("app:2", "red")];
     let stored = |(number, template): (u64, &Value)| {
-        let metadata = json!({ "name": "web-x", "ownerReferences": [{ "uid": "u1", "controller": true }] });
+        let metadata =
+            json!({ "name": "web-x", "ownerReferences": [{ "uid": "u1", "controller": true }] });
         json!({ "metadata": metadata, "revision": number, "data": { "spec": { "template": template } } })
     };
     let objects: Vec<_> = (1..).zip(&templates).map(stored).collect();
@@ -133,7 +169,10 @@ fn pods_of_a_stateful_set_in_mid_update_are_unknown() {
         object["status"] = json!({ "replicas": 3, "readyReplicas": 2, "updatedReplicas": updated });
         let subject = Subject::read(Kind::known("apps", "StatefulSet").unwrap(), &object);
         let revisions = revision::read(&subject.workload, &object, &templates[1], &objects);
-        revisions.iter().map(|revision| (revision.current, revision.pods)).collect::<Vec<_>>()
+        revisions
+            .iter()
+            .map(|revision| (revision.current, revision.pods))
+            .collect::<Vec<_>>()
     };
     assert_eq!(counts(3), [(true, Some((3, 2))), (false, Some((0, 0)))]);
     assert_eq!(counts(1), [(true, None), (false, None)]);
@@ -141,50 +180,105 @@ fn pods_of_a_stateful_set_in_mid_update_are_unknown() {
 
 #[test]
 fn an_undo_returns_to_the_old_stamp_and_records_the_old_digests() {
-    let (history, config) = story(&[(pods("app:1", "red"), "red"), (pods("app:2", "blue"), "blue")]);
+    let (history, config) = story(&[
+        (pods("app:1", "red"), "red"),
+        (pods("app:2", "blue"), "blue"),
+    ]);
     let plan = undo(&Request::default(), &history, &config).unwrap();
-    assert_eq!((plan.to, plan.lands_on.as_deref()), (Point::Revision(1), Some("web-1")));
+    assert_eq!(
+        (plan.to, plan.lands_on.as_deref()),
+        (Point::Revision(1), Some("web-1"))
+    );
     assert_eq!(plan.edit.template, Some(pods("app:1", "red")));
     assert_eq!(plan.restores[0].body(), config_map("red"));
-    assert_eq!(plan.edit.record.map(|record| (record.sources, record.undo)), Some((digests("red"), None)));
+    assert_eq!(
+        plan.edit.record.map(|record| (record.sources, record.undo)),
+        Some((digests("red"), None))
+    );
     assert_eq!(plan.marker.unwrap().undo.unwrap().to, "1");
 }
 
 #[test]
 fn a_template_alone_is_stamped_for_the_config_that_stays() {
-    let (history, config) = story(&[(pods("app:1", "red"), "red"), (pods("app:2", "blue"), "blue")]);
-    let plan = undo(&Request { template_only: true, ..Request::default() }, &history, &config).unwrap();
-    assert_eq!((plan.edit.template, plan.lands_on, plan.restores), (Some(pods("app:1", "blue")), None, vec![]));
+    let (history, config) = story(&[
+        (pods("app:1", "red"), "red"),
+        (pods("app:2", "blue"), "blue"),
+    ]);
+    let plan = undo(
+        &Request {
+            template_only: true,
+            ..Request::default()
+        },
+        &history,
+        &config,
+    )
+    .unwrap();
+    assert_eq!(
+        (plan.edit.template, plan.lands_on, plan.restores),
+        (Some(pods("app:1", "blue")), None, vec![])
+    );
 }
 
 #[test]
 fn a_delivery_in_place_is_undone_by_the_same_strategy() {
-    let (mut history, config) = story(&[(pods("app:1", "red"), "red"), (pods("app:1", "red"), "blue")]);
+    let (mut history, config) = story(&[
+        (pods("app:1", "red"), "red"),
+        (pods("app:1", "red"), "blue"),
+    ]);
     history.object["metadata"]["annotations"]["restamp.dev/strategy"] = "evict".into();
     let plan = undo(&Request::default(), &history, &config).unwrap();
-    assert_eq!((plan.to, plan.edit.template, plan.strategy), (Point::Delivery(1), None, Some(Strategy::Evict)));
-    assert_eq!(plan.edit.record.unwrap().task.unwrap().strategy, Strategy::Evict);
+    assert_eq!(
+        (plan.to, plan.edit.template, plan.strategy),
+        (Point::Delivery(1), None, Some(Strategy::Evict))
+    );
+    assert_eq!(
+        plan.edit.record.unwrap().task.unwrap().strategy,
+        Strategy::Evict
+    );
 }
 
 #[test]
 fn an_edit_that_still_waits_is_undone_without_a_restart() {
-    let (history, mut config) = story(&[(pods("app:1", "red"), "red"), (pods("app:2", "blue"), "blue")]);
+    let (history, mut config) = story(&[
+        (pods("app:1", "red"), "red"),
+        (pods("app:2", "blue"), "blue"),
+    ]);
     config.sources.insert(id(), Ok(Some(config_map("green"))));
     let plan = undo(&Request::default(), &history, &config).unwrap();
-    assert_eq!((plan.restores[0].body(), plan.edit.template, plan.strategy), (config_map("blue"), None, None));
-    assert!(plan.warnings[0].contains("second undo cannot"), "{:?}", plan.warnings);
+    assert_eq!(
+        (plan.restores[0].body(), plan.edit.template, plan.strategy),
+        (config_map("blue"), None, None)
+    );
+    assert!(
+        plan.warnings[0].contains("second undo cannot"),
+        "{:?}",
+        plan.warnings
+    );
 }
 
 #[test]
 fn a_snapshot_that_is_not_what_its_digest_says_is_refused() {
-    let (history, mut config) = story(&[(pods("app:1", "red"), "red"), (pods("app:1", "blue"), "blue")]);
+    let (history, mut config) = story(&[
+        (pods("app:1", "red"), "red"),
+        (pods("app:1", "blue"), "blue"),
+    ]);
     let place = Place::of(&id(), &digests("red")[&id()]).unwrap();
     let mut object = place.object(&values("green"), &json!([]));
-    config.snapshots.insert(place.clone(), Ok(Some(object.clone())));
-    assert!(undo(&Request::default(), &history, &config).unwrap_err().contains("does not match its digest"));
+    config
+        .snapshots
+        .insert(place.clone(), Ok(Some(object.clone())));
+    assert!(
+        undo(&Request::default(), &history, &config)
+            .unwrap_err()
+            .contains("does not match its digest")
+    );
     object["data"]["v"] = 2.into();
     config.snapshots.insert(place, Ok(Some(object)));
-    assert!(undo(&Request::default(), &history, &config).unwrap_err().contains("format"));
+    assert!(
+        undo(&Request::default(), &history, &config)
+            .unwrap_err()
+            .contains("format")
+    );
 }
 
 #[test]
@@ -193,16 +287,33 @@ fn a_restart_whose_trial_passed_is_not_blamed_for_unready_pods() {
     object["status"] = json!({ "replicas": 1, "readyReplicas": 0 });
     let subject = Subject::read(Kind::known("apps", "StatefulSet").unwrap(), &object);
     let deliver = |record: &mut Record, colour: &str| {
-        restart::delivered(record, &subject, Strategy::Rollout, [id()].into(), &digests(colour), NOW);
+        restart::delivered(
+            record,
+            &subject,
+            Strategy::Rollout,
+            [id()].into(),
+            &digests(colour),
+            NOW,
+        );
         record.restart.clone().unwrap()
     };
     for (verdict, blamed) in [(Verdict::Passed, false), (Verdict::Failed, true)] {
         let mut record = Record::default();
         let first = deliver(&mut record, "red");
-        record.trial =
-            Some(Trial { since: NOW, sources: [(id(), String::new())].into_iter().collect(), verdict, failure: None });
-        assert_eq!(deliver(&mut record, "blue").unfinished, blamed.then_some(first.at));
-        assert!(deliver(&mut record, "green").unfinished.is_some(), "no trial has passed on blue");
+        record.trial = Some(Trial {
+            since: NOW,
+            sources: [(id(), String::new())].into_iter().collect(),
+            verdict,
+            failure: None,
+        });
+        assert_eq!(
+            deliver(&mut record, "blue").unfinished,
+            blamed.then_some(first.at)
+        );
+        assert!(
+            deliver(&mut record, "green").unfinished.is_some(),
+            "no trial has passed on blue"
+        );
     }
 }
 
@@ -215,7 +326,10 @@ fn the_stored_formats_are_pinned() {
     );
     let workload = workload("deploy", &pods("app:1", "red"), "red").1.workload;
     let stored = delivery(&pods("app:1", "red"), "red", 4).object(&workload, &[]);
-    assert_eq!(stored["metadata"]["name"], "restamp-delivery-29bbfa747f4b30ce-4");
+    assert_eq!(
+        stored["metadata"]["name"],
+        "restamp-delivery-29bbfa747f4b30ce-4"
+    );
     assert_eq!(
         stored["data"],
         json!({
@@ -230,9 +344,20 @@ fn the_stored_formats_are_pinned() {
 }
 
 fn any_values() -> impl proptest::strategy::Strategy<Value = Values> {
-    let datum = |(key, (text, binary)): (String, (String, bool))| (key, Datum { bytes: text.into(), binary });
+    let datum = |(key, (text, binary)): (String, (String, bool))| {
+        (
+            key,
+            Datum {
+                bytes: text.into(),
+                binary,
+            },
+        )
+    };
     let entries = proptest::collection::vec(("[a-d]", ("[a-c<\n]{0,3}", any::<bool>())), 0..4);
-    entries.prop_map(move |entries| Values { keys: entries.into_iter().map(datum).collect(), secret_type: None })
+    entries.prop_map(move |entries| Values {
+        keys: entries.into_iter().map(datum).collect(),
+        secret_type: None,
+    })
 }
 
 proptest! {

@@ -40,7 +40,10 @@ impl Request {
     pub fn target<'a>(&self, history: &'a History, config: &Config) -> Result<Past<'a>, String> {
         let subject = &history.subject;
         if subject.workload.facts.paused {
-            return Err(format!("{} is paused; resume it first, with `restamp resume`", subject.workload.runner().0));
+            return Err(format!(
+                "{} is paused; resume it first, with `restamp resume`",
+                subject.workload.runner().0
+            ));
         }
         if let Some(why) = subject.stored.objection() {
             return Err(why);
@@ -51,7 +54,8 @@ impl Request {
         }
         // An edit that has not been delivered yet is the latest change, and so the one to undo.
         let present = history.present();
-        let edited = |(id, entry): (&SourceId, _)| !self.keeps(id) && config.holds(id, entry) == Some(false);
+        let edited =
+            |(id, entry): (&SourceId, _)| !self.keeps(id) && config.holds(id, entry) == Some(false);
         if present.digests.into_iter().flatten().any(edited) {
             return Ok(present);
         }
@@ -86,37 +90,57 @@ impl Plan {
     ) -> Result<Self, String> {
         let (subject, workload) = (&history.subject, &history.subject.workload);
         let record = subject.stored.record();
-        let recorded = record.map(|record| record.sources.clone()).unwrap_or_default();
+        let recorded = record
+            .map(|record| record.sources.clone())
+            .unwrap_or_default();
         let mut warnings = Vec::new();
         let same = template::same(past.template, history.template());
         let offer = |why: String| {
-            let futile = if same { " (which here is the same)" } else { "" };
+            let futile = if same {
+                " (which here is the same)"
+            } else {
+                ""
+            };
             format!(
                 "{why}; --template-only restores the template alone{futile}, and --keep SOURCE leaves one source as it is"
             )
         };
-        let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings).map_err(offer)?;
+        let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings)
+            .map_err(offer)?;
         let after = assess(&recorded, &restores, past, resolved, config);
         let fits = fits(request, past, resolved, &after.fresh).map_err(offer)?;
         warnings.extend(restart::missing(&after));
 
         let due = super::changed(&recorded, &after.fresh);
         let restoring = !restores.is_empty() || subject.undoing().is_some();
-        let stale = if record.is_some() { !due.is_empty() } else { restoring };
+        let stale = if record.is_some() {
+            !due.is_empty()
+        } else {
+            restoring
+        };
         let returns = fits && stale && template::stamp(past.template) != workload.stamp.as_deref();
         if same && !restoring && !returns {
             let id = workload.runner().0;
             return Err(if fits {
-                format!("nothing to undo: {id} already has the template and config of {}", past.point)
+                format!(
+                    "nothing to undo: {id} already has the template and config of {}",
+                    past.point
+                )
             } else {
-                format!("nothing to undo: {id} already has the template of {}, and only config differs", past.point)
+                format!(
+                    "nothing to undo: {id} already has the template of {}, and only config differs",
+                    past.point
+                )
             });
         }
 
         // The stamp stands for content, so the old one would be a lie about config that stays as it is.
         let restamp = !fits && record.is_some() && resolved.policy.stamps();
-        let stamp =
-            if restamp { Some(plan::stamp(&after.fresh)) } else { template::stamp(past.template).map(str::to_owned) };
+        let stamp = if restamp {
+            Some(plan::stamp(&after.fresh))
+        } else {
+            template::stamp(past.template).map(str::to_owned)
+        };
         let moves = !same || returns;
         let mut plan = Self {
             to: past.point,
@@ -124,18 +148,35 @@ impl Plan {
             restores,
             edit: Edit {
                 template: moves.then(|| template::with_stamp(past.template, stamp.as_deref())),
-                annotations: if moves { annotations(history, past) } else { BTreeMap::new() },
+                annotations: if moves {
+                    annotations(history, past)
+                } else {
+                    BTreeMap::new()
+                },
                 ..Edit::default()
             },
             strategy: None,
-            lands_on: past.revision.filter(|_| moves && !restamp).map(|revision| revision.name.clone()),
+            lands_on: past
+                .revision
+                .filter(|_| moves && !restamp)
+                .map(|revision| revision.name.clone()),
             warnings,
         };
         if let Some(marker) = &mut plan.marker {
-            marker.undo = Some(Undoing { to: past.point.token(), template: subject.fingerprint.clone() });
+            marker.undo = Some(Undoing {
+                to: past.point.token(),
+                template: subject.fingerprint.clone(),
+            });
         }
         if let Some(record) = record {
-            plan.deliver(history, record.clone(), resolved.policy.strategy, due, &after.fresh, now);
+            plan.deliver(
+                history,
+                record.clone(),
+                resolved.policy.strategy,
+                due,
+                &after.fresh,
+                now,
+            );
         }
         Ok(plan)
     }
@@ -155,16 +196,23 @@ impl Plan {
         if let Some(template) = &self.edit.template {
             subject.fingerprint = plan::fingerprint(template);
         }
-        if self.edit.template.is_some() && (subject.workload.facts.partial.is_none() || strategy == Strategy::Rollout) {
+        if self.edit.template.is_some()
+            && (subject.workload.facts.partial.is_none() || strategy == Strategy::Rollout)
+        {
             restart::delivered(&mut record, &subject, Strategy::Rollout, due, fresh, now);
         } else if !due.is_empty() {
             self.strategy = Some(strategy);
             // The other strategies are the daemon's to begin, once it sees the sources.
             if strategy.replaces_pods() {
-                let Edit { template, record: written, restart_at, .. } =
-                    restart::run(&subject, history.template(), strategy, fresh, now);
+                let Edit {
+                    template,
+                    record: written,
+                    restart_at,
+                    ..
+                } = restart::run(&subject, history.template(), strategy, fresh, now);
                 record = written.unwrap_or(record);
-                (self.edit.template, self.edit.restart_at) = (self.edit.template.take().or(template), restart_at);
+                (self.edit.template, self.edit.restart_at) =
+                    (self.edit.template.take().or(template), restart_at);
             }
         }
         // A trial is evidence about content. It still halts the other readers of a source that stays as it is.
@@ -179,7 +227,10 @@ impl Plan {
     pub fn within(&self, shown: &Self) -> bool {
         let bare = |plan: &Self| plan.edit.template.as_ref().map(template::plain);
         bare(self) == bare(shown)
-            && self.restores.iter().all(|restore| shown.restores.iter().any(|agreed| agreed.covers(restore)))
+            && self
+                .restores
+                .iter()
+                .all(|restore| shown.restores.iter().any(|agreed| agreed.covers(restore)))
     }
 }
 
@@ -191,19 +242,33 @@ fn assess(
     resolved: &Resolved,
     config: &Config,
 ) -> Assessment {
-    let mut readings: Readings = resolved.wanted.counted.keys().map(|id| (id.clone(), config.reading(id))).collect();
+    let mut readings: Readings = resolved
+        .wanted
+        .counted
+        .keys()
+        .map(|id| (id.clone(), config.reading(id)))
+        .collect();
     // A digest that cannot be computed here, for want of the HMAC key, stays as it is given.
     let mut given = recorded.clone();
     for restore in restores {
         let id = &restore.diff.source;
         readings.insert(id.clone(), Reading::Present(restore.after.content().into()));
-        given.extend(past.digests.and_then(|digests| digests.get(id)).map(|entry| (id.clone(), entry.clone())));
+        given.extend(
+            past.digests
+                .and_then(|digests| digests.get(id))
+                .map(|entry| (id.clone(), entry.clone())),
+        );
     }
     Assessment::new(resolved, &given, &readings, &config.keys, None)
 }
 
 /// Whether `fresh` is the config that `past` ran with, as far as anything says.
-fn fits(request: &Request, past: &Past<'_>, resolved: &Resolved, fresh: &Digests) -> Result<bool, String> {
+fn fits(
+    request: &Request,
+    past: &Past<'_>,
+    resolved: &Resolved,
+    fresh: &Digests,
+) -> Result<bool, String> {
     if let Some(digests) = past.digests {
         return Ok(super::changed(digests, fresh).is_empty());
     }
@@ -212,26 +277,44 @@ fn fits(request: &Request, past: &Past<'_>, resolved: &Resolved, fresh: &Digests
         return Ok(true);
     }
     let read = resolved.wanted.counted.keys();
-    let unknown: Vec<_> = read.filter(|id| id.kind().plural().is_some() && !request.keeps(id)).collect();
+    let unknown: Vec<_> = read
+        .filter(|id| id.kind().plural().is_some() && !request.keeps(id))
+        .collect();
     if unknown.is_empty() {
         return Ok(stamp.is_none());
     }
-    Err(format!("there is no snapshot of {} from {}", source::list(unknown), past.point))
+    Err(format!(
+        "there is no snapshot of {} from {}",
+        source::list(unknown),
+        past.point
+    ))
 }
 
 /// As kubectl, it gives a Deployment the annotations that it had then. restamp's settings are no part of a revision.
 fn annotations(history: &History, past: &Past<'_>) -> BTreeMap<String, Option<String>> {
     let workload = &history.subject.workload;
     let kind = workload.id.kind;
-    let (Some(revision), Revisions::ReplicaSets { number_annotation, .. }) = (past.revision, kind.revisions) else {
+    let (
+        Some(revision),
+        Revisions::ReplicaSets {
+            number_annotation, ..
+        },
+    ) = (past.revision, kind.revisions)
+    else {
         return BTreeMap::new();
     };
     let domain = number_annotation.trim_end_matches(|c| c != '/');
     let whole = kind.origin == Origin::BuiltIn && workload.driver.is_none();
-    let kept = |key: &str| key.starts_with(domain) || BOOKKEEPING.contains(&key) || policy::is_setting(key);
+    let kept = |key: &str| {
+        key.starts_with(domain) || BOOKKEEPING.contains(&key) || policy::is_setting(key)
+    };
     let live = strings(&history.object["metadata"]["annotations"], &[RECORD]);
-    let keys =
-        live.keys().chain(revision.annotations.keys()).filter(|key| *key == CHANGE_CAUSE || (whole && !kept(key)));
+    let keys = live
+        .keys()
+        .chain(revision.annotations.keys())
+        .filter(|key| *key == CHANGE_CAUSE || (whole && !kept(key)));
     let differing = keys.filter(|key| live.get(*key) != revision.annotations.get(*key));
-    differing.map(|key| (key.clone(), revision.annotations.get(key).cloned())).collect()
+    differing
+        .map(|key| (key.clone(), revision.annotations.get(key).cloned()))
+        .collect()
 }

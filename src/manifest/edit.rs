@@ -28,11 +28,21 @@ impl Document {
         if patch.is_empty() {
             return Ok(());
         }
-        let spliced = (self.syntax == Syntax::Yaml).then(|| self.splice(patch)).flatten();
+        let spliced = (self.syntax == Syntax::Yaml)
+            .then(|| self.splice(patch))
+            .flatten();
         json_patch::patch(&mut self.value, patch)?;
-        let agrees = |text: &String| yaml::load(text, &mut Budget::default()).is_ok_and(|read| read.0 == self.value);
-        let afresh = if self.syntax == Syntax::Yaml { yaml_text } else { json_text };
-        self.text = spliced.filter(agrees).unwrap_or_else(|| afresh(&self.value));
+        let agrees = |text: &String| {
+            yaml::load(text, &mut Budget::default()).is_ok_and(|read| read.0 == self.value)
+        };
+        let afresh = if self.syntax == Syntax::Yaml {
+            yaml_text
+        } else {
+            json_text
+        };
+        self.text = spliced
+            .filter(agrees)
+            .unwrap_or_else(|| afresh(&self.value));
         Ok(())
     }
 
@@ -42,7 +52,9 @@ impl Document {
         walk(&self.text, |at, entry| {
             let at = at.as_str();
             if at.len() >= best.0
-                && pointer.strip_prefix(at).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                && pointer
+                    .strip_prefix(at)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
             {
                 best = (at.len(), entry.key.start.line());
             }
@@ -53,7 +65,9 @@ impl Document {
     fn splice(&self, patch: &[PatchOperation]) -> Option<String> {
         let (mut replace, mut insert) = (HashMap::new(), HashMap::new());
         for operation in patch {
-            let PatchOperation::Add(AddOperation { path, value }) = operation else { return None };
+            let PatchOperation::Add(AddOperation { path, value }) = operation else {
+                return None;
+            };
             if self.value.pointer(path.as_str()).is_some() {
                 replace.insert(path.as_str(), value);
             } else {
@@ -61,12 +75,22 @@ impl Document {
                 insert.insert(parent.as_str(), (key.decoded().into_owned(), value));
             }
         }
-        let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        let newline = if self.text.contains("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        };
         let mut edits: Vec<Option<(Range<usize>, String)>> = Vec::new();
         walk(&self.text, |at, entry| {
             if let Some(value) = replace.get(at.as_str()) {
-                edits.push(self.value_range(entry).map(|range| (range, format!(": {}", flow(value)))));
-            } else if let Some((key, value)) = at.parent().and_then(|parent| insert.remove(parent.as_str())) {
+                edits.push(
+                    self.value_range(entry)
+                        .map(|range| (range, format!(": {}", flow(value)))),
+                );
+            } else if let Some((key, value)) = at
+                .parent()
+                .and_then(|parent| insert.remove(parent.as_str()))
+            {
                 // This is the first entry of the map, and the new one goes before it.
                 let text = if entry.in_flow {
                     format!("{}: {}, ", Value::from(key), flow(value))
@@ -74,12 +98,23 @@ impl Document {
                     let next_line = format!("{newline}{}", " ".repeat(entry.key.start.col()));
                     block(&key, value, &next_line) + &next_line
                 };
-                edits.push(entry.key.start.byte_offset().map(|offset| (offset..offset, text)));
+                edits.push(
+                    entry
+                        .key
+                        .start
+                        .byte_offset()
+                        .map(|offset| (offset..offset, text)),
+                );
             } else if let Some((key, value)) = insert.get(at.as_str())
                 && self.value.pointer(at.as_str())?.as_object()?.is_empty()
             {
                 let after_brace = entry.value.start.byte_offset().map(|offset| offset + 1);
-                edits.push(after_brace.map(|at| (at..at, format!("{}: {}", Value::from(key.as_str()), flow(value)))));
+                edits.push(after_brace.map(|at| {
+                    (
+                        at..at,
+                        format!("{}: {}", Value::from(key.as_str()), flow(value)),
+                    )
+                }));
             }
             Some(())
         });
@@ -96,7 +131,13 @@ impl Document {
     fn value_range(&self, entry: &Entry) -> Option<Range<usize>> {
         let start = entry.key.end.byte_offset()?;
         let colon = start + self.text.get(start..)?.find(':')? + 1;
-        Some(start..if entry.value.is_empty() { colon } else { entry.value.end.byte_offset()?.max(colon) })
+        Some(
+            start..if entry.value.is_empty() {
+                colon
+            } else {
+                entry.value.end.byte_offset()?.max(colon)
+            },
+        )
     }
 }
 
@@ -119,7 +160,13 @@ fn walk<T>(text: &str, mut visit: impl FnMut(&Pointer, &Entry) -> T) {
         if let Some((next, in_flow)) = open.last_mut() {
             let (token, key) = match std::mem::replace(next, Next::Key) {
                 Next::Key => {
-                    *next = Next::Value(event.scalar().map(|(text, _)| text.to_owned()).unwrap_or_default(), span);
+                    *next = Next::Value(
+                        event
+                            .scalar()
+                            .map(|(text, _)| text.to_owned())
+                            .unwrap_or_default(),
+                        span,
+                    );
                     continue;
                 }
                 Next::Value(name, key) => (name, key),
@@ -129,20 +176,33 @@ fn walk<T>(text: &str, mut visit: impl FnMut(&Pointer, &Entry) -> T) {
                 }
             };
             pointer.push_back(token);
-            visit(&pointer, &Entry { key, value: span, in_flow: *in_flow });
+            visit(
+                &pointer,
+                &Entry {
+                    key,
+                    value: span,
+                    in_flow: *in_flow,
+                },
+            );
         }
         match event {
             Event::MappingStart(style, ..) => open.push((Next::Key, style == StructureStyle::Flow)),
-            Event::SequenceStart(style, ..) => open.push((Next::Item(0), style == StructureStyle::Flow)),
+            Event::SequenceStart(style, ..) => {
+                open.push((Next::Item(0), style == StructureStyle::Flow))
+            }
             _ => drop(pointer.pop_back()),
         }
     }
 }
 
 fn block(key: &str, value: &Value, next_line: &str) -> String {
-    let Some(map) = value.as_object() else { return format!("{key}: {value}") };
+    let Some(map) = value.as_object() else {
+        return format!("{key}: {value}");
+    };
     let deeper = format!("{next_line}  ");
-    map.iter().fold(format!("{key}:"), |text, (key, value)| text + &deeper + &block(key, value, &deeper))
+    map.iter().fold(format!("{key}:"), |text, (key, value)| {
+        text + &deeper + &block(key, value, &deeper)
+    })
 }
 
 fn flow(value: &Value) -> String {
@@ -153,21 +213,30 @@ fn flow(value: &Value) -> String {
 pub(super) fn yaml_text(value: &Value) -> String {
     let announce = |line: &str| {
         let mut strings = serde_json::Deserializer::from_str(line).into_iter::<String>();
-        let end = strings.next().and_then(Result::ok).map_or(0, |_| strings.byte_offset());
+        let end = strings
+            .next()
+            .and_then(Result::ok)
+            .map_or(0, |_| strings.byte_offset());
         if end > LONG_KEY && line[end..].starts_with(':') {
             format!(" ? {}", line.trim_start())
         } else {
             line.to_owned()
         }
     };
-    json_text(value).split_inclusive('\n').map(announce).collect()
+    json_text(value)
+        .split_inclusive('\n')
+        .map(announce)
+        .collect()
 }
 
 /// JSON that a YAML 1.1 parser reads the same: it takes a few more characters for line breaks, or refuses them.
 fn json_text(value: &Value) -> String {
     let mut out = String::new();
     for character in format!("{value:#}\n").chars() {
-        if matches!(character, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') {
+        if matches!(
+            character,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        ) {
             let _ = write!(out, "\\u{:04x}", u32::from(character));
         } else {
             out.push(character);

@@ -25,7 +25,10 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Document>, Error> 
             continue;
         }
         for file in expand(path, recursive)? {
-            load(&file.display().to_string(), File::open(&file).map(|file| Box::new(file) as _))?;
+            load(
+                &file.display().to_string(),
+                File::open(&file).map(|file| Box::new(file) as _),
+            )?;
         }
     }
     Ok(documents)
@@ -38,7 +41,11 @@ fn expand(path: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
     let (mut files, place) = (Vec::new(), Place::file(&path.display().to_string()));
     walk(path, recursive, &mut files).map_err(|error| place.error(error.to_string()))?;
     if files.is_empty() {
-        let hint = if recursive { "" } else { "; --recursive also reads its subdirectories" };
+        let hint = if recursive {
+            ""
+        } else {
+            "; --recursive also reads its subdirectories"
+        };
         return Err(place.error(format!("it holds no .yaml, .yml or .json file{hint}")));
     }
     files.sort();
@@ -54,7 +61,10 @@ fn walk(directory: &Path, recursive: bool, files: &mut Vec<PathBuf>) -> io::Resu
             if recursive {
                 walk(&path, recursive, files)?;
             }
-        } else if path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known)) {
+        } else if path
+            .extension()
+            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+        {
             files.push(path);
         }
     }

@@ -5,7 +5,10 @@ const MAX_NODES: usize = 5_000_000;
 const MAX_DOCUMENTS: usize = 100_000;
 const MAX_DEPTH: usize = 100;
 /// What anchors and aliases may copy within one document.
-const MAX_COPIED: Size = Size { nodes: 500_000, bytes: 32 << 20 };
+const MAX_COPIED: Size = Size {
+    nodes: 500_000,
+    bytes: 32 << 20,
+};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Size {
@@ -32,10 +35,15 @@ impl Budget {
     pub(super) fn spend(&mut self, size: Size) -> Result<(), String> {
         self.total.add(size);
         if self.total.bytes > MAX_BYTES {
-            return Err(format!("the input is larger than the limit of {} MiB", MAX_BYTES >> 20));
+            return Err(format!(
+                "the input is larger than the limit of {} MiB",
+                MAX_BYTES >> 20
+            ));
         }
         if self.total.nodes > MAX_NODES {
-            return Err(format!("the input has more than the limit of {MAX_NODES} keys and values"));
+            return Err(format!(
+                "the input has more than the limit of {MAX_NODES} keys and values"
+            ));
         }
         Ok(())
     }
@@ -48,7 +56,10 @@ impl Budget {
         self.copied.add(size);
         let Size { nodes, bytes } = MAX_COPIED;
         if self.copied.nodes > nodes || self.copied.bytes > bytes {
-            return Err(format!("aliases expand past the limit of {nodes} values or {} MiB a document", bytes >> 20));
+            return Err(format!(
+                "aliases expand past the limit of {nodes} values or {} MiB a document",
+                bytes >> 20
+            ));
         }
         self.spend(size)
     }
@@ -57,12 +68,20 @@ impl Budget {
         self.documents += 1;
         self.copied = Size::default();
         if self.documents > MAX_DOCUMENTS {
-            return Err(format!("the input has more than the limit of {MAX_DOCUMENTS} documents"));
+            return Err(format!(
+                "the input has more than the limit of {MAX_DOCUMENTS} documents"
+            ));
         }
         Ok(())
     }
 }
 
 pub(super) fn check_depth(depth: usize) -> Result<(), String> {
-    if depth > MAX_DEPTH { Err(format!("values nest deeper than the limit of {MAX_DEPTH} levels")) } else { Ok(()) }
+    if depth > MAX_DEPTH {
+        Err(format!(
+            "values nest deeper than the limit of {MAX_DEPTH} levels"
+        ))
+    } else {
+        Ok(())
+    }
 }

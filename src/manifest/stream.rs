@@ -16,34 +16,50 @@ const BOM: char = '\u{feff}';
 /// The documents of one file, empty ones included.
 pub fn parse(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Vec<Document>, Error> {
     let file = Place::file(name);
-    budget.spend(Size { nodes: 0, bytes: bytes.len() }).map_err(|cause| file.error(cause))?;
+    budget
+        .spend(Size {
+            nodes: 0,
+            bytes: bytes.len(),
+        })
+        .map_err(|cause| file.error(cause))?;
     let text = decode(&file, bytes)?;
     let text = text.trim_start_matches(BOM);
-    let Some(inside) = text.trim_start().strip_prefix('{') else { return yaml_documents(&file, text, budget) };
+    let Some(inside) = text.trim_start().strip_prefix('{') else {
+        return yaml_documents(&file, text, budget);
+    };
     let nodes = count_json(&file, text, budget)?;
     // A brace may as well open a YAML flow map.
     json_documents(&file, text, budget).or_else(|not_json| {
         budget.refund(nodes);
         let meant_as_json = inside.trim_start().starts_with('"') && !text.contains("\n---");
-        yaml_documents(&file, text, budget).map_err(|not_yaml| if meant_as_json { not_json } else { not_yaml })
+        yaml_documents(&file, text, budget)
+            .map_err(|not_yaml| if meant_as_json { not_json } else { not_yaml })
     })
 }
 
 fn decode<'a>(file: &Place, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
     let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => return Err(file.error("it is not UTF-8 or UTF-16 text")),
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => {
+            return Err(file.error("it is not UTF-8 or UTF-16 text"));
+        }
         [0xff, 0xfe, ..] | [_, 0, ..] => (bytes.as_chunks(), u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, _, ..] => (bytes.as_chunks(), u16::from_be_bytes),
         _ => {
             return std::str::from_utf8(bytes).map(Cow::from).map_err(|error| {
-                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-                file.at(line).error("it is not UTF-8 text; save the file as UTF-8")
+                let line = bytes[..error.valid_up_to()]
+                    .split(|byte| *byte == b'\n')
+                    .count();
+                file.at(line)
+                    .error("it is not UTF-8 text; save the file as UTF-8")
             });
         }
     };
     let units: Vec<_> = rest.0.iter().copied().map(unit).collect();
-    let text = String::from_utf16(&units).ok().filter(|_| rest.1.is_empty());
-    text.map(Cow::from).ok_or_else(|| file.error("it begins as UTF-16, but is damaged"))
+    let text = String::from_utf16(&units)
+        .ok()
+        .filter(|_| rest.1.is_empty());
+    text.map(Cow::from)
+        .ok_or_else(|| file.error("it begins as UTF-16, but is damaged"))
 }
 
 /// Pays for a JSON text by its punctuation, since `serde_json` would build all of it before anyone could object.
@@ -60,7 +76,8 @@ fn count_json(file: &Place, text: &str, budget: &mut Budget) -> Result<usize, Er
             b'{' | b'[' | b',' | b':' => {
                 depth += usize::from(matches!(byte, b'{' | b'['));
                 nodes += 1;
-                let paid = check_depth(depth).and_then(|()| budget.spend(Size { nodes: 1, bytes: 0 }));
+                let paid =
+                    check_depth(depth).and_then(|()| budget.spend(Size { nodes: 1, bytes: 0 }));
                 paid.map_err(|cause| file.at(line).error(cause))?;
             }
             _ => {}
@@ -73,16 +90,28 @@ fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut offset, mut line) = (Vec::new(), 0, 1);
     while let Some(value) = values.next() {
-        let value = value.map_err(|error| file.at(error.line()).error(format!("invalid JSON: {error}")))?;
+        let value = value.map_err(|error| {
+            file.at(error.line())
+                .error(format!("invalid JSON: {error}"))
+        })?;
         let source = &text[offset..values.byte_offset()];
         let own = source.trim_start();
         offset += source.len();
         line += source[..source.len() - own.len()].matches('\n').count();
         let start = file.at(line);
         line += own.matches('\n').count();
-        budget.begin_document().map_err(|cause| start.error(cause))?;
+        budget
+            .begin_document()
+            .map_err(|cause| start.error(cause))?;
         let (separator, text) = (String::new(), own.to_owned());
-        documents.push(Document { start, first_line: 1, separator, text, syntax: Syntax::Json, value });
+        documents.push(Document {
+            start,
+            first_line: 1,
+            separator,
+            text,
+            syntax: Syntax::Json,
+            value,
+        });
     }
     Ok(documents)
 }
@@ -90,7 +119,9 @@ fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
 /// Cuts at `---` lines before parsing, as kubectl does, so an anchor never reaches into the next document.
 fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<Document>, Error> {
     if text.trim_end().contains('\r') && !text.contains('\n') {
-        return Err(file.at(1).error("its lines end in CR alone; save the file with LF or CRLF"));
+        return Err(file
+            .at(1)
+            .error("its lines end in CR alone; save the file with LF or CRLF"));
     }
     let mut documents = Vec::new();
     let mut finish = |line: usize, separator: &str, mut text: String| {
@@ -101,10 +132,19 @@ fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
             text.push('\n');
         }
         let start = file.at(line);
-        budget.begin_document().map_err(|cause| start.error(cause))?;
-        let (value, first_line) =
-            yaml::load(&text, budget).map_err(|(inner, cause)| file.at(line + inner.saturating_sub(1)).error(cause))?;
-        documents.push(Document { start, first_line, separator: separator.into(), text, syntax: Syntax::Yaml, value });
+        budget
+            .begin_document()
+            .map_err(|cause| start.error(cause))?;
+        let (value, first_line) = yaml::load(&text, budget)
+            .map_err(|(inner, cause)| file.at(line + inner.saturating_sub(1)).error(cause))?;
+        documents.push(Document {
+            start,
+            first_line,
+            separator: separator.into(),
+            text,
+            syntax: Syntax::Yaml,
+            value,
+        });
         Ok(())
     };
     let (mut start, mut separator, mut body) = (1, "", String::new());
@@ -115,8 +155,12 @@ fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
             body.push_str(if body.is_empty() { bare } else { line });
             continue;
         };
-        if rest.trim().chars().next().is_some_and(|next| next != '#') || rest.trim_end().contains('\r') {
-            return Err(file.at(index + 1).error("only a comment may follow --- on its line"));
+        if rest.trim().chars().next().is_some_and(|next| next != '#')
+            || rest.trim_end().contains('\r')
+        {
+            return Err(file
+                .at(index + 1)
+                .error("only a comment may follow --- on its line"));
         }
         finish(start, separator, std::mem::take(&mut body))?;
         (start, separator) = (index + 2, bare);
@@ -127,7 +171,9 @@ fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
 
 /// One UTF-8 stream of these documents: JSON if all of them are, and otherwise YAML.
 pub fn write(documents: &[Document]) -> String {
-    let all_json = documents.iter().all(|document| document.syntax == Syntax::Json);
+    let all_json = documents
+        .iter()
+        .all(|document| document.syntax == Syntax::Json);
     let mut out = String::new();
     for document in documents {
         let text = match document.syntax {
@@ -136,8 +182,15 @@ pub fn write(documents: &[Document]) -> String {
         };
         // A stream that begins with a brace would be taken for JSON throughout.
         let needs_separator = !all_json && (!out.is_empty() || text.trim_start().starts_with('{'));
-        let separator = if document.separator.is_empty() && needs_separator { "---" } else { &document.separator };
-        for part in [separator, &text].into_iter().filter(|part| !part.is_empty()) {
+        let separator = if document.separator.is_empty() && needs_separator {
+            "---"
+        } else {
+            &document.separator
+        };
+        for part in [separator, &text]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+        {
             out.push_str(part);
             out.extend((!part.ends_with('\n')).then_some('\n'));
         }

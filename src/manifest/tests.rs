@@ -3,16 +3,21 @@ use serde_json::json;
 
 use super::*;
 
-const MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n    two\n";
+const MAP: &str =
+    "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n    two\n";
 
 fn documents(bytes: impl AsRef<[u8]>) -> Vec<Document> {
     parse("in.yaml", bytes.as_ref(), &mut Budget::default()).unwrap()
 }
 
 fn read_all(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
-    let documents = parse("in.yaml", bytes.as_ref(), &mut Budget::default()).map_err(|error| error.to_string())?;
+    let documents = parse("in.yaml", bytes.as_ref(), &mut Budget::default())
+        .map_err(|error| error.to_string())?;
     let objects = objects(&documents).map_err(|error| error.to_string())?;
-    Ok(objects.into_iter().map(|object| object.value.into_owned()).collect())
+    Ok(objects
+        .into_iter()
+        .map(|object| object.value.into_owned())
+        .collect())
 }
 
 fn patched(text: &str, path: &str, value: &Value) -> String {
@@ -27,7 +32,9 @@ fn patched(text: &str, path: &str, value: &Value) -> String {
 fn every_way_to_save_a_file_reads_the_same() {
     let expected = read_all(MAP).unwrap();
     assert_eq!(expected[0]["data"]["text"], "é\ntwo\n");
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(unit).collect::<Vec<_>>()
+    };
     let bare = json!({"metadata": {"name": "a"}, "data": expected[0]["data"]});
     let forms = [
         format!("\u{feff}{MAP}").into_bytes(),
@@ -39,20 +46,36 @@ fn every_way_to_save_a_file_reads_the_same() {
         utf16(MAP, u16::to_le_bytes),
         format!("{:#}", expected[0]).replace("  ", "\t").into(),
         format!("{}\n---\n", expected[0]).into(),
-        json!({"apiVersion": "v1", "kind": "List", "items": expected}).to_string().into(),
-        json!({"apiVersion": "v1", "kind": "ConfigMapList", "items": [bare]}).to_string().into(),
+        json!({"apiVersion": "v1", "kind": "List", "items": expected})
+            .to_string()
+            .into(),
+        json!({"apiVersion": "v1", "kind": "ConfigMapList", "items": [bare]})
+            .to_string()
+            .into(),
     ];
     for form in forms {
-        assert_eq!(read_all(&form).as_ref(), Ok(&expected), "{}", String::from_utf8_lossy(&form));
+        assert_eq!(
+            read_all(&form).as_ref(),
+            Ok(&expected),
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
     }
-    assert_eq!(read_all(format!("{0}{0}\n{0}", expected[0])).unwrap().len(), 3);
+    assert_eq!(
+        read_all(format!("{0}{0}\n{0}", expected[0])).unwrap().len(),
+        3
+    );
 }
 
 #[test]
 fn errors_name_the_line_and_quote_no_value() {
     let secret = "---\napiVersion: v1\nkind: Secret\nmetadata:\n  name: db\n";
     for (tail, line, cause) in [
-        ("stringData:\n  a: b\n  pin: 31337\n", 8, "Secret/db: stringData.pin reads as a number"),
+        (
+            "stringData:\n  a: b\n  pin: 31337\n",
+            8,
+            "Secret/db: stringData.pin reads as a number",
+        ),
         ("stringData:\n  pin: on\n", 7, "reads as a boolean"),
         ("stringData: x31337\n", 6, "must be a map"),
         ("data:\n  pin: x31337!\n", 7, "is not base64"),
@@ -65,21 +88,43 @@ fn errors_name_the_line_and_quote_no_value() {
         ("--- 31337\n", 6, "only a comment"),
         ("...\npin: 31337\n", 7, "second document"),
         ("---\n\n31337\n", 8, "expected a Kubernetes object"),
-        ("---\nkind: List\napiVersion: v1\nitems:\n- kind: A\n", 10, "no apiVersion"),
+        (
+            "---\nkind: List\napiVersion: v1\nitems:\n- kind: A\n",
+            10,
+            "no apiVersion",
+        ),
     ] {
         let error = read_all(format!("{secret}{tail}")).unwrap_err();
-        assert!(error.starts_with(&format!("in.yaml:{line}: ")) && error.contains(cause), "{tail}: {error}");
+        assert!(
+            error.starts_with(&format!("in.yaml:{line}: ")) && error.contains(cause),
+            "{tail}: {error}"
+        );
         assert!(!error.contains("31337") && !error.contains('@'), "{error}");
     }
-    assert!(read_all(MAP.replace('\n', "\r")).unwrap_err().contains("CR alone"));
-    assert!(read_all(b"a: b\nc: \xe9\n").unwrap_err().starts_with("in.yaml:2: it is not UTF-8"));
-    assert!(read_all("{\"a\": 1,\n\"b\" \"c\"}").unwrap_err().starts_with("in.yaml:2: invalid JSON"));
+    assert!(
+        read_all(MAP.replace('\n', "\r"))
+            .unwrap_err()
+            .contains("CR alone")
+    );
+    assert!(
+        read_all(b"a: b\nc: \xe9\n")
+            .unwrap_err()
+            .starts_with("in.yaml:2: it is not UTF-8")
+    );
+    assert!(
+        read_all("{\"a\": 1,\n\"b\" \"c\"}")
+            .unwrap_err()
+            .starts_with("in.yaml:2: invalid JSON")
+    );
 }
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let level = |n: usize, copies: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(copies));
-    let chain = |levels: usize, copies: usize| (1..levels).map(|n| level(n, copies)).collect::<String>();
+    let level = |n: usize, copies: usize| {
+        format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(copies))
+    };
+    let chain =
+        |levels: usize, copies: usize| (1..levels).map(|n| level(n, copies)).collect::<String>();
     for text in [
         format!("a0: &a0 x\n{}", chain(30, 9)),
         format!("a0: &a0 {}\n{}", "x".repeat(100_000), chain(5, 9)),
@@ -99,13 +144,33 @@ fn input_past_a_limit_is_refused() {
 fn an_edit_leaves_the_rest_of_the_text_alone() {
     let (text, map) = (json!("1"), json!({"k": "1"}));
     for (before, path, value, after) in [
-        ("# é\na:\n  b: 0644 # mode\n", "/a/k", &text, "# é\na:\n  k: \"1\"\n  b: 0644 # mode\n"),
-        ("- b: on\r\n", "/0/a", &map, "- a:\r\n    k: \"1\"\r\n  b: on\r\n"),
+        (
+            "# é\na:\n  b: 0644 # mode\n",
+            "/a/k",
+            &text,
+            "# é\na:\n  k: \"1\"\n  b: 0644 # mode\n",
+        ),
+        (
+            "- b: on\r\n",
+            "/0/a",
+            &map,
+            "- a:\r\n    k: \"1\"\r\n  b: on\r\n",
+        ),
         ("a: {b: c}\n", "/a/k", &text, "a: {\"k\": \"1\", b: c}\n"),
         ("a: {}\n", "/a/k", &text, "a: {\"k\": \"1\"}\n"),
-        ("a: # none\nb: c\n", "/a", &map, "a: {\"k\": \"1\"} # none\nb: c\n"),
+        (
+            "a: # none\nb: c\n",
+            "/a",
+            &map,
+            "a: {\"k\": \"1\"} # none\nb: c\n",
+        ),
         ("a: null\n", "/a", &map, "a: {\"k\": \"1\"}\n"),
-        ("a:\n  k: 'old' # note\n", "/a/k", &text, "a:\n  k: \"1\" # note\n"),
+        (
+            "a:\n  k: 'old' # note\n",
+            "/a/k",
+            &text,
+            "a:\n  k: \"1\" # note\n",
+        ),
     ] {
         assert_eq!(patched(before, path, value), after);
     }
@@ -134,8 +199,15 @@ fn a_long_key_survives_being_written_as_json_among_yaml() {
     let mut all = documents(json!({ &key: [&key] }).to_string());
     all.extend(documents(MAP));
     assert_eq!(documents(write(&all))[0].value, json!({ &key: [&key] }));
-    let text = patched(&format!("a: &shared {{}}\nb: *shared\n? {key}\n: 1\n"), "/a/k", &json!("v"));
-    assert_eq!(documents(text)[0].value, json!({"a": {"k": "v"}, "b": {}, &key: 1}));
+    let text = patched(
+        &format!("a: &shared {{}}\nb: *shared\n? {key}\n: 1\n"),
+        "/a/k",
+        &json!("v"),
+    );
+    assert_eq!(
+        documents(text)[0].value,
+        json!({"a": {"k": "v"}, "b": {}, &key: 1})
+    );
 }
 
 proptest! {

@@ -39,34 +39,46 @@ struct Builder<'a> {
 
 /// The document's value, and the line on which it begins.
 pub(super) fn load(text: &str, budget: &mut Budget) -> Result<(Value, usize), Fault> {
-    let mut builder = Builder { budget, anchors: HashMap::new(), open: Vec::new(), root: None };
+    let mut builder = Builder {
+        budget,
+        anchors: HashMap::new(),
+        open: Vec::new(),
+        root: None,
+    };
     let mut first_line = None;
     for event in events(text) {
         let (event, span) = event?;
         if event.is_node() {
             first_line.get_or_insert(span.start.line());
         }
-        builder.take(&event).map_err(|cause| (span.start.line(), cause))?;
+        builder
+            .take(&event)
+            .map_err(|cause| (span.start.line(), cause))?;
     }
     Ok((builder.root.unwrap_or_default(), first_line.unwrap_or(1)))
 }
 
 pub(super) fn events(text: &str) -> impl Iterator<Item = Result<(Event<'_>, Span), Fault>> {
     let options = serde_saphyr::granit_parser::options! { emit_comments: false };
-    Parser::new_from_str_with_options(text, options).map(|event| event.map_err(|error| describe(&error)))
+    Parser::new_from_str_with_options(text, options)
+        .map(|event| event.map_err(|error| describe(&error)))
 }
 
 fn describe(error: &ScanError) -> Fault {
     let cause = match error.kind() {
         // The one message that quotes the input.
-        ErrorKind::UnexpectedCharacter { .. } => "a character that cannot stand here unquoted".to_owned(),
+        ErrorKind::UnexpectedCharacter { .. } => {
+            "a character that cannot stand here unquoted".to_owned()
+        }
         _ => error.info(),
     };
     (error.marker().line(), format!("invalid YAML: {cause}"))
 }
 
 fn tag_name(tag: &Tag) -> String {
-    tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default().into_owned()
+    tag.suffix_in_namespace("tag:yaml.org,2002:")
+        .unwrap_or_default()
+        .into_owned()
 }
 
 impl Builder<'_> {
@@ -80,8 +92,15 @@ impl Builder<'_> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let (plain, tag) = (*style == ScalarStyle::Plain, tag.as_deref().map(tag_name));
-                if let Some(Open { node: Node { value: Value::Object(_), .. }, key: key @ None, .. }) =
-                    self.open.last_mut()
+                if let Some(Open {
+                    node:
+                        Node {
+                            value: Value::Object(_),
+                            ..
+                        },
+                    key: key @ None,
+                    ..
+                }) = self.open.last_mut()
                     && text == "<<"
                     && tag.as_ref().map_or(plain, |tag| tag == "merge")
                 {
@@ -89,25 +108,47 @@ impl Builder<'_> {
                     return Ok(());
                 }
                 let value = scalar::resolve(text, plain, tag.as_deref())?;
-                self.finish(Node { value, size: Size { nodes: 1, bytes: text.len() }, height: 0 }, *anchor)
+                self.finish(
+                    Node {
+                        value,
+                        size: Size {
+                            nodes: 1,
+                            bytes: text.len(),
+                        },
+                        height: 0,
+                    },
+                    *anchor,
+                )
             }
             Event::Alias(anchor) => {
-                let node = self.anchors.get(anchor).ok_or("an alias refers to the value that holds it")?;
+                let node = self
+                    .anchors
+                    .get(anchor)
+                    .ok_or("an alias refers to the value that holds it")?;
                 check_depth(self.open.len() + node.height)?;
                 self.budget.copy(node.size)?;
                 self.finish(node.clone(), 0)
             }
             Event::SequenceStart(_, anchor, _) => self.begin(Value::Array(Vec::new()), *anchor),
             Event::MappingStart(_, anchor, _) => self.begin(Value::Object(Map::new()), *anchor),
-            Event::SequenceEnd | Event::MappingEnd => {
-                self.open.pop().map_or(Ok(()), |open| self.finish(open.node, open.anchor))
-            }
+            Event::SequenceEnd | Event::MappingEnd => self
+                .open
+                .pop()
+                .map_or(Ok(()), |open| self.finish(open.node, open.anchor)),
             _ => Ok(()),
         }
     }
 
     fn begin(&mut self, value: Value, anchor: usize) -> Result<(), String> {
-        self.open.push(Open { node: Node { value, size: Size { nodes: 1, bytes: 0 }, height: 1 }, anchor, key: None });
+        self.open.push(Open {
+            node: Node {
+                value,
+                size: Size { nodes: 1, bytes: 0 },
+                height: 1,
+            },
+            anchor,
+            key: None,
+        });
         check_depth(self.open.len())
     }
 
@@ -116,7 +157,10 @@ impl Builder<'_> {
             self.budget.copy(node.size)?;
             self.anchors.insert(anchor, node.clone());
         }
-        let Some(Open { node: parent, key, .. }) = self.open.last_mut() else {
+        let Some(Open {
+            node: parent, key, ..
+        }) = self.open.last_mut()
+        else {
             self.root = Some(node.value);
             return Ok(());
         };
@@ -134,9 +178,15 @@ impl Builder<'_> {
 
 /// Unlike the YAML specification, kubectl lets a merge overwrite the keys that stand before it.
 fn merge(map: &mut Map<String, Value>, from: Value) -> Result<(), String> {
-    let sources = if let Value::Array(list) = from { list } else { vec![from] };
+    let sources = if let Value::Array(list) = from {
+        list
+    } else {
+        vec![from]
+    };
     for source in sources.into_iter().rev() {
-        let Value::Object(entries) = source else { return Err("a merge key needs a map, or a list of maps".into()) };
+        let Value::Object(entries) = source else {
+            return Err("a merge key needs a map, or a list of maps".into());
+        };
         map.extend(entries);
     }
     Ok(())

@@ -20,15 +20,28 @@ pub struct Events {
 
 impl Events {
     pub fn new(roots: Vec<PathBuf>, wake: SyncSender<()>) -> Self {
-        let roots = roots.into_iter().map(|root| std::path::absolute(&root).unwrap_or(root)).collect();
-        Self { roots, wake, watcher: None, watched: BTreeSet::new(), previous: BTreeSet::new(), trouble: None }
+        let roots = roots
+            .into_iter()
+            .map(|root| std::path::absolute(&root).unwrap_or(root))
+            .collect();
+        Self {
+            roots,
+            wake,
+            watcher: None,
+            watched: BTreeSet::new(),
+            previous: BTreeSet::new(),
+            trouble: None,
+        }
     }
 
     /// Starts a round, in which every directory that still matters is passed to [`Self::watch`].
     pub fn begin(&mut self) {
         (self.previous, self.trouble) = (std::mem::take(&mut self.watched), None);
         if self.watcher.is_none() {
-            self.watcher = self.connect().inspect_err(|error| self.trouble = Some(error.to_string())).ok();
+            self.watcher = self
+                .connect()
+                .inspect_err(|error| self.trouble = Some(error.to_string()))
+                .ok();
         }
         // Only a directory above it can see a root return, or a link to it being swapped.
         for root in self.roots.clone() {
@@ -48,12 +61,23 @@ impl Events {
             }
         };
         // The default includes opening a file, so each look would cause the next.
-        RecommendedWatcher::new(handle, Config::default().with_event_kinds(EventKindMask::CORE))
+        RecommendedWatcher::new(
+            handle,
+            Config::default().with_event_kinds(EventKindMask::CORE),
+        )
     }
 
     pub fn watch(&mut self, directory: &Path) {
-        let Ok(directory) = std::path::absolute(directory) else { return };
-        let Some(watcher) = self.watcher.as_mut().filter(|_| !self.watched.contains(&directory)) else { return };
+        let Ok(directory) = std::path::absolute(directory) else {
+            return;
+        };
+        let Some(watcher) = self
+            .watcher
+            .as_mut()
+            .filter(|_| !self.watched.contains(&directory))
+        else {
+            return;
+        };
         // A watch follows the inode, and the path may name another by now.
         if self.previous.remove(&directory) {
             let _ = watcher.unwatch(&directory);
@@ -79,5 +103,8 @@ impl Events {
 /// Whether `path` merely shares a directory with a root, or with the way to one.
 fn is_neighbour(path: &Path, roots: &[PathBuf]) -> bool {
     let beside = |root: &PathBuf| path.parent().is_some_and(|parent| root.starts_with(parent));
-    roots.iter().any(beside) && !roots.iter().any(|root| root.starts_with(path) || path.starts_with(root))
+    roots.iter().any(beside)
+        && !roots
+            .iter()
+            .any(|root| root.starts_with(path) || path.starts_with(root))
 }

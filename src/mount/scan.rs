@@ -51,7 +51,10 @@ pub struct Directory {
 
 impl From<PathBuf> for Directory {
     fn from(path: PathBuf) -> Self {
-        Self { path, skip: BTreeSet::new() }
+        Self {
+            path,
+            skip: BTreeSet::new(),
+        }
     }
 }
 
@@ -69,9 +72,14 @@ pub fn scan(directory: &Directory, entering: &mut dyn FnMut(&Path)) -> Result<Fi
             bytes: 0,
         };
         let root = &directory.path;
-        let result = walk.look(root).map_err(failure(root)).and_then(|metadata| walk.descend(root, "", &metadata));
+        let result = walk
+            .look(root)
+            .map_err(failure(root))
+            .and_then(|metadata| walk.descend(root, "", &metadata));
         // An error, too, may only be the trace of a swap.
-        let same = |(path, version): &(PathBuf, _)| fs::metadata(path).is_ok_and(|now| Version::of(&now) == *version);
+        let same = |(path, version): &(PathBuf, _)| {
+            fs::metadata(path).is_ok_and(|now| Version::of(&now) == *version)
+        };
         if walk.seen.iter().all(same) {
             return result.map(|()| walk.files);
         }
@@ -89,8 +97,15 @@ struct Version {
 
 impl Version {
     fn of(metadata: &Metadata) -> Self {
-        let (identity, changed) = ((metadata.dev(), metadata.ino()), (metadata.ctime(), metadata.ctime_nsec()));
-        Self { identity, size: metadata.len(), changed }
+        let (identity, changed) = (
+            (metadata.dev(), metadata.ino()),
+            (metadata.ctime(), metadata.ctime_nsec()),
+        );
+        Self {
+            identity,
+            size: metadata.len(),
+            changed,
+        }
     }
 }
 
@@ -141,7 +156,10 @@ impl Walk<'_> {
         }
         let (key, link) = (format!("{prefix}{name}"), fs::read_link(path).ok());
         let housekeeping = name.starts_with("..") || name == ".git" || name == "lost+found";
-        if housekeeping || self.directory.skip.contains(&key) || link.as_ref().is_some_and(|to| to.starts_with(DATA)) {
+        if housekeeping
+            || self.directory.skip.contains(&key)
+            || link.as_ref().is_some_and(|to| to.starts_with(DATA))
+        {
             return Ok(());
         }
         let metadata = match self.look(path) {
@@ -158,14 +176,19 @@ impl Walk<'_> {
         if !metadata.is_file() {
             return Err(Error::Special(path.to_owned()));
         }
-        if let Some(home) = link.and_then(|_| fs::canonicalize(path).ok()).as_deref().and_then(Path::parent) {
+        if let Some(home) = link
+            .and_then(|_| fs::canonicalize(path).ok())
+            .as_deref()
+            .and_then(Path::parent)
+        {
             (self.entering)(home);
         }
         self.bytes = self.bytes.saturating_add(metadata.len());
         if self.bytes > MAX_MIB << 20 {
             return Err(Error::TooLarge(self.directory.path.clone()));
         }
-        self.files.insert(key, hash_file(path, metadata.len()).map_err(failure(path))?);
+        self.files
+            .insert(key, hash_file(path, metadata.len()).map_err(failure(path))?);
         Ok(())
     }
 }
@@ -173,7 +196,11 @@ impl Walk<'_> {
 /// The same as [`crate::source::hash`] of the content, without holding it.
 fn hash_file(path: &Path, size: u64) -> io::Result<Hash> {
     // Opening would block if a FIFO had just taken the file's place.
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+    let file = rustix::fs::open(
+        path,
+        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     let mut file = File::from(file).take(size);
     let mut context = digest::Context::new(&digest::SHA256);
     context.update(&size.to_be_bytes());
@@ -188,7 +215,10 @@ fn hash_file(path: &Path, size: u64) -> io::Result<Hash> {
 
 /// Escapes a name that is not UTF-8, so that two such names stay apart.
 fn text(name: &OsStr) -> String {
-    name.to_str().map_or_else(|| name.as_encoded_bytes().escape_ascii().to_string(), str::to_owned)
+    name.to_str().map_or_else(
+        || name.as_encoded_bytes().escape_ascii().to_string(),
+        str::to_owned,
+    )
 }
 
 fn failure(path: &Path) -> impl FnOnce(io::Error) -> Error {

@@ -15,7 +15,10 @@ use crate::source::hash;
 const NEVER: Duration = Duration::from_hours(1);
 
 fn files(entries: &[(&str, &str)]) -> Files {
-    entries.iter().map(|(name, content)| ((*name).to_owned(), hash([content]))).collect()
+    entries
+        .iter()
+        .map(|(name, content)| ((*name).to_owned(), hash([content])))
+        .collect()
 }
 
 fn read(path: &Path) -> Result<Files, Error> {
@@ -49,7 +52,9 @@ fn project(root: &Path, version: u32, entries: &[(&str, &str)]) {
 async fn sees(watcher: &mut Watcher, wanted: Option<&[(&str, &str)]>) {
     let wanted = wanted.map(files);
     let seen = async { while watcher.next().await[0].as_deref().ok() != wanted.as_ref() {} };
-    tokio::time::timeout(Duration::from_mins(1), seen).await.unwrap_or_else(|_| panic!("never saw {wanted:?}"));
+    tokio::time::timeout(Duration::from_mins(1), seen)
+        .await
+        .unwrap_or_else(|_| panic!("never saw {wanted:?}"));
 }
 
 fn watch(path: &Path, poll: Duration) -> Watcher {
@@ -66,8 +71,14 @@ fn only_what_an_app_can_read_counts() {
     symlink("nowhere", root.join("dangling")).unwrap();
     let _socket = UnixListener::bind(root.join("socket")).unwrap();
 
-    let directory = Directory { path: root.to_owned(), skip: ["token".to_owned()].into() };
-    assert_eq!(scan::scan(&directory, &mut |_| {}), Ok(files(&[("a", &large), ("nested/b", ""), (".env", "6")])));
+    let directory = Directory {
+        path: root.to_owned(),
+        skip: ["token".to_owned()].into(),
+    };
+    assert_eq!(
+        scan::scan(&directory, &mut |_| {}),
+        Ok(files(&[("a", &large), ("nested/b", ""), (".env", "6")]))
+    );
 }
 
 #[test]
@@ -88,7 +99,10 @@ fn a_view_never_mixes_two_updates() {
         }
         views
     });
-    for view in views.into_iter().filter(|view| !matches!(view, Err(Error::Busy(_)))) {
+    for view in views
+        .into_iter()
+        .filter(|view| !matches!(view, Err(Error::Busy(_))))
+    {
         let view = view.unwrap();
         assert_eq!((view.len(), view["a"]), (2, view["b"]));
     }
@@ -104,12 +118,31 @@ fn what_cannot_be_hashed_is_an_error_that_names_the_cause() {
     };
     fails("loop", |root| symlink("self", root.join("self")).unwrap());
     fails("loop", |root| symlink(".", root.join("here")).unwrap());
-    fails("FIFO", |root| assert!(Command::new("mkfifo").arg(root.join("pipe")).status().unwrap().success()));
-    fails("64 MiB", |root| fs::File::create(root.join("sparse")).unwrap().set_len(1 << 40).unwrap());
-    fails("deep", |root| fs::create_dir_all(root.join("d/".repeat(40))).unwrap());
-    fails("10000", |root| (0..=10_000).for_each(|n| symlink("nowhere", root.join(n.to_string())).unwrap()));
+    fails("FIFO", |root| {
+        assert!(
+            Command::new("mkfifo")
+                .arg(root.join("pipe"))
+                .status()
+                .unwrap()
+                .success()
+        )
+    });
+    fails("64 MiB", |root| {
+        fs::File::create(root.join("sparse"))
+            .unwrap()
+            .set_len(1 << 40)
+            .unwrap()
+    });
+    fails("deep", |root| {
+        fs::create_dir_all(root.join("d/".repeat(40))).unwrap()
+    });
+    fails("10000", |root| {
+        (0..=10_000).for_each(|n| symlink("nowhere", root.join(n.to_string())).unwrap())
+    });
     fails("No such file", |root| fs::remove_dir(root).unwrap());
-    fails("..data", |root| symlink("..gone", root.join("..data")).unwrap());
+    fails("..data", |root| {
+        symlink("..gone", root.join("..data")).unwrap()
+    });
 }
 
 #[tokio::test]

@@ -47,7 +47,11 @@ pub struct Decision {
 
 impl Decision {
     pub fn unchanged(outcome: Outcome, warnings: Vec<String>) -> Self {
-        Self { outcome, patch: Vec::new(), warnings }
+        Self {
+            outcome,
+            patch: Vec::new(),
+            warnings,
+        }
     }
 }
 
@@ -78,9 +82,15 @@ struct Marks {
 
 impl Marks {
     fn read(kind: &Kind, object: &Value) -> Self {
-        let annotation = |object: &Value, key: &str| object["metadata"]["annotations"][key].as_str().map(str::to_owned);
+        let annotation = |object: &Value, key: &str| {
+            object["metadata"]["annotations"][key]
+                .as_str()
+                .map(str::to_owned)
+        };
         Self {
-            stamp: object.pointer(kind.template).and_then(|template| annotation(template, STAMP)),
+            stamp: object
+                .pointer(kind.template)
+                .and_then(|template| annotation(template, STAMP)),
             record: annotation(object, RECORD),
         }
     }
@@ -88,7 +98,12 @@ impl Marks {
 
 /// Decides every request that needs no read.
 pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> {
-    let Request { kind, object, old, field_manager } = request;
+    let Request {
+        kind,
+        object,
+        old,
+        field_manager,
+    } = request;
     // A Job that the daemon creates carries its record with it.
     if field_manager == Some(MANAGER) && (old.is_some() || kind.frozen) {
         return Step::Done(Decision::unchanged(Outcome::Passed, Vec::new()));
@@ -101,50 +116,96 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         None if subject.stored.objection().is_none() => subject.stored = Stored::Absent,
         None => {}
     }
-    if let Some(driver) = subject.stored.record().and_then(|record| record.driver.clone()) {
+    if let Some(driver) = subject
+        .stored
+        .record()
+        .and_then(|record| record.driver.clone())
+    {
         subject.assume_driver(&driver, kinds);
     }
-    let templates = old.and_then(|old| kind.template_of(old)).zip(kind.template_of(object));
+    let templates = old
+        .and_then(|old| kind.template_of(old))
+        .zip(kind.template_of(object));
     let same = templates.is_some_and(|(old, new)| template::same(old, new));
-    let replaces_pods = old.is_none() || !(same || kind.frozen || subject.workload.facts.partial.is_some());
-    let opened = Opened { subject, skeleton: template::skeleton(object, kind.template), old: marks };
+    let replaces_pods =
+        old.is_none() || !(same || kind.frozen || subject.workload.facts.partial.is_some());
+    let opened = Opened {
+        subject,
+        skeleton: template::skeleton(object, kind.template),
+        old: marks,
+    };
     if replaces_pods && opened.subject.stored.objection().is_none() {
         return Step::Next(opened);
     }
-    let rules = Rules { namespace_selector: None, ..rules.clone() };
-    let mut warnings = opened.subject.resolve(&Scope::enabled(), &rules, kinds, [].iter()).policy.problems;
-    let waiting = opened.subject.stored.record().and_then(|record| record.waiting.as_ref());
-    warnings.extend(waiting.and_then(|waiting| waiting.halt.as_ref()).map(halt_warning));
+    let rules = Rules {
+        namespace_selector: None,
+        ..rules.clone()
+    };
+    let mut warnings = opened
+        .subject
+        .resolve(&Scope::enabled(), &rules, kinds, [].iter())
+        .policy
+        .problems;
+    let waiting = opened
+        .subject
+        .stored
+        .record()
+        .and_then(|record| record.waiting.as_ref());
+    warnings.extend(
+        waiting
+            .and_then(|waiting| waiting.halt.as_ref())
+            .map(halt_warning),
+    );
     Step::Done(opened.keep(Outcome::Kept, warnings))
 }
 
 /// A halt stops our restarts, not the pods that this request may start.
 fn halt_warning(halt: &Halt) -> String {
-    format!("any new pod will read {}, which broke {}; revert it first", halt.source, halt.culprit)
+    format!(
+        "any new pod will read {}, which broke {}; revert it first",
+        halt.source, halt.culprit
+    )
 }
 
 impl Opened {
     /// What [`Managed::sources`] will be, if the namespace turns out to be like this.
     pub fn sources_in(&self, scope: &Scope, rules: &Rules, kinds: &Kinds) -> Vec<SourceId> {
         let resolved = self.subject.resolve(scope, rules, kinds, [].iter());
-        visible(&resolved).filter(|_| resolved.policy.unmanaged.is_none()).cloned().collect()
+        visible(&resolved)
+            .filter(|_| resolved.policy.unmanaged.is_none())
+            .cloned()
+            .collect()
     }
 
     /// Goes on with the namespace, or with why it could not be read.
-    pub fn with_scope(self, scope: Result<Scope, String>, rules: &Rules, kinds: &Kinds) -> Step<Managed> {
+    pub fn with_scope(
+        self,
+        scope: Result<Scope, String>,
+        rules: &Rules,
+        kinds: &Kinds,
+    ) -> Step<Managed> {
         let scope = match scope {
             Ok(scope) => scope,
             Err(why) => {
-                let warning = format!("its namespace cannot be read, so the stamp is left to the daemon: {why}");
+                let warning = format!(
+                    "its namespace cannot be read, so the stamp is left to the daemon: {why}"
+                );
                 return Step::Done(self.keep(Outcome::Degraded, vec![warning]));
             }
         };
         let resolved = self.subject.resolve(&scope, rules, kinds, [].iter());
         if resolved.policy.unmanaged.is_none() {
-            return Step::Next(Managed { opened: self, resolved });
+            return Step::Next(Managed {
+                opened: self,
+                resolved,
+            });
         }
         Step::Done(match self.old {
-            Some(_) => self.write(Outcome::Unmanaged, Marks::default(), resolved.policy.problems),
+            Some(_) => self.write(
+                Outcome::Unmanaged,
+                Marks::default(),
+                resolved.policy.problems,
+            ),
             None => Decision::unchanged(Outcome::Unmanaged, resolved.policy.problems),
         })
     }
@@ -154,39 +215,64 @@ impl Opened {
     }
 
     fn keep(&self, outcome: Outcome, warnings: Vec<String>) -> Decision {
-        self.write(outcome, self.old.clone().unwrap_or_else(|| self.incoming()), warnings)
+        self.write(
+            outcome,
+            self.old.clone().unwrap_or_else(|| self.incoming()),
+            warnings,
+        )
     }
 
     fn write(&self, outcome: Outcome, mut marks: Marks, mut warnings: Vec<String>) -> Decision {
         let workload = &self.subject.workload;
         let (incoming, old) = (self.incoming(), self.old.clone().unwrap_or_default());
         let overrides = |field: fn(&Marks) -> &Option<String>| {
-            field(&incoming).is_some() && field(&incoming) != field(&old) && field(&incoming) != field(&marks)
+            field(&incoming).is_some()
+                && field(&incoming) != field(&old)
+                && field(&incoming) != field(&marks)
         };
         if overrides(|marks| &marks.stamp) && self.old.is_some() {
             warnings.push(format!(
                 "{STAMP} was overridden: a template rollback does not restore config; use `restamp undo`"
             ));
         } else if overrides(|marks| &marks.stamp) || overrides(|marks| &marks.record) {
-            warnings.push(format!("{STAMP} and {RECORD} are restamp's to write; remove them from the manifest"));
+            warnings.push(format!(
+                "{STAMP} and {RECORD} are restamp's to write; remove them from the manifest"
+            ));
         }
         if (marks.record != incoming.record || workload.overfull)
-            && marks.record.take_if(|text| text.len() > workload.record_room).is_some()
+            && marks
+                .record
+                .take_if(|text| text.len() > workload.record_room)
+                .is_some()
         {
             warnings.push(format!(
                 "the record, {RECORD}, is left out, because the annotations would pass Kubernetes' size limit"
             ));
         }
-        if marks.stamp.as_ref().is_some_and(|stamp| stamp.len() > workload.stamp_room) && marks.stamp != incoming.stamp
+        if marks
+            .stamp
+            .as_ref()
+            .is_some_and(|stamp| stamp.len() > workload.stamp_room)
+            && marks.stamp != incoming.stamp
         {
             marks.stamp = incoming.stamp;
-            warnings.push(format!("{STAMP} is left out, because the annotations would pass Kubernetes' size limit"));
+            warnings.push(format!(
+                "{STAMP} is left out, because the annotations would pass Kubernetes' size limit"
+            ));
         }
         let record = template::annotate(&self.skeleton, "", RECORD, marks.record.as_deref());
-        let stamp = template::annotate(&self.skeleton, workload.id.kind.template, STAMP, marks.stamp.as_deref());
+        let stamp = template::annotate(
+            &self.skeleton,
+            workload.id.kind.template,
+            STAMP,
+            marks.stamp.as_deref(),
+        );
         Decision {
             outcome,
-            patch: record.into_iter().chain(stamp.filter(|_| workload.has_template)).collect(),
+            patch: record
+                .into_iter()
+                .chain(stamp.filter(|_| workload.has_template))
+                .collect(),
             warnings,
         }
     }
@@ -194,7 +280,11 @@ impl Opened {
 
 /// The webhook cannot see the other kinds of source.
 fn visible(resolved: &Resolved) -> impl Iterator<Item = &SourceId> {
-    resolved.wanted.counted.keys().filter(|id| id.kind().plural().is_some())
+    resolved
+        .wanted
+        .counted
+        .keys()
+        .filter(|id| id.kind().plural().is_some())
 }
 
 impl Managed {
@@ -206,25 +296,47 @@ impl Managed {
     /// Stamps afresh. A source that could not be read keeps its old digest, so the daemon still sees its change.
     pub fn with_sources(self, readings: &Readings, keys: &Keyring) -> Decision {
         let Self { opened, resolved } = self;
-        let mut record = opened.subject.stored.record().cloned().unwrap_or_else(Record::default);
+        let mut record = opened
+            .subject
+            .stored
+            .record()
+            .cloned()
+            .unwrap_or_else(Record::default);
         let assessment = Assessment::new(&resolved, &record.sources, readings, keys, None);
         let found = |test: fn(&Finding) -> bool| -> BTreeSet<_> {
-            assessment.findings.iter().filter(|(_, finding)| test(finding)).map(|(id, _)| id.clone()).collect()
+            assessment
+                .findings
+                .iter()
+                .filter(|(_, finding)| test(finding))
+                .map(|(id, _)| id.clone())
+                .collect()
         };
         let failed = found(|finding| matches!(finding, Finding::Failed(_)));
         let unseen = found(|finding| matches!(finding, Finding::Failed(_) | Finding::Unseen));
 
         let mut warnings = resolved.policy.problems.clone();
-        if let Some(Finding::Failed(why)) = failed.first().and_then(|id| assessment.findings.get(id)) {
-            warnings.push(format!("left for the daemon to record: {}: {why}", source::list(&failed)));
+        if let Some(Finding::Failed(why)) =
+            failed.first().and_then(|id| assessment.findings.get(id))
+        {
+            warnings.push(format!(
+                "left for the daemon to record: {}: {why}",
+                source::list(&failed)
+            ));
         }
         if let Some(waiting) = record.waiting.as_mut() {
-            warnings
-                .extend(waiting.halt.iter().filter(|halt| assessment.changed.contains(&halt.source)).map(halt_warning));
+            warnings.extend(
+                waiting
+                    .halt
+                    .iter()
+                    .filter(|halt| assessment.changed.contains(&halt.source))
+                    .map(halt_warning),
+            );
             waiting.sources.retain(|id| unseen.contains(id));
         }
         // The new pods need no reload.
-        record.task.take_if(|task| task.strategy == Strategy::Reload);
+        record
+            .task
+            .take_if(|task| task.strategy == Strategy::Reload);
         record.waiting.take_if(|waiting| waiting.sources.is_empty());
         let stamp = if resolved.policy.stamps() {
             Some(stamp(&assessment.fresh))
@@ -232,7 +344,18 @@ impl Managed {
             opened.old.as_ref().and_then(|old| old.stamp.clone())
         };
         (record.sources, record.rules) = (assessment.fresh, resolved.rules);
-        let outcome = if failed.is_empty() { Outcome::Stamped } else { Outcome::Degraded };
-        opened.write(outcome, Marks { stamp, record: Some(record.encode()) }, warnings)
+        let outcome = if failed.is_empty() {
+            Outcome::Stamped
+        } else {
+            Outcome::Degraded
+        };
+        opened.write(
+            outcome,
+            Marks {
+                stamp,
+                record: Some(record.encode()),
+            },
+            warnings,
+        )
     }
 }

@@ -60,9 +60,14 @@ impl Assessment {
     ) -> Self {
         let count = resolved.wanted.counted.len();
         let (kept, fresh) = (Digests::with_capacity(count), Digests::with_capacity(count));
-        let mut all = Self { kept, fresh, ..Self::default() };
+        let mut all = Self {
+            kept,
+            fresh,
+            ..Self::default()
+        };
         for (id, why) in &resolved.wanted.left_out {
-            all.findings.insert(id.clone(), Finding::LeftOut(why.clone()));
+            all.findings
+                .insert(id.clone(), Finding::LeftOut(why.clone()));
         }
         for (id, used) in &resolved.wanted.counted {
             let reading = readings.get(id).unwrap_or(&Reading::Unseen);
@@ -73,18 +78,37 @@ impl Assessment {
                 continue;
             }
             let old = recorded.get(id);
-            let Compared { mut finding, fresh, comparable } =
-                Source { id, used, old, keys, presence: resolved.policy.presence(id) }.compare(reading);
-            let waits = due.is_some_and(|due| due.sources.contains(id) && (due.forced || !comparable));
+            let Compared {
+                mut finding,
+                fresh,
+                comparable,
+            } = Source {
+                id,
+                used,
+                old,
+                keys,
+                presence: resolved.policy.presence(id),
+            }
+            .compare(reading);
+            let waits =
+                due.is_some_and(|due| due.sources.contains(id) && (due.forced || !comparable));
             if waits && matches!(finding, Finding::Same | Finding::New) {
                 finding = Finding::Changed;
             }
             if waits || finding == Finding::Changed {
                 all.changed.insert(id.clone());
             }
-            let delivered = matches!(finding, Finding::Same | Finding::New | Finding::Missing { gone: false, .. });
-            let kept = if delivered && fresh.is_some() { fresh.as_ref() } else { old };
-            all.kept.extend(kept.map(|entry| (id.clone(), entry.clone())));
+            let delivered = matches!(
+                finding,
+                Finding::Same | Finding::New | Finding::Missing { gone: false, .. }
+            );
+            let kept = if delivered && fresh.is_some() {
+                fresh.as_ref()
+            } else {
+                old
+            };
+            all.kept
+                .extend(kept.map(|entry| (id.clone(), entry.clone())));
             all.fresh.extend(fresh.map(|entry| (id.clone(), entry)));
             all.findings.insert(id.clone(), finding);
         }
@@ -94,25 +118,41 @@ impl Assessment {
     /// All that is needed to tell the state of a workload with nothing to write.
     #[must_use]
     pub fn summary(&self) -> Self {
-        let findings = self.findings.iter().filter(|(_, finding)| **finding != Finding::Same);
-        let findings = findings.map(|(id, finding)| (id.clone(), finding.clone())).collect();
-        Self { findings, changed: self.changed.clone(), ..Self::default() }
+        let findings = self
+            .findings
+            .iter()
+            .filter(|(_, finding)| **finding != Finding::Same);
+        let findings = findings
+            .map(|(id, finding)| (id.clone(), finding.clone()))
+            .collect();
+        Self {
+            findings,
+            changed: self.changed.clone(),
+            ..Self::default()
+        }
     }
 
     /// Why a restart now would be unsafe or incomplete.
     pub fn blocker(&self) -> Option<String> {
-        self.findings.iter().find_map(|(id, finding)| match finding {
-            Finding::Missing { what, .. } => Some(format!("{what}, so new pods could not start")),
-            Finding::Failed(why) => Some(format!("{id} cannot be read: {why}")),
-            _ => None,
-        })
+        self.findings
+            .iter()
+            .find_map(|(id, finding)| match finding {
+                Finding::Missing { what, .. } => {
+                    Some(format!("{what}, so new pods could not start"))
+                }
+                Finding::Failed(why) => Some(format!("{id} cannot be read: {why}")),
+                _ => None,
+            })
     }
 
     /// Whether something that the pods have read has gone or turned unreadable.
     pub fn lost(&self) -> bool {
-        self.findings
-            .values()
-            .any(|finding| matches!(finding, Finding::Missing { gone: true, .. } | Finding::Failed(_)))
+        self.findings.values().any(|finding| {
+            matches!(
+                finding,
+                Finding::Missing { gone: true, .. } | Finding::Failed(_)
+            )
+        })
     }
 }
 
@@ -137,32 +177,61 @@ impl Source<'_> {
             Reading::Unseen => self.unknown(Finding::Unseen),
             Reading::Failed(why) => self.unknown(Finding::Failed(why.clone())),
             Reading::Reports(reports) => self.compare_reports(reports),
-            Reading::Absent if self.used.required => self.missing(format!("{} does not exist", self.id)),
+            Reading::Absent if self.used.required => {
+                self.missing(format!("{} does not exist", self.id))
+            }
             // A match that goes is no change, as one that comes is none. Its digest stays, in case it comes back.
-            Reading::Absent if self.used.via.iter().eq([&Via::Pattern]) || !self.absence_counts() => {
-                Compared { finding: Finding::Same, fresh: None, comparable: true }
+            Reading::Absent
+                if self.used.via.iter().eq([&Via::Pattern]) || !self.absence_counts() =>
+            {
+                Compared {
+                    finding: Finding::Same,
+                    fresh: None,
+                    comparable: true,
+                }
             }
             Reading::Absent => self.compare_content(&Content::default()),
-            Reading::Present(content) => match self.used.required_keys.iter().find(|key| !content.has(key)) {
-                Some(key) => self.missing(format!("{} has no key {}", self.id, crate::policy::value::quote(key))),
-                None => self.compare_content(content),
-            },
+            Reading::Present(content) => {
+                match self.used.required_keys.iter().find(|key| !content.has(key)) {
+                    Some(key) => self.missing(format!(
+                        "{} has no key {}",
+                        self.id,
+                        crate::policy::value::quote(key)
+                    )),
+                    None => self.compare_content(content),
+                }
+            }
         }
     }
 
     /// Recording an absence makes a deletion a change now, or a creation a change later.
     fn absence_counts(&self) -> bool {
-        let deleted = self.old.and_then(|old| old.digest.as_ref()).is_some_and(|digest| digest != EMPTY);
-        if deleted { self.presence.deleted } else { self.presence.created }
+        let deleted = self
+            .old
+            .and_then(|old| old.digest.as_ref())
+            .is_some_and(|digest| digest != EMPTY);
+        if deleted {
+            self.presence.deleted
+        } else {
+            self.presence.created
+        }
     }
 
     fn unknown(&self, finding: Finding) -> Compared {
-        Compared { finding, fresh: self.old.cloned(), comparable: false }
+        Compared {
+            finding,
+            fresh: self.old.cloned(),
+            comparable: false,
+        }
     }
 
     fn missing(&self, what: String) -> Compared {
         let gone = self.old.is_some_and(|old| old.digest.is_some());
-        Compared { finding: Finding::Missing { what, gone }, fresh: Some(Entry::default()), comparable: false }
+        Compared {
+            finding: Finding::Missing { what, gone },
+            fresh: Some(Entry::default()),
+            comparable: false,
+        }
     }
 
     fn compare_content(&self, content: &Content) -> Compared {
@@ -170,15 +239,27 @@ impl Source<'_> {
         let Some(digest) = content.digest(self.id, &self.used.keys, key.ok()) else {
             return self.unknown(Finding::Failed(key.err().cloned().unwrap_or_default()));
         };
-        let key = key.ok().filter(|_| self.id.kind().keyed() && digest != EMPTY).map(|key| key.id().to_owned());
-        let fresh = Entry { digest: Some(digest), key, keys: self.used.keys.clone(), seen: BTreeSet::new() };
+        let key = key
+            .ok()
+            .filter(|_| self.id.kind().keyed() && digest != EMPTY)
+            .map(|key| key.id().to_owned());
+        let fresh = Entry {
+            digest: Some(digest),
+            key,
+            keys: self.used.keys.clone(),
+            seen: BTreeSet::new(),
+        };
         let differs = self.old.and_then(|old| self.differs(old, &fresh, content));
         let finding = match differs {
             Some(true) => Finding::Changed,
             _ if self.old == Some(&fresh) => Finding::Same,
             _ => Finding::New,
         };
-        Compared { finding, fresh: Some(fresh), comparable: differs.is_some() }
+        Compared {
+            finding,
+            fresh: Some(fresh),
+            comparable: differs.is_some(),
+        }
     }
 
     /// Computes the old digest again, with its own key and choice of keys. `None` if that cannot be done.
@@ -196,21 +277,47 @@ impl Source<'_> {
 
     /// Pods disagree while a rotation passes through them, so each digest that one rotates to counts once.
     fn compare_reports(&self, reports: &[Report]) -> Compared {
-        let Some(newest) = reports.first() else { return self.unknown(Finding::Unseen) };
+        let Some(newest) = reports.first() else {
+            return self.unknown(Finding::Unseen);
+        };
         let entry = |digest: &String| {
-            let others = reports.iter().filter(|report| report.changed && report.digest != *digest);
-            let seen = others.take(MAX_SEEN).map(|report| report.digest.clone()).collect();
-            Some(Entry { digest: Some(digest.clone()), key: None, keys: Keys::all(), seen })
+            let others = reports
+                .iter()
+                .filter(|report| report.changed && report.digest != *digest);
+            let seen = others
+                .take(MAX_SEEN)
+                .map(|report| report.digest.clone())
+                .collect();
+            Some(Entry {
+                digest: Some(digest.clone()),
+                key: None,
+                keys: Keys::all(),
+                seen,
+            })
         };
-        let Some((old, recorded)) = self.old.and_then(|old| Some((old, old.digest.as_ref()?))) else {
-            return Compared { finding: Finding::New, fresh: entry(&newest.digest), comparable: false };
+        let Some((old, recorded)) = self.old.and_then(|old| Some((old, old.digest.as_ref()?)))
+        else {
+            return Compared {
+                finding: Finding::New,
+                fresh: entry(&newest.digest),
+                comparable: false,
+            };
         };
-        let mut rotated = reports.iter().filter(|report| report.changed && report.digest != *recorded).take(MAX_SEEN);
+        let mut rotated = reports
+            .iter()
+            .filter(|report| report.changed && report.digest != *recorded)
+            .take(MAX_SEEN);
         let (finding, fresh) = match rotated.find(|report| !old.seen.contains(&report.digest)) {
             Some(report) => (Finding::Changed, entry(&report.digest)),
-            None if reports.iter().any(|report| report.digest == *recorded) => (Finding::Same, entry(recorded)),
+            None if reports.iter().any(|report| report.digest == *recorded) => {
+                (Finding::Same, entry(recorded))
+            }
             None => (Finding::New, entry(&newest.digest)),
         };
-        Compared { finding, fresh, comparable: true }
+        Compared {
+            finding,
+            fresh,
+            comparable: true,
+        }
     }
 }

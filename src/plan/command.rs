@@ -98,13 +98,15 @@ impl Write {
     pub fn merge_patch(&self) -> Value {
         let workload = &self.subject.workload;
         let record = Some(self.record.encode()).filter(|text| text.len() <= workload.record_room);
-        let mut patch =
-            json!({ "metadata": { "resourceVersion": workload.version, "annotations": { RECORD: record } } });
+        let mut patch = json!({ "metadata": { "resourceVersion": workload.version, "annotations": { RECORD: record } } });
         let stamp = self
             .stamp
             .as_deref()
             .map(|stamp| template::annotation_patch(workload.id.kind.template, STAMP, Some(stamp)));
-        for trigger in stamp.into_iter().chain(self.restart_at.map(rollout::restart_patch)) {
+        for trigger in stamp
+            .into_iter()
+            .chain(self.restart_at.map(rollout::restart_patch))
+        {
             json_patch::merge(&mut patch, &trigger);
         }
         if let Some((mark, field)) = self.resumes.as_ref().zip(workload.id.kind.pause_field) {
@@ -162,7 +164,10 @@ impl NoticeKind {
     }
 
     pub fn warns(self) -> bool {
-        !matches!(self, Self::Adopted | Self::Restarted | Self::Changed | Self::Waiting | Self::Recovered)
+        !matches!(
+            self,
+            Self::Adopted | Self::Restarted | Self::Changed | Self::Waiting | Self::Recovered
+        )
     }
 }
 
@@ -176,12 +181,19 @@ pub struct Notice {
 
 impl Notice {
     pub fn new(kind: NoticeKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), sources: BTreeSet::new() }
+        Self {
+            kind,
+            message: message.into(),
+            sources: BTreeSet::new(),
+        }
     }
 
     #[must_use]
     pub fn about(self, sources: &BTreeSet<SourceId>) -> Self {
-        Self { sources: sources.clone(), ..self }
+        Self {
+            sources: sources.clone(),
+            ..self
+        }
     }
 }
 

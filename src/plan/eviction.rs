@@ -23,10 +23,17 @@ impl<'a> Eviction<'a> {
         let (old, new): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.created < cutoff);
         let stale = old.len();
         // One that is not ready goes first: it serves nobody, and may be what a bad config broke.
-        let Some(pod) = old.into_iter().min_by_key(|pod| (pod.ready, pod.created, &pod.name)) else {
+        let Some(pod) = old
+            .into_iter()
+            .min_by_key(|pod| (pod.ready, pod.created, &pod.name))
+        else {
             return Self::Finished;
         };
         let whole = pods.len() as u64 >= desired && !pods.iter().any(|pod| pod.terminating);
-        if whole && new.iter().all(|pod| pod.ready) { Self::Evict { pod, stale } } else { Self::Wait { stale } }
+        if whole && new.iter().all(|pod| pod.ready) {
+            Self::Evict { pod, stale }
+        } else {
+            Self::Wait { stale }
+        }
     }
 }

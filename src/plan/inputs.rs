@@ -59,7 +59,11 @@ impl Inputs {
     pub fn fresh<'a>(&mut self, reads: impl IntoIterator<Item = &'a Read>, since: u64) -> bool {
         let mut all = true;
         for read in reads {
-            if self.freshness.get(read).is_some_and(|known| known.read >= Some(since)) {
+            if self
+                .freshness
+                .get(read)
+                .is_some_and(|known| known.read >= Some(since))
+            {
                 continue;
             }
             let freshness = self.freshness.entry(read.clone()).or_default();
@@ -76,7 +80,11 @@ impl Inputs {
     }
 
     pub fn changed_since<'a>(&self, reads: impl IntoIterator<Item = &'a Read>, tick: u64) -> bool {
-        reads.into_iter().any(|read| self.freshness.get(read).is_none_or(|known| known.changed > tick))
+        reads.into_iter().any(|read| {
+            self.freshness
+                .get(read)
+                .is_none_or(|known| known.changed > tick)
+        })
     }
 
     /// Has the reads that `which` picks done again, if their values are in use. Returns whether any is.
@@ -91,10 +99,16 @@ impl Inputs {
 
     /// Takes note that a source exists, or no longer does. Returns whether that matters to a name pattern.
     pub fn named(&mut self, id: &SourceId, exists: bool) -> bool {
-        let Some(listing) = self.freshness.get_mut(&Read::Names(id.kind())) else { return false };
+        let Some(listing) = self.freshness.get_mut(&Read::Names(id.kind())) else {
+            return false;
+        };
         // A listing under way may be from before this.
         listing.wanted |= listing.asking.is_some();
-        let changed = if exists { self.names.insert(id.clone()) } else { self.names.remove(id) };
+        let changed = if exists {
+            self.names.insert(id.clone())
+        } else {
+            self.names.remove(id)
+        };
         self.outdated |= changed;
         changed
     }
@@ -102,11 +116,17 @@ impl Inputs {
     pub fn set_scope(&mut self, scope: Scope) {
         self.outdated |= self.scope.as_ref() != Some(&scope);
         self.scope = Some(scope);
-        self.freshness.entry(Read::Scope).or_default().read.get_or_insert(0);
+        self.freshness
+            .entry(Read::Scope)
+            .or_default()
+            .read
+            .get_or_insert(0);
     }
 
     pub fn answer(&mut self, read: &Read, result: Result<Answer, String>, now: Timestamp) {
-        let Some(freshness) = self.freshness.get_mut(read) else { return };
+        let Some(freshness) = self.freshness.get_mut(read) else {
+            return;
+        };
         let asked = freshness.asking.take();
         if result.is_ok() {
             (freshness.failures, freshness.retry) = (0, None);

@@ -210,7 +210,11 @@ pub struct Halt {
 pub struct Driver {
     #[serde(flatten)]
     pub workload: Reference,
-    #[serde(default, skip_serializing_if = "Annotations::is_empty", with = "as_map")]
+    #[serde(
+        default,
+        skip_serializing_if = "Annotations::is_empty",
+        with = "as_map"
+    )]
     pub annotations: Annotations,
 }
 
@@ -239,12 +243,13 @@ impl Stored {
         struct Header {
             v: u64,
         }
-        let Some(text) = text else { return Self::Absent };
+        let Some(text) = text else {
+            return Self::Absent;
+        };
         match serde_json::from_str(text) {
             Ok(Header { v }) if v > VERSION => Self::Newer(v),
-            Ok(Header { v: VERSION }) => {
-                serde_json::from_str(text).map_or(Self::Corrupt, |record| Self::Valid(Arc::new(record)))
-            }
+            Ok(Header { v: VERSION }) => serde_json::from_str(text)
+                .map_or(Self::Corrupt, |record| Self::Valid(Arc::new(record))),
             _ => Self::Corrupt,
         }
     }
@@ -262,14 +267,20 @@ impl Stored {
 
     /// Why this release must leave the workload alone.
     pub fn objection(&self) -> Option<String> {
-        let Self::Newer(version) = self else { return None };
-        Some(format!("its record has format {version}, newer than this restamp's {VERSION}, and is left alone"))
+        let Self::Newer(version) = self else {
+            return None;
+        };
+        Some(format!(
+            "its record has format {version}, newer than this restamp's {VERSION}, and is left alone"
+        ))
     }
 }
 
 /// The stamp for these digests. It depends on nothing else, so reverting a config returns to the earlier revision.
 pub fn stamp(digests: &Digests) -> String {
-    let parts = digests.iter().flat_map(|(id, entry)| [id.to_string(), entry.digest.clone().unwrap_or_default()]);
+    let parts = digests
+        .iter()
+        .flat_map(|(id, entry)| [id.to_string(), entry.digest.clone().unwrap_or_default()]);
     source::hex(&source::hash(parts)[..8])
 }
 
@@ -280,7 +291,10 @@ pub mod as_map {
     use litemap::LiteMap;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    pub fn serialize<K: Serialize, V: Serialize, S: Serializer>(map: &LiteMap<K, V>, to: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<K: Serialize, V: Serialize, S: Serializer>(
+        map: &LiteMap<K, V>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
         to.collect_map(map)
     }
 

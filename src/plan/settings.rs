@@ -22,11 +22,21 @@ pub struct Pacing {
     pub min_interval: Duration,
 
     /// How many workloads of a namespace may be restarting at once; 0 turns staging and halting off
-    #[arg(long, env = "RESTAMP_MAX_CONCURRENT", default_value_t = 5, value_name = "N")]
+    #[arg(
+        long,
+        env = "RESTAMP_MAX_CONCURRENT",
+        default_value_t = 5,
+        value_name = "N"
+    )]
     pub max_concurrent: usize,
 
     /// How many workloads may be restarting at once over all namespaces; 0 means no limit
-    #[arg(long, env = "RESTAMP_MAX_CONCURRENT_TOTAL", default_value_t = 20, value_name = "N")]
+    #[arg(
+        long,
+        env = "RESTAMP_MAX_CONCURRENT_TOTAL",
+        default_value_t = 20,
+        value_name = "N"
+    )]
     pub max_concurrent_total: usize,
 
     /// How long the first reader of a change must stay healthy before the others follow

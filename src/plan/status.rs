@@ -20,7 +20,14 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 6] = [Self::Current, Self::Pending, Self::Rolling, Self::Held, Self::Failed, Self::Unmanaged];
+    pub const ALL: [Self; 6] = [
+        Self::Current,
+        Self::Pending,
+        Self::Rolling,
+        Self::Held,
+        Self::Failed,
+        Self::Unmanaged,
+    ];
 }
 
 impl std::fmt::Display for State {
@@ -73,10 +80,24 @@ fn is(state: State, reason: impl Into<String>, next: impl Into<String>) -> Judge
 }
 
 impl Status {
-    pub fn new(subject: &Subject, resolved: &Resolved, readings: &Readings, keys: &Keyring, now: Timestamp) -> Self {
+    pub fn new(
+        subject: &Subject,
+        resolved: &Resolved,
+        readings: &Readings,
+        keys: &Keyring,
+        now: Timestamp,
+    ) -> Self {
         let (record, blank) = (subject.stored.record(), Record::default());
-        let Record { sources: recorded, waiting, restart, .. } = record.unwrap_or(&blank);
-        let due = waiting.as_ref().map(|waiting| Due { sources: &waiting.sources, forced: waiting.forced.is_some() });
+        let Record {
+            sources: recorded,
+            waiting,
+            restart,
+            ..
+        } = record.unwrap_or(&blank);
+        let due = waiting.as_ref().map(|waiting| Due {
+            sources: &waiting.sources,
+            forced: waiting.forced.is_some(),
+        });
         let assessment = Assessment::new(resolved, recorded, readings, keys, due);
         let Judgement(state, mut reason, next) = judge(subject, resolved, &assessment, now);
 
@@ -91,16 +112,26 @@ impl Status {
                 Finding::Missing { what, .. } => (true, Some(what.clone())),
                 Finding::LeftOut(why) => (true, Some(why.clone())),
                 Finding::Failed(why) => (false, Some(format!("unknown: {why}"))),
-                Finding::Unseen => (false, Some("unknown: only the daemon can see it".to_owned())),
+                Finding::Unseen => (
+                    false,
+                    Some("unknown: only the daemon can see it".to_owned()),
+                ),
             };
             unknown.extend((!known && !changed).then_some(id));
-            let list = if matches!(finding, Finding::LeftOut(_)) { &mut left_out } else { &mut sources };
+            let list = if matches!(finding, Finding::LeftOut(_)) {
+                &mut left_out
+            } else {
+                &mut sources
+            };
             list.push(SourceStatus {
                 kind: id.kind(),
                 name: id.name().to_owned(),
                 changed: (known || changed).then_some(changed),
                 note,
-                via: used.iter().flat_map(|used| used.via.iter().copied()).collect(),
+                via: used
+                    .iter()
+                    .flat_map(|used| used.via.iter().copied())
+                    .collect(),
                 keys: used.map(|used| used.keys.clone()).unwrap_or_default(),
             });
         }
@@ -114,9 +145,16 @@ impl Status {
             }
         }
         let workload = &subject.workload;
-        let window =
-            resolved.policy.windows.as_ref().map(|windows| windows.next_open(now)).filter(|opens| *opens > now);
-        let until = waiting.as_ref().and_then(|waiting| waiting.until).or(window);
+        let window = resolved
+            .policy
+            .windows
+            .as_ref()
+            .map(|windows| windows.next_open(now))
+            .filter(|opens| *opens > now);
+        let until = waiting
+            .as_ref()
+            .and_then(|waiting| waiting.until)
+            .or(window);
         Self {
             kind: workload.id.kind.name,
             group: workload.id.kind.group,
@@ -135,27 +173,50 @@ impl Status {
     }
 }
 
-pub(super) fn judge(subject: &Subject, resolved: &Resolved, assessment: &Assessment, now: Timestamp) -> Judgement {
+pub(super) fn judge(
+    subject: &Subject,
+    resolved: &Resolved,
+    assessment: &Assessment,
+    now: Timestamp,
+) -> Judgement {
     if let Some(why) = &resolved.policy.unmanaged {
         return is(State::Unmanaged, why, "nothing");
     }
     let Some(record) = subject.stored.record() else {
-        return is(State::Pending, "it has no record yet", "a daemon for this namespace adopts it, with no restart");
+        return is(
+            State::Pending,
+            "it has no record yet",
+            "a daemon for this namespace adopts it, with no restart",
+        );
     };
     let mut findings = assessment.findings.values();
-    if let Some(Finding::Missing { what, .. }) = findings.clone().find(|found| matches!(found, Finding::Missing { .. }))
+    if let Some(Finding::Missing { what, .. }) = findings
+        .clone()
+        .find(|found| matches!(found, Finding::Missing { .. }))
     {
-        let next = "nothing restarts until it is there, and then only if the pods have other content";
-        return is(State::Held, format!("{what}, so new pods could not start"), next);
+        let next =
+            "nothing restarts until it is there, and then only if the pods have other content";
+        return is(
+            State::Held,
+            format!("{what}, so new pods could not start"),
+            next,
+        );
     }
     if !assessment.changed.is_empty() {
         return undelivered(subject, resolved, record, assessment, now);
     }
     // The daemon may be holding it for a source that this caller cannot see.
-    if let Some(waiting) = record.waiting.as_ref().filter(|waiting| waiting.cause.holds())
+    if let Some(waiting) = record
+        .waiting
+        .as_ref()
+        .filter(|waiting| waiting.cause.holds())
         && findings.any(|finding| matches!(finding, Finding::Failed(_) | Finding::Unseen))
     {
-        return is(State::Held, &waiting.reason, "nothing restarts until that is mended");
+        return is(
+            State::Held,
+            &waiting.reason,
+            "nothing restarts until that is mended",
+        );
     }
     delivered(subject, record, resolved.policy.strategy)
 }
@@ -173,23 +234,51 @@ fn undelivered(
     let deliver = format!("the daemon runs the {} strategy", policy.strategy);
     if let Some(waiting) = &record.waiting {
         let next = match (waiting.cause, waiting.until) {
-            (Cause::Halt, _) => "it follows once the culprit is healthy, or after `restamp proceed`".to_owned(),
+            (Cause::Halt, _) => {
+                "it follows once the culprit is healthy, or after `restamp proceed`".to_owned()
+            }
             (Cause::Notified, _) => "nothing, until it is restarted by other means".to_owned(),
             (_, Some(until)) => format!("{deliver} by {until:.0}"),
             (_, None) => format!("{deliver} once that has ended"),
         };
-        return is(if waiting.cause.holds() { State::Held } else { State::Pending }, because(&waiting.reason), next);
+        return is(
+            if waiting.cause.holds() {
+                State::Held
+            } else {
+                State::Pending
+            },
+            because(&waiting.reason),
+            next,
+        );
     }
     let obstacle = match subject.workload.facts.obstacle {
         Some(Obstacle::Lasting(why)) if policy.strategy == Strategy::Rollout => Some(why),
         _ => None,
     };
-    let opens = policy.windows.as_ref().map(|windows| windows.next_open(now)).filter(|opens| *opens > now);
+    let opens = policy
+        .windows
+        .as_ref()
+        .map(|windows| windows.next_open(now))
+        .filter(|opens| *opens > now);
     match (policy.hold.as_deref().or(obstacle), opens) {
-        _ if policy.strategy == Strategy::Notify => is(State::Pending, changed, "the daemon reports it"),
-        (Some(why), _) => is(State::Held, because(why), format!("{deliver} once that has ended")),
-        (_, Some(opens)) => is(State::Pending, because("its window is closed"), format!("{deliver} at {opens:.0}")),
-        _ => is(State::Pending, changed, format!("{deliver} after the quiet period")),
+        _ if policy.strategy == Strategy::Notify => {
+            is(State::Pending, changed, "the daemon reports it")
+        }
+        (Some(why), _) => is(
+            State::Held,
+            because(why),
+            format!("{deliver} once that has ended"),
+        ),
+        (_, Some(opens)) => is(
+            State::Pending,
+            because("its window is closed"),
+            format!("{deliver} at {opens:.0}"),
+        ),
+        _ => is(
+            State::Pending,
+            changed,
+            format!("{deliver} after the quiet period"),
+        ),
     }
 }
 
@@ -204,34 +293,55 @@ fn delivered(subject: &Subject, record: &Record, strategy: Strategy) -> Judgemen
             source::list(trial.sources.keys()),
             trial.failure.as_deref().unwrap_or_default()
         );
-        return is(State::Failed, reason, "other readers are halted; revert the change, or run `restamp undo`");
+        return is(
+            State::Failed,
+            reason,
+            "other readers are halted; revert the change, or run `restamp undo`",
+        );
     }
     if let Some(task) = &record.task {
-        let reason = task.note.clone().unwrap_or_else(|| format!("the {} strategy has begun", task.strategy));
+        let reason = task
+            .note
+            .clone()
+            .unwrap_or_else(|| format!("the {} strategy has begun", task.strategy));
         return is(State::Rolling, reason, "the daemon carries on");
     }
-    let stale = format!("{} of {} pods are stale", facts.stale, facts.pods.max(facts.stale));
+    let stale = format!(
+        "{} of {} pods are stale",
+        facts.stale,
+        facts.pods.max(facts.stale)
+    );
     match (&facts.failure, facts.partial) {
-        (Some(failure), _) if facts.stale > 0 => {
-            is(State::Failed, failure, "nothing, until its config or template is mended")
-        }
-        _ if facts.stale > 0 && facts.paused => {
-            is(State::Pending, format!("{stale}: it is paused"), "one rollout follows the resume")
-        }
+        (Some(failure), _) if facts.stale > 0 => is(
+            State::Failed,
+            failure,
+            "nothing, until its config or template is mended",
+        ),
+        _ if facts.stale > 0 && facts.paused => is(
+            State::Pending,
+            format!("{stale}: it is paused"),
+            "one rollout follows the resume",
+        ),
         (_, Some(why)) if facts.stale > 0 => is(
             State::Pending,
             format!("{stale}: {why}"),
             "nothing, until they are deleted; the evict strategy would do that",
         ),
         _ if facts.stale > 0 => is(State::Rolling, stale, "its controller replaces them"),
-        _ if facts.rolling() => {
-            is(State::Rolling, "its controller has not seen the latest change yet", "it catches up")
-        }
+        _ if facts.rolling() => is(
+            State::Rolling,
+            "its controller has not seen the latest change yet",
+            "it catches up",
+        ),
         _ if running && facts.ready < facts.desired => is(
             State::Rolling,
             format!("{} of {} new pods are ready", facts.ready, facts.desired),
             "other readers follow once all are",
         ),
-        _ => is(State::Current, "its pods have the current config", format!("a change runs the {strategy} strategy")),
+        _ => is(
+            State::Current,
+            "its pods have the current config",
+            format!("a change runs the {strategy} strategy"),
+        ),
     }
 }

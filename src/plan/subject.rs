@@ -31,8 +31,10 @@ pub struct Resolved {
 
 /// A short hash of a pod template without its stamp.
 pub fn fingerprint(template: &Value) -> String {
-    let metadata =
-        [strings(&template["metadata"]["labels"], &[]), strings(&template["metadata"]["annotations"], &[STAMP])];
+    let metadata = [
+        strings(&template["metadata"]["labels"], &[]),
+        strings(&template["metadata"]["annotations"], &[STAMP]),
+    ];
     source::hex(&source::hash_json(&(metadata, &template["spec"]))[..6])
 }
 
@@ -51,7 +53,9 @@ impl Subject {
     /// Whether this is an earlier version of the object than `other`, as far as their versions can be compared.
     pub fn older_than(&self, other: &Self) -> bool {
         let number = |subject: &Self| subject.workload.version.parse::<u64>().ok();
-        number(self).zip(number(other)).is_some_and(|(own, other)| own < other)
+        number(self)
+            .zip(number(other))
+            .is_some_and(|(own, other)| own < other)
     }
 
     /// Name patterns are matched against `names` and against the sources in the record.
@@ -64,41 +68,80 @@ impl Subject {
     ) -> Resolved {
         let mut policy = Policy::resolve(&self.workload, &self.references, scope, rules, kinds);
         policy.problems.extend(self.no_sidecar.clone());
-        let recorded = self.stored.record().into_iter().flat_map(|record| record.sources.keys());
+        let recorded = self
+            .stored
+            .record()
+            .into_iter()
+            .flat_map(|record| record.sources.keys());
         let wanted = policy.wanted(&self.references, self.own_files(), &names.chain(recorded));
         if policy.unmanaged.is_none()
-            && let Some(refusal) = self.stored.objection().or_else(|| wanted.as_ref().err().cloned())
+            && let Some(refusal) = self
+                .stored
+                .objection()
+                .or_else(|| wanted.as_ref().err().cloned())
         {
             policy.problems.push(refusal.clone());
             policy.unmanaged = Some(refusal);
         }
         if self.undoing().is_some() {
-            policy.hold = Some("an undo has begun and not ended; run `restamp undo` again".to_owned());
+            policy.hold =
+                Some("an undo has begun and not ended; run `restamp undo` again".to_owned());
         }
-        let unlabelled = if scope.labelled() { Unlabelled::default() } else { rules.unlabelled };
-        Resolved { policy, wanted: wanted.unwrap_or_default(), rules: Rules { unlabelled, ..rules.clone() } }
+        let unlabelled = if scope.labelled() {
+            Unlabelled::default()
+        } else {
+            rules.unlabelled
+        };
+        Resolved {
+            policy,
+            wanted: wanted.unwrap_or_default(),
+            rules: Rules {
+                unlabelled,
+                ..rules.clone()
+            },
+        }
     }
 
     pub fn undoing(&self) -> Option<&Undoing> {
-        self.stored.record()?.undo.as_ref().filter(|undo| undo.template == self.fingerprint)
+        self.stored
+            .record()?
+            .undo
+            .as_ref()
+            .filter(|undo| undo.template == self.fingerprint)
     }
 
     /// The source that stands for the files which its pods watch.
     pub fn own_files(&self) -> Option<SourceId> {
         let id = &self.workload.id;
-        SourceId::new(SourceKind::Files, &format!("{}.{}", id.name, id.kind.name.to_lowercase()))
+        SourceId::new(
+            SourceKind::Files,
+            &format!("{}.{}", id.name, id.kind.name.to_lowercase()),
+        )
     }
 
     /// Whether this workload makes its pods from `holder`'s template.
     pub fn borrows_from(&self, holder: &WorkloadId) -> bool {
-        self.workload.facts.template_from.as_ref().is_some_and(|(reference, _)| reference.names(holder))
+        self.workload
+            .facts
+            .template_from
+            .as_ref()
+            .is_some_and(|(reference, _)| reference.names(holder))
     }
 
     /// This template as `driver` runs it: with the driver's health, and the settings of both.
     pub fn driven_by(&self, driver: &Subject) -> (Self, Driver) {
-        let Workload { id, uid, facts, annotations, .. } = &driver.workload;
-        let workload =
-            Reference { group: id.kind.group.to_owned(), kind: id.kind.name.to_owned(), name: id.name.clone() };
+        let Workload {
+            id,
+            uid,
+            facts,
+            annotations,
+            ..
+        } = &driver.workload;
+        let workload = Reference {
+            group: id.kind.group.to_owned(),
+            kind: id.kind.name.to_owned(),
+            name: id.name.clone(),
+        };
         let mut annotations = annotations.clone();
         annotations.retain(|key, _| policy::is_setting(key));
         let mut linked = self.clone();
@@ -107,23 +150,50 @@ impl Subject {
         if let Some((_, generation)) = linked.workload.facts.template_from.take() {
             linked.workload.facts.observed &= generation >= self.workload.generation;
         }
-        linked.workload.facts.selector = facts.selector.clone().or_else(|| self.workload.facts.selector.clone());
-        (linked, Driver { workload, annotations })
+        linked.workload.facts.selector = facts
+            .selector
+            .clone()
+            .or_else(|| self.workload.facts.selector.clone());
+        (
+            linked,
+            Driver {
+                workload,
+                annotations,
+            },
+        )
     }
 
     /// Takes on the settings of the driver that a record names.
     pub fn assume_driver(&mut self, driver: &Driver, kinds: &Kinds) {
         if let Some(kind) = kinds.get(&driver.workload.group, &driver.workload.kind) {
-            self.link(WorkloadId { kind, name: driver.workload.name.clone() }, String::new(), &driver.annotations);
+            self.link(
+                WorkloadId {
+                    kind,
+                    name: driver.workload.name.clone(),
+                },
+                String::new(),
+                &driver.annotations,
+            );
         }
     }
 
     /// The driver's settings win, except that either object can opt out or hold.
     fn link(&mut self, id: WorkloadId, uid: String, settings: &Annotations) {
         let own = &mut self.workload.annotations;
-        let says = |key: &str, value: bool| own.get(key).is_some_and(|text| policy::value::boolean(text) == Ok(value));
-        let firm = [(policy::ENABLED, says(policy::ENABLED, false)), (policy::HOLD, says(policy::HOLD, true))];
-        own.extend(settings.clone().into_iter().filter(|(key, _)| !firm.contains(&(key.as_str(), true))));
+        let says = |key: &str, value: bool| {
+            own.get(key)
+                .is_some_and(|text| policy::value::boolean(text) == Ok(value))
+        };
+        let firm = [
+            (policy::ENABLED, says(policy::ENABLED, false)),
+            (policy::HOLD, says(policy::HOLD, true)),
+        ];
+        own.extend(
+            settings
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| !firm.contains(&(key.as_str(), true))),
+        );
         self.workload.driver = Some((id, uid));
     }
 }

@@ -23,7 +23,11 @@ use crate::{
 };
 
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// A Monday, at noon.
@@ -50,7 +54,12 @@ fn settings(flags: &[&str]) -> Settings {
         pacing: Pacing,
     }
     let Flags { pacing } = Flags::parse_from(["restamp"].iter().chain(flags));
-    Settings { pacing, rules: Rules::default(), kinds: Kinds::default(), dry_run: false }
+    Settings {
+        pacing,
+        rules: Rules::default(),
+        kinds: Kinds::default(),
+        dry_run: false,
+    }
 }
 
 fn deployments() -> &'static Kind {

@@ -18,7 +18,9 @@ pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
 
 /// How long to wait before trying again what has already failed `failures` times and now once more.
 pub fn retry_delay(failures: u32) -> Duration {
-    Duration::from_millis(200).saturating_mul(2_u32.saturating_pow(failures)).min(MAX_RETRY)
+    Duration::from_millis(200)
+        .saturating_mul(2_u32.saturating_pow(failures))
+        .min(MAX_RETRY)
 }
 
 pub fn next_second(time: Timestamp) -> Timestamp {
@@ -28,7 +30,10 @@ pub fn next_second(time: Timestamp) -> Timestamp {
 /// The least time to the next restart, after one that had `streak` others just before it.
 pub fn gap(min_interval: Duration, streak: u32) -> Duration {
     let factor = 3_u32.saturating_pow(streak.saturating_add(1).saturating_sub(GRACE_RESTARTS));
-    min_interval.saturating_mul(factor).min(MAX_BACKOFF).max(min_interval)
+    min_interval
+        .saturating_mul(factor)
+        .min(MAX_BACKOFF)
+        .max(min_interval)
 }
 
 /// The streak of a restart for a change first seen at `since`.
@@ -37,7 +42,8 @@ pub fn streak(last: Option<&Restart>, since: Timestamp, min_interval: Duration) 
         let calm = (gap(min_interval, last.streak) * 2).max(min_interval * 8);
         !min_interval.is_zero() && since < after(last.at, calm)
     };
-    last.filter(follows).map_or(0, |last| last.streak.min(100) + 1)
+    last.filter(follows)
+        .map_or(0, |last| last.streak.min(100) + 1)
 }
 
 /// How often something has happened in a row, and when last.
@@ -50,7 +56,11 @@ pub struct Repeats {
 impl Repeats {
     /// Counts one more, or starts again if the last was longer ago than `within`. Returns the count.
     pub fn add(&mut self, now: Timestamp, within: Duration) -> u32 {
-        self.count = if now < after(self.last, within) { self.count.saturating_add(1) } else { 1 };
+        self.count = if now < after(self.last, within) {
+            self.count.saturating_add(1)
+        } else {
+            1
+        };
         self.last = now;
         self.count
     }
@@ -76,18 +86,42 @@ pub struct Change {
 
 impl Change {
     pub fn new(now: Timestamp, sources: BTreeSet<SourceId>, forced: Option<String>) -> Self {
-        Self { since: now, made: now, burst: now, edited: now, target: String::new(), sources, forced, reverted: None }
+        Self {
+            since: now,
+            made: now,
+            burst: now,
+            edited: now,
+            target: String::new(),
+            sources,
+            forced,
+            reverted: None,
+        }
     }
 
     /// Takes up a change that an earlier process left waiting.
     pub fn resume(waiting: &Waiting, now: Timestamp) -> Self {
-        let burst = if waiting.cause == Cause::Editing { waiting.since } else { now };
+        let burst = if waiting.cause == Cause::Editing {
+            waiting.since
+        } else {
+            now
+        };
         let (since, made) = (waiting.since, waiting.made.unwrap_or(waiting.since));
-        Self { since, made, burst, ..Self::new(now, waiting.sources.clone(), waiting.forced.clone()) }
+        Self {
+            since,
+            made,
+            burst,
+            ..Self::new(now, waiting.sources.clone(), waiting.forced.clone())
+        }
     }
 
     /// Takes note of what the sources hold now.
-    pub fn follow(&mut self, target: &str, sources: &BTreeSet<SourceId>, now: Timestamp, debounce: Duration) {
+    pub fn follow(
+        &mut self,
+        target: &str,
+        sources: &BTreeSet<SourceId>,
+        now: Timestamp,
+        debounce: Duration,
+    ) {
         if !self.target.is_empty() && self.target != target {
             if now >= after(self.edited, debounce) {
                 self.burst = now;
@@ -120,11 +154,19 @@ pub struct Wait {
 
 impl Wait {
     pub fn new(cause: Cause, reason: impl Into<String>) -> Self {
-        Self { cause, reason: reason.into(), until: None, halt: None }
+        Self {
+            cause,
+            reason: reason.into(),
+            until: None,
+            halt: None,
+        }
     }
 
     pub fn until(cause: Cause, reason: impl Into<String>, until: Timestamp) -> Self {
-        Self { until: Some(until), ..Self::new(cause, reason) }
+        Self {
+            until: Some(until),
+            ..Self::new(cause, reason)
+        }
     }
 }
 

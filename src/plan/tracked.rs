@@ -18,8 +18,8 @@ pub use draft::Draft;
 use slot::Slot;
 
 use super::{
-    Assessment, Caution, Command, Done, Driver, Notice, NoticeKind, Progress, Read, Record, Resolved, Settings, Stored,
-    Subject, Task, Trial, Written,
+    Assessment, Caution, Command, Done, Driver, Notice, NoticeKind, Progress, Read, Record,
+    Resolved, Settings, Stored, Subject, Task, Trial, Written,
     command::Out,
     inputs::Inputs,
     staging::Wish,
@@ -61,7 +61,10 @@ pub struct View {
 impl View {
     /// What must be read again just before a restart.
     fn confirming_reads(&self) -> impl Iterator<Item = &Read> {
-        self.reads.iter().filter(|read| !matches!(read, Read::Names(_))).chain([&Read::Scope])
+        self.reads
+            .iter()
+            .filter(|read| !matches!(read, Read::Names(_)))
+            .chain([&Read::Scope])
     }
 }
 
@@ -157,34 +160,43 @@ impl Tracked {
         let old = std::mem::replace(&mut self.seen, Arc::new(new));
         let new = Arc::clone(&self.seen);
         self.view = None;
-        let record = new.stored.shared().filter(|_| old.stored != new.stored || self.remembered.is_none());
+        let record = new
+            .stored
+            .shared()
+            .filter(|_| old.stored != new.stored || self.remembered.is_none());
         if record.is_some() && record == self.writing.as_ref() {
             return self.adopt_written();
         }
-        if (&old.stored, &old.fingerprint, &old.references) != (&new.stored, &new.fingerprint, &new.references) {
+        if (&old.stored, &old.fingerprint, &old.references)
+            != (&new.stored, &new.fingerprint, &new.references)
+        {
             (self.seen_at, self.confirming) = (tick, None);
             self.caution.forget();
         }
         if let Some(record) = record {
             // Somebody else has delivered, as the webhook does with a release.
-            if self
-                .remembered
-                .as_ref()
-                .is_some_and(|known| (&known.sources, &known.restart) != (&record.sources, &record.restart))
-            {
+            if self.remembered.as_ref().is_some_and(|known| {
+                (&known.sources, &known.restart) != (&record.sources, &record.restart)
+            }) {
                 (self.change, self.soak) = (None, None);
             }
             // A release replaces the pods that made a restart due in spite of the digests.
-            let released = old.fingerprint != new.fingerprint && record.waiting.is_none() && record.task.is_none();
-            self.change.take_if(|change| released && change.forced.is_some());
+            let released = old.fingerprint != new.fingerprint
+                && record.waiting.is_none()
+                && record.task.is_none();
+            self.change
+                .take_if(|change| released && change.forced.is_some());
             self.remembered = Some(record.clone());
         }
-        let unstamped =
-            old.workload.stamp.is_some() && new.workload.stamp.is_none() && old.fingerprint == new.fingerprint;
+        let unstamped = old.workload.stamp.is_some()
+            && new.workload.stamp.is_none()
+            && old.fingerprint == new.fingerprint;
         // An undo to a template from before adoption removes the stamp too, but records a restart as it does.
         let restarted = |subject: &Subject| Some(subject.stored.record()?.restart.as_ref()?.at);
         let unstamped = unstamped && restarted(&new) <= restarted(&old);
-        if !dry_run && (unstamped || (old.stored.record().is_some() && new.stored == Stored::Absent)) {
+        if !dry_run
+            && (unstamped || (old.stored.record().is_some() && new.stored == Stored::Absent))
+        {
             self.contested(unstamped && old.workload.facts.rolling(), now);
         }
     }
@@ -192,8 +204,13 @@ impl Tracked {
     /// Another writer has removed the record or the stamp. If that `cancelled` our rollout, the change is due again.
     fn contested(&mut self, cancelled: bool, now: Timestamp) {
         self.contests.add(now, TRUCE);
-        let restart = self.remembered.as_ref().and_then(|record| record.restart.as_ref());
-        if let Some(restart) = restart.filter(|restart| cancelled && restart.strategy == Strategy::Rollout) {
+        let restart = self
+            .remembered
+            .as_ref()
+            .and_then(|record| record.restart.as_ref());
+        if let Some(restart) =
+            restart.filter(|restart| cancelled && restart.strategy == Strategy::Rollout)
+        {
             self.force(
                 restart.sources.clone(),
                 "another writer removed the stamp before the rollout had ended".to_owned(),
@@ -204,7 +221,8 @@ impl Tracked {
             self.retry = Some(until).filter(|_| self.seen.stored.record().is_none());
             let message = "another writer keeps removing restamp's annotations, so restamp is backing off; \
                            install the webhook, or set restamp.dev/strategy: evict, which needs no stamp";
-            self.notices.push(Notice::new(NoticeKind::Contested, message));
+            self.notices
+                .push(Notice::new(NoticeKind::Contested, message));
         }
     }
 
@@ -215,7 +233,9 @@ impl Tracked {
     }
 
     fn force(&mut self, sources: BTreeSet<crate::source::SourceId>, why: String, now: Timestamp) {
-        let change = self.change.get_or_insert_with(|| Change::new(now, BTreeSet::new(), None).into());
+        let change = self
+            .change
+            .get_or_insert_with(|| Change::new(now, BTreeSet::new(), None).into());
         change.sources.extend(sources);
         change.forced = Some(why);
         self.assessment = None;
@@ -223,8 +243,15 @@ impl Tracked {
 
     /// Our write has landed, whether its reply or the watch says so first.
     fn adopt_written(&mut self) {
-        let Some(record) = self.writing.take() else { return };
-        if self.remembered.as_ref().and_then(|known| known.restart.as_ref()) != record.restart.as_ref() {
+        let Some(record) = self.writing.take() else {
+            return;
+        };
+        if self
+            .remembered
+            .as_ref()
+            .and_then(|known| known.restart.as_ref())
+            != record.restart.as_ref()
+        {
             (self.change, self.soak) = (None, None);
             self.pods.forget();
             self.caution.forget();
@@ -236,8 +263,10 @@ impl Tracked {
     /// Whether the watch has overtaken a write's reply, which came with `latest`. If so, the record that the watch has
     /// shown stands: it would not show it a second time.
     pub fn overtakes(&mut self, latest: &Subject) -> bool {
-        let overtaken = self.in_flight.as_ref() != Some(&self.seen.workload.version) && latest.older_than(&self.seen);
-        self.writing.take_if(|_| overtaken && self.seen.stored.record().is_some());
+        let overtaken = self.in_flight.as_ref() != Some(&self.seen.workload.version)
+            && latest.older_than(&self.seen);
+        self.writing
+            .take_if(|_| overtaken && self.seen.stored.record().is_some());
         overtaken
     }
 
@@ -246,7 +275,8 @@ impl Tracked {
         if std::mem::take(&mut self.idle) {
             self.assessment = None;
         }
-        self.in_flight.take_if(|_| matches!(done, Done::Written(..)));
+        self.in_flight
+            .take_if(|_| matches!(done, Done::Written(..)));
         match done {
             Done::Written(_, Written::Applied(_)) => self.adopt_written(),
             Done::Written(_, Written::Conflict(_)) if self.conflicts < FREE_CONFLICTS => {
@@ -260,8 +290,10 @@ impl Tracked {
                 self.retry = Some(after(now, retry_delay(self.failures)));
                 (self.failures, self.confirming) = (self.failures + 1, None);
                 if let (Written::Failed(why), 3) = (written, self.failures) {
-                    self.notices
-                        .push(Notice::new(NoticeKind::Failed, format!("it cannot be updated; still trying: {why}")));
+                    self.notices.push(Notice::new(
+                        NoticeKind::Failed,
+                        format!("it cannot be updated; still trying: {why}"),
+                    ));
                 }
             }
             Done::Pods(_, Some(pods)) => self.pods.answer(pods, now),
@@ -284,7 +316,13 @@ impl Tracked {
         }
     }
 
-    pub fn make_view(&mut self, driver: Option<&Subject>, scope: &Scope, inputs: &Inputs, settings: &Settings) {
+    pub fn make_view(
+        &mut self,
+        driver: Option<&Subject>,
+        scope: &Scope,
+        inputs: &Inputs,
+        settings: &Settings,
+    ) {
         let mut subject = Arc::clone(&self.seen);
         let driver = driver.map(|driver| {
             let (linked, driver) = subject.driven_by(driver);
@@ -300,11 +338,17 @@ impl Tracked {
                 None => Arc::make_mut(&mut subject).stored = Stored::Valid(Arc::clone(record)),
             }
         }
-        let resolved = subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter());
+        let resolved =
+            subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter());
         let mut reads = Vec::new();
         if resolved.policy.unmanaged.is_none() {
             let sources = resolved.wanted.counted.keys();
-            reads.extend(sources.clone().any(|id| id.kind().keyed()).then_some(Read::Key));
+            reads.extend(
+                sources
+                    .clone()
+                    .any(|id| id.kind().keyed())
+                    .then_some(Read::Key),
+            );
             reads.extend(resolved.policy.patterned().map(Read::Names));
             reads.extend(sources.cloned().map(Read::Source));
         } else if self.seen.stored.record().is_none() {
@@ -312,14 +356,25 @@ impl Tracked {
             self.remembered = None;
         }
         reads.shrink_to_fit();
-        self.view = Some(Arc::new(View { subject, resolved, driver, reads }));
+        self.view = Some(Arc::new(View {
+            subject,
+            resolved,
+            driver,
+            reads,
+        }));
         self.assessment = None;
     }
 
     /// The record, counting a write that is under way.
     pub fn record(&self) -> Option<&Record> {
-        let managed = self.view.as_ref().is_some_and(|view| view.resolved.policy.unmanaged.is_none());
-        self.writing.as_deref().or(self.remembered.as_deref()).filter(|_| managed && !self.seen.workload.deleting)
+        let managed = self
+            .view
+            .as_ref()
+            .is_some_and(|view| view.resolved.policy.unmanaged.is_none());
+        self.writing
+            .as_deref()
+            .or(self.remembered.as_deref())
+            .filter(|_| managed && !self.seen.workload.deleting)
     }
 
     /// Whether `trial`, which is this workload's, takes a slot.
@@ -328,18 +383,30 @@ impl Tracked {
     }
 
     fn writing_restart(&self) -> bool {
-        let known = self.remembered.as_ref().and_then(|record| record.restart.as_ref());
-        self.writing.as_ref().is_some_and(|record| record.restart.as_ref() != known)
+        let known = self
+            .remembered
+            .as_ref()
+            .and_then(|record| record.restart.as_ref());
+        self.writing
+            .as_ref()
+            .is_some_and(|record| record.restart.as_ref() != known)
     }
 
     fn tell(&mut self, view: &View, pass: &mut Pass<'_>) {
         let problems = &view.resolved.policy.problems;
         if self.told != *problems {
-            let new = problems.iter().filter(|problem| !self.told.contains(problem));
-            self.notices.extend(new.map(|problem| Notice::new(NoticeKind::InvalidAnnotation, problem)));
+            let new = problems
+                .iter()
+                .filter(|problem| !self.told.contains(problem));
+            self.notices
+                .extend(new.map(|problem| Notice::new(NoticeKind::InvalidAnnotation, problem)));
             self.told.clone_from(problems);
         }
         let subject = &view.subject;
-        pass.out.commands.extend(self.notices.drain(..).map(|notice| Command::Tell(Arc::clone(subject), notice)));
+        pass.out.commands.extend(
+            self.notices
+                .drain(..)
+                .map(|notice| Command::Tell(Arc::clone(subject), notice)),
+        );
     }
 }

@@ -32,26 +32,54 @@ impl Observation<'_> {
             Strategy::Rollout => pod.stamp == self.workload.stamp,
             _ => pod.created.as_second() >= self.restart.at.as_second(),
         };
-        let crash = |pod: &Pod| Some(format!("its new pod {} is in {}", pod.name, pod.crash.as_ref()?));
-        let crashed = || self.pods.iter().filter(|pod| !pod.terminating).filter(new).find_map(crash);
-        facts.failure.clone().filter(|_| facts.observed).or_else(crashed)
+        let crash = |pod: &Pod| {
+            Some(format!(
+                "its new pod {} is in {}",
+                pod.name,
+                pod.crash.as_ref()?
+            ))
+        };
+        let crashed = || {
+            self.pods
+                .iter()
+                .filter(|pod| !pod.terminating)
+                .filter(new)
+                .find_map(crash)
+        };
+        facts
+            .failure
+            .clone()
+            .filter(|_| facts.observed)
+            .or_else(crashed)
     }
 
     /// Health on another template clears the workload, but says nothing for the content: it may no longer read it.
     fn passed(&self, trial: &Trial) -> Trial {
-        let mut passed = Trial { verdict: Verdict::Passed, failure: None, ..trial.clone() };
+        let mut passed = Trial {
+            verdict: Verdict::Passed,
+            failure: None,
+            ..trial.clone()
+        };
         if !self.same_template {
-            passed.sources.iter_mut().for_each(|(_, digest)| digest.clear());
+            passed
+                .sources
+                .iter_mut()
+                .for_each(|(_, digest)| digest.clear());
         }
         passed
     }
 
     fn soak(&self, soak: Option<Soak>, now: Timestamp) -> Option<Soak> {
         let facts = &self.workload.facts;
-        let healthy = |pods: u64| facts.serving() && !self.delivering && facts.ready >= pods.min(facts.desired);
+        let healthy = |pods: u64| {
+            facts.serving() && !self.delivering && facts.ready >= pods.min(facts.desired)
+        };
         match soak {
             Some(soak) if healthy(soak.pods) => Some(soak),
-            _ => (facts.observed && healthy(facts.desired)).then_some(Soak { since: now, pods: facts.desired }),
+            _ => (facts.observed && healthy(facts.desired)).then_some(Soak {
+                since: now,
+                pods: facts.desired,
+            }),
         }
     }
 }
@@ -64,7 +92,13 @@ pub fn judge(
     pacing: &Pacing,
     now: Timestamp,
 ) -> (Option<Trial>, Option<Timestamp>) {
-    let with = |verdict, failure| Some(Trial { verdict, failure, ..trial.clone() });
+    let with = |verdict, failure| {
+        Some(Trial {
+            verdict,
+            failure,
+            ..trial.clone()
+        })
+    };
     let unchanged = Some(trial.clone());
     if matches!(trial.verdict, Verdict::Passed | Verdict::Excused) {
         return (unchanged, None);
@@ -94,5 +128,11 @@ pub fn judge(
     if now < timeout {
         return (unchanged, Some(timeout));
     }
-    (trial.failure.clone().and_then(|failure| with(Verdict::Failed, Some(failure))), None)
+    (
+        trial
+            .failure
+            .clone()
+            .and_then(|failure| with(Verdict::Failed, Some(failure))),
+        None,
+    )
 }

@@ -25,7 +25,17 @@ pub const ORDER: &str = "restamp.dev/order";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 9] = [ENABLED, INCLUDE, EXCLUDE, STRATEGY, DEBOUNCE, MIN_INTERVAL, WINDOW, HOLD, ORDER];
+const ON_WORKLOAD: [&str; 9] = [
+    ENABLED,
+    INCLUDE,
+    EXCLUDE,
+    STRATEGY,
+    DEBOUNCE,
+    MIN_INTERVAL,
+    WINDOW,
+    HOLD,
+    ORDER,
+];
 const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
 /// Written by restamp itself.
 const WRITTEN: [&str; 4] = [RECORD, STAMP, RENDERED_HASH, COPY_OF];
@@ -40,7 +50,11 @@ pub(super) struct Asked {
 }
 
 pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
-    let mut reader = Reader { annotations: &workload.annotations, problems: Vec::new(), hold: None };
+    let mut reader = Reader {
+        annotations: &workload.annotations,
+        problems: Vec::new(),
+        hold: None,
+    };
     let enabled = reader.parse(ENABLED, value::boolean);
     let kind = workload.runner().0.kind;
     let reloads = workload.template_annotations.contains_key(RELOAD);
@@ -49,13 +63,28 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         if kind.strategies.contains(&strategy) {
             return Ok(strategy);
         }
-        let fitting: Vec<_> = kind.strategies.iter().map(|strategy| strategy.name()).collect();
-        Err(format!("{strategy} does not fit a {kind}; use {}", fitting.join(", ")))
+        let fitting: Vec<_> = kind
+            .strategies
+            .iter()
+            .map(|strategy| strategy.name())
+            .collect();
+        Err(format!(
+            "{strategy} does not fit a {kind}; use {}",
+            fitting.join(", ")
+        ))
     });
-    let implied = Some(Strategy::Reload).filter(|reload| reloads && kind.strategies.contains(reload));
-    let strategy = asked_strategy.or(implied).or(kind.default_strategy).unwrap_or(kind.strategies[0]);
+    let implied =
+        Some(Strategy::Reload).filter(|reload| reloads && kind.strategies.contains(reload));
+    let strategy = asked_strategy
+        .or(implied)
+        .or(kind.default_strategy)
+        .unwrap_or(kind.strategies[0]);
 
-    let order = |text: &str| value::tidy(text).parse().map_err(|_| format!("{} is not an integer", value::quote(text)));
+    let order = |text: &str| {
+        value::tidy(text)
+            .parse()
+            .map_err(|_| format!("{} is not an integer", value::quote(text)))
+    };
     let mut policy = Policy {
         unmanaged: None,
         strategy,
@@ -66,7 +95,9 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         delay: None,
         choice: Choice::default(),
         resume: None,
-        min_interval: reader.parse(MIN_INTERVAL, value::duration).and_then(Result::ok),
+        min_interval: reader
+            .parse(MIN_INTERVAL, value::duration)
+            .and_then(Result::ok),
         order: reader.parse(ORDER, order).and_then(Result::ok),
         hold: None,
         windows: reader.windows(scope),
@@ -76,8 +107,15 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
     (policy.hold, policy.problems) = (reader.hold, reader.problems);
     policy.problems.extend(misplaced(workload));
 
-    let annotated = ON_WORKLOAD.iter().any(|key| workload.annotations.contains_key(*key));
-    Asked { policy, enabled, has_strategy: asked_strategy.is_some(), annotated }
+    let annotated = ON_WORKLOAD
+        .iter()
+        .any(|key| workload.annotations.contains_key(*key));
+    Asked {
+        policy,
+        enabled,
+        has_strategy: asked_strategy.is_some(),
+        annotated,
+    }
 }
 
 struct Reader<'a> {
@@ -87,14 +125,24 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn parse<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<Result<T, String>> {
+    fn parse<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<Result<T, String>> {
         let parsed = parse(self.annotations.get(key)?).map_err(|error| format!("{key}: {error}"));
         self.problems.extend(parsed.as_ref().err().cloned());
         Some(parsed)
     }
 
-    fn or_hold<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
-        self.parse(key, parse)?.map_err(|problem| self.hold_for(problem)).ok()
+    fn or_hold<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        self.parse(key, parse)?
+            .map_err(|problem| self.hold_for(problem))
+            .ok()
     }
 
     fn hold_for(&mut self, reason: String) {
@@ -102,7 +150,11 @@ impl Reader<'_> {
     }
 
     fn patterns(&mut self, key: &str, holds: bool) -> Vec<Pattern> {
-        let entries = self.annotations.get(key).into_iter().flat_map(|text| value::list(text));
+        let entries = self
+            .annotations
+            .get(key)
+            .into_iter()
+            .flat_map(|text| value::list(text));
         let mut patterns = Vec::new();
         for entry in entries {
             match Pattern::parse(entry) {
@@ -126,7 +178,9 @@ impl Reader<'_> {
             return self.or_hold(WINDOW, str::parse);
         }
         let parsed = scope.setting(WINDOW)?.parse();
-        parsed.map_err(|error| self.hold_for(format!("its namespace's {WINDOW}: {error}"))).ok()
+        parsed
+            .map_err(|error| self.hold_for(format!("its namespace's {WINDOW}: {error}")))
+            .ok()
     }
 
     /// A namespace's hold is an emergency stop, so a workload cannot opt out of it.
@@ -152,25 +206,34 @@ fn misplaced(workload: &Workload) -> impl Iterator<Item = String> {
         (&workload.template_annotations, &ON_TEMPLATE),
         (&workload.labels, &[]),
     ];
-    let keys = places.into_iter().flat_map(|(map, valid)| map.keys().filter(move |key| !valid.contains(&key.as_str())));
-    keys.filter(|key| key.starts_with("restamp.") && !WRITTEN.contains(&key.as_str())).take(MAX_PROBLEMS).map(|key| {
-        let home = match key.as_str() {
-            IGNORE => "a ConfigMap or Secret",
-            key if ON_WORKLOAD.contains(&key) => "the workload's own metadata",
-            key if ON_TEMPLATE.contains(&key) => "the pod template",
-            key => {
-                let meant = value::nearest(key, ON_WORKLOAD.into_iter().chain(ON_TEMPLATE));
-                return format!("{} is unknown; did you mean {meant}?", value::quote(key));
-            }
-        };
-        format!("{key} has no effect here; it is an annotation of {home}")
-    })
+    let keys = places
+        .into_iter()
+        .flat_map(|(map, valid)| map.keys().filter(move |key| !valid.contains(&key.as_str())));
+    keys.filter(|key| key.starts_with("restamp.") && !WRITTEN.contains(&key.as_str()))
+        .take(MAX_PROBLEMS)
+        .map(|key| {
+            let home = match key.as_str() {
+                IGNORE => "a ConfigMap or Secret",
+                key if ON_WORKLOAD.contains(&key) => "the workload's own metadata",
+                key if ON_TEMPLATE.contains(&key) => "the pod template",
+                key => {
+                    let meant = value::nearest(key, ON_WORKLOAD.into_iter().chain(ON_TEMPLATE));
+                    return format!("{} is unknown; did you mean {meant}?", value::quote(key));
+                }
+            };
+            format!("{key} has no effect here; it is an annotation of {home}")
+        })
 }
 
 /// Valid settings that do not do what they seem to.
-pub(super) fn ineffective(policy: &Policy, workload: &Workload, references: &References) -> Vec<String> {
+pub(super) fn ineffective(
+    policy: &Policy,
+    workload: &Workload,
+    references: &References,
+) -> Vec<String> {
     let named = || policy.include.iter().chain(&policy.choice.named);
-    let read = |id: &_| references.uses.contains_key(id) || named().any(|pattern| pattern.matches(id));
+    let read =
+        |id: &_| references.uses.contains_key(id) || named().any(|pattern| pattern.matches(id));
     let mut problems: Vec<_> = (policy.exclude.iter().filter_map(Pattern::exact))
         .filter(|id| workload.has_template && !read(id))
         .take(MAX_PROBLEMS)
@@ -178,12 +241,20 @@ pub(super) fn ineffective(policy: &Policy, workload: &Workload, references: &Ref
         .collect();
     if policy.strategy == Strategy::Reload {
         if !workload.template_annotations.contains_key(RELOAD) {
-            problems.push(format!("{STRATEGY}: reload needs {RELOAD} on the pod template; using rollout"));
+            problems.push(format!(
+                "{STRATEGY}: reload needs {RELOAD} on the pod template; using rollout"
+            ));
         }
-        let ours = |key: &&str| workload.annotations.get(*key).is_some_and(|text| value::boolean(text) != Ok(false));
+        let ours = |key: &&str| {
+            workload
+                .annotations
+                .get(*key)
+                .is_some_and(|text| value::boolean(text) != Ok(false))
+        };
         let delays = [HOLD, WINDOW, ORDER].into_iter().filter(ours);
-        problems
-            .extend(delays.map(|key| format!("{key} does not delay a reload: kubelet updates the files regardless")));
+        problems.extend(delays.map(|key| {
+            format!("{key} does not delay a reload: kubelet updates the files regardless")
+        }));
     }
     problems
 }

@@ -29,7 +29,10 @@ pub struct Presence {
 
 impl Default for Presence {
     fn default() -> Self {
-        Self { created: true, deleted: true }
+        Self {
+            created: true,
+            deleted: true,
+        }
     }
 }
 

@@ -27,23 +27,32 @@ struct Line {
 }
 
 fn translate(args: &[&str]) -> Result<Translation, String> {
-    Line::try_parse_from(["reloader"].iter().chain(args)).map_err(|error| error.to_string())?.flags.translate(None)
+    Line::try_parse_from(["reloader"].iter().chain(args))
+        .map_err(|error| error.to_string())?
+        .flags
+        .translate(None)
 }
 
 /// `key=value;...`, with short names for the keys.
 fn annotations(text: &str) -> BTreeMap<String, String> {
     let key = |short: &str| {
-        let short = short.replacen("cm-", "configmap-", 1).replacen("sec-", "secret-", 1);
+        let short = short
+            .replacen("cm-", "configmap-", 1)
+            .replacen("sec-", "secret-", 1);
         match short.split_once('-') {
             _ if short.contains('/') => short,
             Some((kind, "exclude")) => format!("{kind}s.exclude.reloader.stakater.com/reload"),
-            Some((kind, name @ ("auto" | "reload"))) => format!("{kind}.reloader.stakater.com/{name}"),
+            Some((kind, name @ ("auto" | "reload"))) => {
+                format!("{kind}.reloader.stakater.com/{name}")
+            }
             Some(("pause" | "paused", _)) => format!("deployment.reloader.stakater.com/{short}"),
             _ => format!("reloader.stakater.com/{short}"),
         }
     };
     let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
-    pairs.map(|(short, value)| (key(short.trim()), value.to_owned())).collect()
+    pairs
+        .map(|(short, value)| (key(short.trim()), value.to_owned()))
+        .collect()
 }
 
 /// A workload that reads `configmap/app` through `envFrom`, and an edit of that source's key `y`.
@@ -85,7 +94,10 @@ impl Case {
     }
 
     fn template(self, text: &str) -> Self {
-        Self { template: annotations(text), ..self }
+        Self {
+            template: annotations(text),
+            ..self
+        }
     }
 
     fn pod(self, pod: Value) -> Self {
@@ -111,7 +123,10 @@ impl Case {
     }
 
     fn everyone(self) -> Self {
-        Self { scope: Scope::enabled(), ..self }
+        Self {
+            scope: Scope::enabled(),
+            ..self
+        }
     }
 
     fn flag(mut self, flag: &'static str) -> Self {
@@ -120,16 +135,28 @@ impl Case {
     }
 
     fn source(self, id: &str) -> Self {
-        Self { source: id.parse().unwrap(), ..self }
+        Self {
+            source: id.parse().unwrap(),
+            ..self
+        }
     }
 
     fn marked(self, text: &str) -> Self {
-        Self { metadata: json!({"annotations": annotations(text)}), ..self }
+        Self {
+            metadata: json!({"annotations": annotations(text)}),
+            ..self
+        }
     }
 
     /// Each state is the value of `y`, or empty for absent.
     fn going(self, states: &[&str]) -> Self {
-        Self { states: states.iter().map(|y| (!y.is_empty()).then(|| data(y))).collect(), ..self }
+        Self {
+            states: states
+                .iter()
+                .map(|y| (!y.is_empty()).then(|| data(y)))
+                .collect(),
+            ..self
+        }
     }
 
     fn rules(&self) -> Rules {
@@ -145,34 +172,62 @@ impl Case {
             .filter(|step| !step.is_empty())
             .fold(template, |inner, step| json!({step: inner}));
         object["metadata"] = json!({"name": "web", "namespace": "shop", "annotations": self.own});
-        Subject::read(kind, &object).resolve(&self.scope, &self.rules(), &Kinds::default(), [&self.source].into_iter())
+        Subject::read(kind, &object).resolve(
+            &self.scope,
+            &self.rules(),
+            &Kinds::default(),
+            [&self.source].into_iter(),
+        )
     }
 
     fn warns(&self, words: &str) -> bool {
-        self.resolve().policy.problems.iter().any(|problem| problem.contains(words))
+        self.resolve()
+            .policy
+            .problems
+            .iter()
+            .any(|problem| problem.contains(words))
     }
 
     fn reading(&self, state: Option<&Value>) -> Reading {
-        let Some(mut object) = state.cloned() else { return Reading::Absent };
+        let Some(mut object) = state.cloned() else {
+            return Reading::Absent;
+        };
         if self.source.kind() == SourceKind::SecretProviderClass {
-            return Reading::Reports(vec![crate::source::Report { digest: object.to_string(), changed: true }]);
+            return Reading::Reports(vec![crate::source::Report {
+                digest: object.to_string(),
+                changed: true,
+            }]);
         }
         object["metadata"] = self.metadata.clone();
-        Reading::Present(Arc::new(Content::read(self.source.kind(), &object).unwrap()))
+        Reading::Present(Arc::new(
+            Content::read(self.source.kind(), &object).unwrap(),
+        ))
     }
 
     /// Whether a restart is due, and free to happen, after the last state.
     fn restarts(&self) -> bool {
-        let (resolved, keys) = (self.resolve(), Keyring::new(Ok(Key::new(&[7; 32]).unwrap())));
+        let (resolved, keys) = (
+            self.resolve(),
+            Keyring::new(Ok(Key::new(&[7; 32]).unwrap())),
+        );
         let served = translate(&self.flags).unwrap().kinds.contains(&self.kind);
         let other = Reading::Present(Arc::new(Content::from_values([("x", "x")])));
-        let mut readings: Readings = resolved.wanted.counted.keys().map(|id| (id.clone(), other.clone())).collect();
+        let mut readings: Readings = resolved
+            .wanted
+            .counted
+            .keys()
+            .map(|id| (id.clone(), other.clone()))
+            .collect();
         let (mut recorded, mut due) = (Digests::new(), false);
         for state in &self.states {
             readings.insert(self.source.clone(), self.reading(state.as_ref()));
             let assessment = Assessment::new(&resolved, &recorded, &readings, &keys, None);
             due = !assessment.changed.is_empty() && assessment.blocker().is_none();
-            recorded = if due { assessment.fresh } else { assessment.kept };
+            recorded = if due {
+                assessment.fresh
+            } else {
+                assessment.kept
+            };
         }
         served && due && resolved.policy.unmanaged.is_none() && resolved.policy.hold.is_none()
     }

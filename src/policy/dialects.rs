@@ -20,35 +20,55 @@ pub(super) enum Verdict {
     Silent,
 }
 
-pub(super) fn apply(asked: &mut Asked, workload: &Workload, mode: Option<Mode>, rules: &Rules) -> Verdict {
+pub(super) fn apply(
+    asked: &mut Asked,
+    workload: &Workload,
+    mode: Option<Mode>,
+    rules: &Rules,
+) -> Verdict {
     let kind = workload.runner().0.kind;
-    let (reloader, wave) = (reloader::read(workload, &rules.reloader), wave::read(workload));
+    let (reloader, wave) = (
+        reloader::read(workload, &rules.reloader),
+        wave::read(workload),
+    );
     let ours = matches!(asked.enabled, Some(Ok(true)));
     let by_reloader = reloader.wishes.iter().any(Wish::opts_in);
     // Running a Job is too much to do to one that never asked.
-    let sweeping = rules.reloader.auto_reload_all && (kind.default_strategy.is_some() || asked.has_strategy);
+    let sweeping =
+        rules.reloader.auto_reload_all && (kind.default_strategy.is_some() || asked.has_strategy);
     let reach = |wish: &Wish| match wish.auto {
         _ if ours => Reach::Keys,
         Some((_, true)) => Reach::Whole,
         _ if wave.opts_in => Reach::Keys,
         None if sweeping => Reach::Whole,
         // The daemon sees a class's rotations, never the class and its annotations.
-        _ if wish.search && wish.kind.plural().is_some() => Reach::Marked(rules.reloader.key(Key::Match).to_owned()),
+        _ if wish.search && wish.kind.plural().is_some() => {
+            Reach::Marked(rules.reloader.key(Key::Match).to_owned())
+        }
         Some((key, false)) => Reach::Off(format!("{} is not true", rules.reloader.key(key))),
         None if mode == Some(Mode::All) && !by_reloader => Reach::Keys,
         None => Reach::Off("no Reloader annotation of the workload covers it".to_owned()),
     };
 
-    let Policy { choice, include, problems, .. } = &mut asked.policy;
-    if mode.is_some_and(|mode| mode == Mode::All || ours || by_reloader || wave.opts_in || sweeping) {
+    let Policy {
+        choice,
+        include,
+        problems,
+        ..
+    } = &mut asked.policy;
+    if mode.is_some_and(|mode| mode == Mode::All || ours || by_reloader || wave.opts_in || sweeping)
+    {
         choice.reach = compact(reloader.wishes.iter().map(|wish| (wish.kind, reach(wish))));
     }
     let whole = choice.reach.values().any(|reach| *reach == Reach::Whole);
     if (by_reloader || whole) && !ours && !wave.opts_in {
-        choice.presence =
-            Presence { created: rules.reloader.reload_on_create, deleted: rules.reloader.reload_on_delete };
+        choice.presence = Presence {
+            created: rules.reloader.reload_on_create,
+            deleted: rules.reloader.reload_on_delete,
+        };
     }
-    choice.ignore_mark = (by_reloader || !wave.opts_in).then(|| rules.reloader.key(Key::Ignore).to_owned());
+    choice.ignore_mark =
+        (by_reloader || !wave.opts_in).then(|| rules.reloader.key(Key::Ignore).to_owned());
     for wish in reloader.wishes {
         choice.named.extend(wish.named);
         choice.spared.extend(wish.excluded);
@@ -58,7 +78,12 @@ pub(super) fn apply(asked: &mut Asked, workload: &Workload, mode: Option<Mode>, 
 
     let verdict = match choice.reach.get(&SourceKind::ConfigMap) {
         _ if by_reloader || wave.opts_in || whole => Verdict::OptsIn,
-        Some(Reach::Off(why)) if choice.reach.values().all(|reach| matches!(reach, Reach::Off(_))) => {
+        Some(Reach::Off(why))
+            if choice
+                .reach
+                .values()
+                .all(|reach| matches!(reach, Reach::Off(_))) =>
+        {
             Verdict::OptsOut(why.clone())
         }
         _ => Verdict::Silent,

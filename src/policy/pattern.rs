@@ -41,42 +41,83 @@ impl Pattern {
             let (name, key) = rest.split_at(rest.find(':').unwrap_or(rest.len()));
             let meant = format!("{kind}/{}{key}", name.to_lowercase());
             if meant != entry && Self::parse(&meant).is_ok() {
-                format!("{} is not valid; did you mean {}?", quote(entry), quote(&meant))
+                format!(
+                    "{} is not valid; did you mean {}?",
+                    quote(entry),
+                    quote(&meant)
+                )
             } else {
-                format!("{} is not valid; an entry looks like configmap/NAME or secret/NAME:KEY", quote(entry))
+                format!(
+                    "{} is not valid; an entry looks like configmap/NAME or secret/NAME:KEY",
+                    quote(entry)
+                )
             }
         };
-        let Some((kind, rest)) = entry.split_once('/') else { return Err(suggest("configmap", entry)) };
+        let Some((kind, rest)) = entry.split_once('/') else {
+            return Err(suggest("configmap", entry));
+        };
         let kind = SourceKind::parse(kind)
             .filter(|kind| *kind != SourceKind::Files)
             .ok_or_else(|| suggest(nearest(kind, ["configmap", "secret", "mount"]), rest))?;
-        let (name, key) = rest.split_once(':').map_or((rest, None), |(name, key)| (name, Some(key)));
+        let (name, key) = rest
+            .split_once(':')
+            .map_or((rest, None), |(name, key)| (name, Some(key)));
         let valid = |name: &str| valid_name(&name.replace('*', "x"));
         if name.contains('/') {
-            Err(format!("{} is not valid; a source is always in the workload's own namespace", quote(entry)))
+            Err(format!(
+                "{} is not valid; a source is always in the workload's own namespace",
+                quote(entry)
+            ))
         } else if !valid(name) && valid(&name.to_lowercase()) {
             Err(suggest(kind.name(), rest))
         } else if !valid(name) {
-            Err(format!("{} is not valid; a name has lower-case letters, digits, '-', '.' and '*'", quote(entry)))
+            Err(format!(
+                "{} is not valid; a name has lower-case letters, digits, '-', '.' and '*'",
+                quote(entry)
+            ))
         } else if key.is_some_and(|key| key.is_empty() || !key.chars().all(key_character)) {
-            Err(format!("{} is not valid; a key has letters, digits, '-', '_' and '.'", quote(entry)))
+            Err(format!(
+                "{} is not valid; a key has letters, digits, '-', '_' and '.'",
+                quote(entry)
+            ))
         } else {
-            Ok(Self { kind, name: name.to_owned(), key: key.map(str::to_owned), syntax: Syntax::Glob })
+            Ok(Self {
+                kind,
+                name: name.to_owned(),
+                key: key.map(str::to_owned),
+                syntax: Syntax::Glob,
+            })
         }
     }
 
     pub(super) fn exactly(id: &SourceId) -> Self {
-        Self { kind: id.kind(), name: id.name().to_owned(), key: None, syntax: Syntax::Glob }
+        Self {
+            kind: id.kind(),
+            name: id.name().to_owned(),
+            key: None,
+            syntax: Syntax::Glob,
+        }
     }
 
     /// A regular expression, anchored as Reloader does it: with no group, so that `a|b` is `^a` or `b$`.
     pub(super) fn expression(kind: SourceKind, text: &str) -> Result<Self, String> {
         let syntax = if valid_name(text) {
-            if text.contains('.') { Syntax::Dotted } else { Syntax::Glob }
+            if text.contains('.') {
+                Syntax::Dotted
+            } else {
+                Syntax::Glob
+            }
         } else {
-            Syntax::Expression(compile(text).map_err(|why| format!("{} is left out: {why}", quote(text)))?)
+            Syntax::Expression(
+                compile(text).map_err(|why| format!("{} is left out: {why}", quote(text)))?,
+            )
         };
-        Ok(Self { kind, name: text.to_owned(), key: None, syntax })
+        Ok(Self {
+            kind,
+            name: text.to_owned(),
+            key: None,
+            syntax,
+        })
     }
 
     /// Whether it can match a source other than [`Self::exact`].
@@ -98,7 +139,11 @@ impl Pattern {
             Syntax::Glob => self.globs(id),
             Syntax::Dotted => {
                 name.len() == self.name.len()
-                    && self.name.bytes().zip(name).all(|(ours, it)| [*it, b'.'].contains(&ours))
+                    && self
+                        .name
+                        .bytes()
+                        .zip(name)
+                        .all(|(ours, it)| [*it, b'.'].contains(&ours))
             }
             Syntax::Expression(expression) => expression.is_match(name),
         }
@@ -106,9 +151,15 @@ impl Pattern {
 
     fn globs(&self, id: &SourceId) -> bool {
         let mut parts = self.name.split('*');
-        let Some(rest) = id.name().strip_prefix(parts.next().unwrap_or_default()) else { return false };
-        let Some(last) = parts.next_back() else { return rest.is_empty() };
-        parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some_and(|rest| rest.ends_with(last))
+        let Some(rest) = id.name().strip_prefix(parts.next().unwrap_or_default()) else {
+            return false;
+        };
+        let Some(last) = parts.next_back() else {
+            return rest.is_empty();
+        };
+        parts
+            .try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))
+            .is_some_and(|rest| rest.ends_with(last))
     }
 }
 
@@ -131,7 +182,11 @@ fn compile(text: &str) -> Result<Regex, &'static str> {
         done + &regex::escape(literal) + rest
     });
     let mut builder = RegexBuilder::new(&format!("^{unquoted}$"));
-    builder.unicode(false).size_limit(MAX_COMPILED).dfa_size_limit(MAX_COMPILED).nest_limit(32);
+    builder
+        .unicode(false)
+        .size_limit(MAX_COMPILED)
+        .dfa_size_limit(MAX_COMPILED)
+        .nest_limit(32);
     builder.build().map_err(|error| match error {
         regex::Error::CompiledTooBig(_) => "it is too large a regular expression",
         _ => "it is not a valid regular expression",
@@ -149,11 +204,23 @@ mod tests {
 
     #[test]
     fn only_a_valid_entry_is_suggested() {
-        for (entry, meant) in [("App:Key", "configmap/app:Key"), ("secrte/DB", "secret/db"), ("cm/A", "configmap/a")] {
-            assert!(Pattern::parse(entry).unwrap_err().ends_with(&format!("did you mean {meant:?}?")), "{entry}");
+        for (entry, meant) in [
+            ("App:Key", "configmap/app:Key"),
+            ("secrte/DB", "secret/db"),
+            ("cm/A", "configmap/a"),
+        ] {
+            assert!(
+                Pattern::parse(entry)
+                    .unwrap_err()
+                    .ends_with(&format!("did you mean {meant:?}?")),
+                "{entry}"
+            );
         }
         for entry in ["my_app", "secrte/a/b", "secret/DB:"] {
-            assert!(!Pattern::parse(entry).unwrap_err().contains("did you mean"), "{entry}");
+            assert!(
+                !Pattern::parse(entry).unwrap_err().contains("did you mean"),
+                "{entry}"
+            );
         }
     }
 }

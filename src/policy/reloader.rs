@@ -30,7 +30,12 @@ const TYPED: [(SourceKind, Key, Key, &str); 3] = [
         Key::ConfigmapReload,
         "configmaps.exclude.reloader.stakater.com/reload",
     ),
-    (SourceKind::Secret, Key::SecretAuto, Key::SecretReload, "secrets.exclude.reloader.stakater.com/reload"),
+    (
+        SourceKind::Secret,
+        Key::SecretAuto,
+        Key::SecretReload,
+        "secrets.exclude.reloader.stakater.com/reload",
+    ),
     (
         SourceKind::SecretProviderClass,
         Key::ClassAuto,
@@ -64,13 +69,23 @@ impl Wish {
 }
 
 pub(super) fn read(workload: &Workload, settings: &Settings) -> Asked {
-    let mut reader = Reader { workload, settings, problems: Vec::new() };
+    let mut reader = Reader {
+        workload,
+        settings,
+        problems: Vec::new(),
+    };
     let wishes = TYPED.into_iter().map(|typed| reader.wish(typed)).collect();
     let in_place = reader.own(Key::RolloutStrategy) == Some("restart");
     let pause = reader.pause();
     Asked {
         wishes,
-        restarts_in_place: in_place && workload.runner().0.kind.strategies.contains(&Strategy::Restart),
+        restarts_in_place: in_place
+            && workload
+                .runner()
+                .0
+                .kind
+                .strategies
+                .contains(&Strategy::Restart),
         resume: reader.resume(pause.as_ref()),
         pause,
         problems: reader.problems,
@@ -85,7 +100,10 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn own(&self, key: Key) -> Option<&'a str> {
-        self.workload.annotations.get(self.settings.key(key)).map(String::as_str)
+        self.workload
+            .annotations
+            .get(self.settings.key(key))
+            .map(String::as_str)
     }
 
     fn warn(&mut self, key: Key, problem: &str) {
@@ -95,25 +113,53 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn wish(&mut self, (kind, typed_auto, reload, exclude): (SourceKind, Key, Key, &'static str)) -> Wish {
+    fn wish(
+        &mut self,
+        (kind, typed_auto, reload, exclude): (SourceKind, Key, Key, &'static str),
+    ) -> Wish {
         let (workload, settings) = (self.workload, self.settings);
         // The two places are never merged: any of these keys on the workload hides all of the template's.
-        let on_workload = [reload, typed_auto, Key::Auto, Key::Search].into_iter().any(|key| self.own(key).is_some());
-        let place: &Annotations = if on_workload { &workload.annotations } else { &workload.template_annotations };
-        let get = |key| place.get(settings.key(key)).map(String::as_str).filter(|text| !text.is_empty());
+        let on_workload = [reload, typed_auto, Key::Auto, Key::Search]
+            .into_iter()
+            .any(|key| self.own(key).is_some());
+        let place: &Annotations = if on_workload {
+            &workload.annotations
+        } else {
+            &workload.template_annotations
+        };
+        let get = |key| {
+            place
+                .get(settings.key(key))
+                .map(String::as_str)
+                .filter(|text| !text.is_empty())
+        };
 
-        let autos = [typed_auto, Key::Auto].into_iter().filter_map(|key| Some((key, self.boolean(key, get(key)?))));
+        let autos = [typed_auto, Key::Auto]
+            .into_iter()
+            .filter_map(|key| Some((key, self.boolean(key, get(key)?))));
         let auto = autos.max_by_key(|(_, on)| *on);
         if let Some(text) = get(Key::Search).filter(|text| !["true", "false"].contains(text)) {
-            self.warn(Key::Search, &format!("{} counts as false; did you mean \"true\"?", value::quote(text)));
+            self.warn(
+                Key::Search,
+                &format!(
+                    "{} counts as false; did you mean \"true\"?",
+                    value::quote(text)
+                ),
+            );
         }
-        let excluded = workload.annotations.get(exclude).into_iter().flat_map(|text| text.split(','));
+        let excluded = workload
+            .annotations
+            .get(exclude)
+            .into_iter()
+            .flat_map(|text| text.split(','));
         Wish {
             kind,
             auto,
             search: get(Key::Search) == Some("true"),
             named: self.names(kind, reload, get(reload).unwrap_or_default()),
-            excluded: excluded.filter_map(|name| Some((SourceId::new(kind, name.trim())?, exclude))).collect(),
+            excluded: excluded
+                .filter_map(|name| Some((SourceId::new(kind, name.trim())?, exclude)))
+                .collect(),
         }
     }
 
@@ -121,17 +167,29 @@ impl<'a> Reader<'a> {
     fn boolean(&mut self, key: Key, text: &str) -> bool {
         let on = ["1", "t", "T", "true", "TRUE", "True"].contains(&text);
         if !on && !["0", "f", "F"].contains(&text) && value::boolean(text) != Ok(false) {
-            self.warn(key, &format!("{} counts as false; did you mean \"true\"?", value::quote(text)));
+            self.warn(
+                key,
+                &format!(
+                    "{} counts as false; did you mean \"true\"?",
+                    value::quote(text)
+                ),
+            );
         }
         on
     }
 
     fn names(&mut self, kind: SourceKind, key: Key, list: &str) -> Vec<Pattern> {
         let (mut names, mut expressions) = (Vec::new(), 0);
-        for piece in list.split(',').map(str::trim).filter(|piece| !piece.is_empty()) {
+        for piece in list
+            .split(',')
+            .map(str::trim)
+            .filter(|piece| !piece.is_empty())
+        {
             expressions += usize::from(!crate::source::valid_name(piece));
             let parsed = if expressions > MAX_EXPRESSIONS && !crate::source::valid_name(piece) {
-                Err(format!("only the first {MAX_EXPRESSIONS} regular expressions count"))
+                Err(format!(
+                    "only the first {MAX_EXPRESSIONS} regular expressions count"
+                ))
             } else {
                 Pattern::expression(kind, piece)
             };
@@ -152,7 +210,10 @@ impl<'a> Reader<'a> {
     fn pause(&mut self) -> Option<Result<Duration, String>> {
         let text = self.own(Key::PausePeriod)?;
         if !self.pausable() {
-            self.warn(Key::PausePeriod, "it has no effect on this kind; use restamp.dev/debounce");
+            self.warn(
+                Key::PausePeriod,
+                "it has no effect on this kind; use restamp.dev/debounce",
+            );
             return None;
         }
         let period = match text.strip_prefix('-') {
@@ -165,10 +226,22 @@ impl<'a> Reader<'a> {
     fn resume(&mut self, pause: Option<&Result<Duration, String>>) -> Option<Resume> {
         let text = self.own(Key::PausedAt).filter(|_| self.pausable())?;
         let Ok(since) = text.parse::<Timestamp>() else {
-            self.warn(Key::PausedAt, &format!("{} is not a time, so resuming is left to you", value::quote(text)));
+            self.warn(
+                Key::PausedAt,
+                &format!(
+                    "{} is not a time, so resuming is left to you",
+                    value::quote(text)
+                ),
+            );
             return None;
         };
-        let period = pause.and_then(|period| period.as_ref().ok()).copied().unwrap_or_default();
-        Some(Resume { at: since.checked_add(period).ok()?, mark: self.settings.key(Key::PausedAt).to_owned() })
+        let period = pause
+            .and_then(|period| period.as_ref().ok())
+            .copied()
+            .unwrap_or_default();
+        Some(Resume {
+            at: since.checked_add(period).ok()?,
+            mark: self.settings.key(Key::PausedAt).to_owned(),
+        })
     }
 }

@@ -21,7 +21,10 @@ pub struct Scope {
 impl Scope {
     pub fn read(namespace: Option<&Value>) -> Self {
         let Some(metadata) = namespace.map(|namespace| &namespace["metadata"]) else {
-            return Self { gone: true, ..Self::default() };
+            return Self {
+                gone: true,
+                ..Self::default()
+            };
         };
         let mut annotations = workload::annotations(&metadata["annotations"], &[]);
         annotations.retain(|key, _| key.starts_with(PREFIX));
@@ -34,7 +37,12 @@ impl Scope {
 
     /// A namespace in which every workload is managed, for when the real one is not at hand.
     pub fn enabled() -> Self {
-        Self { labels: [(ENABLED.to_owned(), "true".to_owned())].into_iter().collect(), ..Self::default() }
+        Self {
+            labels: [(ENABLED.to_owned(), "true".to_owned())]
+                .into_iter()
+                .collect(),
+            ..Self::default()
+        }
     }
 
     pub fn labelled(&self) -> bool {
@@ -43,7 +51,10 @@ impl Scope {
 
     /// A setting that may be an annotation or a label.
     pub(super) fn setting(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).or_else(|| self.labels.get(key)).map(String::as_str)
+        self.annotations
+            .get(key)
+            .or_else(|| self.labels.get(key))
+            .map(String::as_str)
     }
 }
 
@@ -68,8 +79,17 @@ pub enum Unlabelled {
 #[serde(default, rename_all = "camelCase")]
 pub struct Rules {
     /// Which workloads to manage in a namespace without the restamp.dev/enabled label
-    #[arg(long = "unlabelled-namespaces", env = "RESTAMP_UNLABELLED_NAMESPACES", value_name = "WHICH")]
-    #[arg(value_enum, default_value_t, ignore_case = true, alias = "unlabeled-namespaces")]
+    #[arg(
+        long = "unlabelled-namespaces",
+        env = "RESTAMP_UNLABELLED_NAMESPACES",
+        value_name = "WHICH"
+    )]
+    #[arg(
+        value_enum,
+        default_value_t,
+        ignore_case = true,
+        alias = "unlabeled-namespaces"
+    )]
     #[serde(skip_serializing_if = "is_default")]
     pub unlabelled: Unlabelled,
 
@@ -104,8 +124,14 @@ impl Rules {
         if scope.gone {
             return Err("its namespace is being deleted".to_owned());
         }
-        if let Some(selector) = self.namespace_selector.as_ref().filter(|selector| !selector.matches(&scope.labels)) {
-            return Err(format!("its namespace does not match --namespace-selector {selector}"));
+        if let Some(selector) = self
+            .namespace_selector
+            .as_ref()
+            .filter(|selector| !selector.matches(&scope.labels))
+        {
+            return Err(format!(
+                "its namespace does not match --namespace-selector {selector}"
+            ));
         }
         let Some(label) = scope.labels.get(ENABLED) else {
             return match self.unlabelled {
@@ -133,7 +159,11 @@ impl Rules {
     pub fn or(self, other: Self) -> Self {
         let (ours, theirs) = (self.reloader, other.reloader);
         Self {
-            unlabelled: if is_default(&other.unlabelled) { self.unlabelled } else { other.unlabelled },
+            unlabelled: if is_default(&other.unlabelled) {
+                self.unlabelled
+            } else {
+                other.unlabelled
+            },
             namespace_selector: self.namespace_selector.or(other.namespace_selector),
             source_selector: self.source_selector.or(other.source_selector),
             ignore_sources: [self.ignore_sources, other.ignore_sources].concat(),
@@ -153,10 +183,15 @@ impl Rules {
 }
 
 fn source_kind(text: &str) -> Result<SourceKind, String> {
-    let kinds = [SourceKind::ConfigMap, SourceKind::Secret, SourceKind::SecretProviderClass];
+    let kinds = [
+        SourceKind::ConfigMap,
+        SourceKind::Secret,
+        SourceKind::SecretProviderClass,
+    ];
     match SourceKind::parse(text).filter(|kind| kinds.contains(kind)) {
         Some(kind) => Ok(kind),
-        None => value::choice(text, &["configmaps", "secrets", "secretproviderclasses"]).map(|at| kinds[at]),
+        None => value::choice(text, &["configmaps", "secrets", "secretproviderclasses"])
+            .map(|at| kinds[at]),
     }
 }
 

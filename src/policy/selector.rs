@@ -28,7 +28,9 @@ impl FromStr for Selector {
             c == ',' && !in_set
         });
         let terms = terms.map(str::trim).filter(|term| !term.is_empty());
-        let parse = |term| expression(term).ok_or_else(|| format!("{} is not a label selector", quote(term)));
+        let parse = |term| {
+            expression(term).ok_or_else(|| format!("{} is not a label selector", quote(term)))
+        };
         terms.map(parse).collect::<Result<_, _>>().map(Self)
     }
 }
@@ -36,7 +38,9 @@ impl FromStr for Selector {
 fn expression(term: &str) -> Option<Expression> {
     let word = |text: &str| {
         let text = text.trim();
-        text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)).then(|| text.to_owned())
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+            .then(|| text.to_owned())
     };
     let key = |text: &str| word(text).filter(|key| !key.is_empty());
     if let Some((head, set)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {

@@ -36,15 +36,28 @@ impl Policy {
                     continue;
                 }
             };
-            counted.insert(id.clone(), Use { keys, ..used.clone() });
+            counted.insert(
+                id.clone(),
+                Use {
+                    keys,
+                    ..used.clone()
+                },
+            );
         }
         add_matches(&self.choice.named, &names, &mut counted);
         for (id, annotation) in &self.choice.spared {
-            left_out.extend(counted.remove(id).map(|_| (id.clone(), format!("{annotation} has it"))));
+            left_out.extend(
+                counted
+                    .remove(id)
+                    .map(|_| (id.clone(), format!("{annotation} has it"))),
+            );
         }
         add_matches(&self.include, &names, &mut counted);
         // Whatever made it count, pods that need it cannot start without it.
-        for (used, read) in counted.iter_mut().filter_map(|(id, used)| Some((used, references.uses.get(id)?))) {
+        for (used, read) in counted
+            .iter_mut()
+            .filter_map(|(id, used)| Some((used, references.uses.get(id)?)))
+        {
             (used.required, used.required_keys) = (read.required, read.required_keys.clone());
             used.via.extend(&read.via);
         }
@@ -52,8 +65,12 @@ impl Policy {
             Use::optional(Keys::all(), Via::Include).add_to(&mut counted, id);
         }
 
-        left_out
-            .extend(references.unmounted.iter().map(|id| (id.clone(), "no container mounts its volume".to_owned())));
+        left_out.extend(
+            references
+                .unmounted
+                .iter()
+                .map(|id| (id.clone(), "no container mounts its volume".to_owned())),
+        );
         left_out.retain(|id, _| !counted.contains_key(id));
         counted.retain(|id, used| {
             if let Some(why) = self.unreadable(id.kind()) {
@@ -72,9 +89,14 @@ impl Policy {
             true
         });
         if counted.len() > MAX_SOURCES {
-            return Err(format!("it has more than {MAX_SOURCES} sources; leave some out with {EXCLUDE}"));
+            return Err(format!(
+                "it has more than {MAX_SOURCES} sources; leave some out with {EXCLUDE}"
+            ));
         }
-        Ok(Wanted { counted: compact(counted), left_out })
+        Ok(Wanted {
+            counted: compact(counted),
+            left_out,
+        })
     }
 
     fn unreadable(&self, kind: SourceKind) -> Option<String> {
@@ -82,14 +104,25 @@ impl Policy {
             return Some(format!("restamp is told to ignore every {}", kind.name()));
         }
         let keyless = kind.keyed() && self.choice.ignored.contains(&SourceKind::Secret);
-        keyless.then(|| "its digest needs a key from a Secret, and restamp is told to ignore Secrets".to_owned())
+        keyless.then(|| {
+            "its digest needs a key from a Secret, and restamp is told to ignore Secrets".to_owned()
+        })
     }
 
     /// The kinds whose names must be listed to match its patterns.
     pub fn patterned(&self) -> impl Iterator<Item = SourceKind> {
         // A class matters only where it is mounted, so Reloader's expressions are matched against the template.
-        let named = self.choice.named.iter().filter(|pattern| pattern.kind.plural().is_some());
-        let kinds = self.include.iter().chain(named).filter(|pattern| pattern.is_open()).map(|pattern| pattern.kind);
+        let named = self
+            .choice
+            .named
+            .iter()
+            .filter(|pattern| pattern.kind.plural().is_some());
+        let kinds = self
+            .include
+            .iter()
+            .chain(named)
+            .filter(|pattern| pattern.is_open())
+            .map(|pattern| pattern.kind);
         kinds.filter(|kind| self.unreadable(*kind).is_none())
     }
 
@@ -99,24 +132,39 @@ impl Policy {
 
     /// Whether it is a change when this source, which pods can do without, comes or goes.
     pub fn presence(&self, id: &SourceId) -> Presence {
-        if self.includes(id) { Presence::default() } else { self.choice.presence }
+        if self.includes(id) {
+            Presence::default()
+        } else {
+            self.choice.presence
+        }
     }
 
     /// Why a source does not count, where only its own metadata can say.
     pub fn passes_over(&self, id: &SourceId, content: &Content) -> Option<String> {
         let marked = |key: &String| content.marks.get(key).is_some_and(|text| text == "true");
-        let selector = self.choice.selector.as_ref().filter(|_| id.kind().plural().is_some());
+        let selector = self
+            .choice
+            .selector
+            .as_ref()
+            .filter(|_| id.kind().plural().is_some());
         if let Some(selector) = selector.filter(|selector| !selector.matches(&content.labels)) {
             return Some(format!("its labels do not match {selector}"));
         }
-        match (content.marks.get(IGNORE).map(|text| value::boolean(text)), &self.choice.ignore_mark) {
+        match (
+            content.marks.get(IGNORE).map(|text| value::boolean(text)),
+            &self.choice.ignore_mark,
+        ) {
             (Some(Ok(true)), _) => return Some(format!("it is annotated {IGNORE}")),
             (Some(Err(error)), _) => return Some(format!("{IGNORE}: {error}")),
-            (None, Some(mark)) if marked(mark) && !self.includes(id) => return Some(format!("it is annotated {mark}")),
+            (None, Some(mark)) if marked(mark) && !self.includes(id) => {
+                return Some(format!("it is annotated {mark}"));
+            }
             _ => {}
         }
         match self.choice.reach(id) {
-            Reach::Marked(mark) if !marked(mark) && !self.includes(id) => Some(format!("it is not annotated {mark}")),
+            Reach::Marked(mark) if !marked(mark) && !self.includes(id) => {
+                Some(format!("it is not annotated {mark}"))
+            }
             _ => None,
         }
     }
@@ -128,7 +176,10 @@ fn add_matches<'a>(
     counted: &mut BTreeMap<SourceId, Use>,
 ) {
     for pattern in patterns {
-        let keys = pattern.key.as_ref().map_or_else(Keys::all, |key| Keys::only([key]));
+        let keys = pattern
+            .key
+            .as_ref()
+            .map_or_else(Keys::all, |key| Keys::only([key]));
         if let Some(id) = pattern.exact() {
             Use::optional(keys.clone(), Via::Include).add_to(counted, id);
         }

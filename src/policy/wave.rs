@@ -27,16 +27,23 @@ pub(super) fn read(workload: &Workload) -> Asked {
     match workload.annotations.get(OPT_IN).map(String::as_str) {
         Some("true") => asked.opts_in = true,
         None | Some("false") => {}
-        Some(other) => {
-            asked.problems.push(format!("{OPT_IN}: {} counts as false; only \"true\" opts in", quote(other)))
-        }
+        Some(other) => asked.problems.push(format!(
+            "{OPT_IN}: {} counts as false; only \"true\" opts in",
+            quote(other)
+        )),
     }
     for (kind, key) in EXTRAS.into_iter().filter(|_| asked.opts_in) {
-        let entries = workload.annotations.get(key).into_iter().flat_map(|text| super::value::list(text));
+        let entries = workload
+            .annotations
+            .get(key)
+            .into_iter()
+            .flat_map(|text| super::value::list(text));
         for entry in entries {
             match extra(kind, entry, &workload.namespace) {
                 Ok(id) => asked.extras.push(Pattern::exactly(&id)),
-                Err(why) => asked.problems.push(format!("{key}: {} is left out: {why}", quote(entry))),
+                Err(why) => asked
+                    .problems
+                    .push(format!("{key}: {} is left out: {why}", quote(entry))),
             }
         }
     }
@@ -47,5 +54,9 @@ pub(super) fn read(workload: &Workload) -> Asked {
 fn extra(kind: SourceKind, entry: &str, own: &str) -> Result<SourceId, &'static str> {
     let (namespace, name) = entry.split_once('/').unwrap_or((own, entry));
     let id = SourceId::new(kind, name).ok_or("it is not a name")?;
-    if namespace == own { Ok(id) } else { Err("a source in another namespace would leak its digest to this one") }
+    if namespace == own {
+        Ok(id)
+    } else {
+        Err("a source in another namespace would leak its digest to this one")
+    }
 }

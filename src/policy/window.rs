@@ -10,7 +10,15 @@ use jiff::{
 
 use super::value::{self, quote};
 
-const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const DAYS: [&str; 7] = [
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+];
 const EVERY_DAY: u8 = 0x7f;
 const MAX_WINDOWS: usize = 64;
 const EXAMPLE: &str = "a window looks like \"Mon-Fri 02:00-04:00 Europe/Berlin\"";
@@ -35,7 +43,11 @@ impl Windows {
             let today = now.to_zoned(window.zone.clone()).date();
             (-1..=8).filter_map(move |days| window.on(today.checked_add(days.days()).ok()?))
         });
-        spans.filter(|(_, closes)| *closes > now).map(|(opens, _)| opens.max(now)).min().unwrap_or(Timestamp::MAX)
+        spans
+            .filter(|(_, closes)| *closes > now)
+            .map(|(opens, _)| opens.max(now))
+            .min()
+            .unwrap_or(Timestamp::MAX)
     }
 }
 
@@ -45,12 +57,23 @@ impl Window {
         if self.days & (1 << date.weekday().to_monday_zero_offset()) == 0 {
             return None;
         }
-        let last = if self.closes <= self.opens { date.tomorrow().ok()? } else { date };
+        let last = if self.closes <= self.opens {
+            date.tomorrow().ok()?
+        } else {
+            date
+        };
         let (from, to) = (date.to_datetime(self.opens), last.to_datetime(self.closes));
         let opens = self.zone.to_ambiguous_timestamp(from).compatible().ok()?;
         let closes = self.zone.to_ambiguous_timestamp(to).later().ok()?;
         // A window that the spring clock change swallows opens just after it, for its usual length.
-        Some((opens, if closes > opens { closes } else { opens.checked_add(to.duration_since(from)).ok()? }))
+        Some((
+            opens,
+            if closes > opens {
+                closes
+            } else {
+                opens.checked_add(to.duration_since(from)).ok()?
+            },
+        ))
     }
 }
 
@@ -65,16 +88,24 @@ impl FromStr for Windows {
             let (mut days, mut days_used, mut zoned) = (EVERY_DAY, true, windows.len());
             for word in value::list(&part) {
                 if word.starts_with(|c: char| c.is_ascii_digit()) {
-                    let (opens, closes) =
-                        hours(word).ok_or_else(|| format!("{} is no range of hours; {EXAMPLE}", quote(word)))?;
-                    windows.push(Window { days, opens, closes, zone: TimeZone::UTC });
+                    let (opens, closes) = hours(word).ok_or_else(|| {
+                        format!("{} is no range of hours; {EXAMPLE}", quote(word))
+                    })?;
+                    windows.push(Window {
+                        days,
+                        opens,
+                        closes,
+                        zone: TimeZone::UTC,
+                    });
                     days_used = true;
                 } else if let Some(more) = day_range(word) {
                     days = more | if days_used { 0 } else { days };
                     days_used = false;
                 } else if days_used && zoned < windows.len() {
                     let zone = zone(word)?;
-                    windows[zoned..].iter_mut().for_each(|window| window.zone = zone.clone());
+                    windows[zoned..]
+                        .iter_mut()
+                        .for_each(|window| window.zone = zone.clone());
                     (days, zoned) = (EVERY_DAY, windows.len());
                 } else {
                     return Err(format!("{} is not a day; {EXAMPLE}", quote(word)));
@@ -84,20 +115,31 @@ impl FromStr for Windows {
                 }
             }
             if !days_used {
-                return Err(format!("{} has days without hours; {EXAMPLE}", quote(part.trim())));
+                return Err(format!(
+                    "{} has days without hours; {EXAMPLE}",
+                    quote(part.trim())
+                ));
             }
         }
-        if windows.is_empty() { Err(format!("it is empty; {EXAMPLE}")) } else { Ok(Self(windows)) }
+        if windows.is_empty() {
+            Err(format!("it is empty; {EXAMPLE}"))
+        } else {
+            Ok(Self(windows))
+        }
     }
 }
 
 fn hours(word: &str) -> Option<(Time, Time)> {
     let time = |text: &str| match text.split_once(':')? {
         ("24", "00") => Some(Time::midnight()),
-        (hour, minute) if minute.len() == 2 => Time::new(hour.parse().ok()?, minute.parse().ok()?, 0, 0).ok(),
+        (hour, minute) if minute.len() == 2 => {
+            Time::new(hour.parse().ok()?, minute.parse().ok()?, 0, 0).ok()
+        }
         _ => None,
     };
-    let (opens, closes) = word.split_once('-').filter(|(opens, closes)| opens != closes && *opens != "24:00")?;
+    let (opens, closes) = word
+        .split_once('-')
+        .filter(|(opens, closes)| opens != closes && *opens != "24:00")?;
     time(opens).zip(time(closes))
 }
 
@@ -106,7 +148,10 @@ fn day_range(word: &str) -> Option<u8> {
     if word == "daily" || word == "*" {
         return Some(EVERY_DAY);
     }
-    let day = |text: &str| DAYS.iter().position(|day| text.len() >= 3 && day.starts_with(text));
+    let day = |text: &str| {
+        DAYS.iter()
+            .position(|day| text.len() >= 3 && day.starts_with(text))
+    };
     let (first, last) = word.split_once('-').unwrap_or((&word, &word));
     let (first, last) = (day(first)?, day(last)?);
     Some((0..=(last + 7 - first) % 7).fold(0, |days, step| days | 1 << ((first + step) % 7)))
@@ -116,10 +161,23 @@ fn day_range(word: &str) -> Option<u8> {
 fn zone(name: &str) -> Result<TimeZone, String> {
     let database = jiff::tz::TimeZoneDatabase::bundled();
     database.get(name).map_err(|_| {
-        let names: Vec<_> = database.available().map(|name| name.as_str().to_owned()).collect();
-        let city =
-            names.iter().find(|known| known.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(name)));
-        let meant = city.map_or_else(|| value::nearest(name, names.iter().map(String::as_str)), String::as_str);
-        format!("{} is not a time zone; did you mean {meant:?}?", quote(name))
+        let names: Vec<_> = database
+            .available()
+            .map(|name| name.as_str().to_owned())
+            .collect();
+        let city = names.iter().find(|known| {
+            known
+                .rsplit('/')
+                .next()
+                .is_some_and(|city| city.eq_ignore_ascii_case(name))
+        });
+        let meant = city.map_or_else(
+            || value::nearest(name, names.iter().map(String::as_str)),
+            String::as_str,
+        );
+        format!(
+            "{} is not a time zone; did you mean {meant:?}?",
+            quote(name)
+        )
     })
 }

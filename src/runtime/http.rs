@@ -45,28 +45,46 @@ pub type Response = http::Response<Full<Bytes>>;
 pub fn response(status: StatusCode, content_type: HeaderValue, body: impl Into<Bytes>) -> Response {
     let mut response = http::Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, content_type);
     response
 }
 
 pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    response(status, HeaderValue::from_static("text/plain; charset=utf-8"), body)
+    response(
+        status,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+        body,
+    )
 }
 
 pub fn json(body: impl Into<Bytes>) -> Response {
-    response(StatusCode::OK, HeaderValue::from_static("application/json"), body)
+    response(
+        StatusCode::OK,
+        HeaderValue::from_static("application/json"),
+        body,
+    )
 }
 
 /// Reads `HOST:PORT`, or `:PORT` for every interface.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let found = full.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let full = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text.to_owned()
+    };
+    let found = full
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
     found.ok_or_else(|| "expected an address such as 0.0.0.0:8443".to_owned())
 }
 
 pub async fn bind(name: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} for {name}"))?;
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} for {name}"))?;
     tracing::info!(listener = name, address = %listener.local_addr()?, "listening");
     Ok(listener)
 }
@@ -82,8 +100,16 @@ pub async fn serve<Stream, Opening, Answer>(
     Opening: Future<Output = io::Result<Stream>> + Send + 'static,
     Answer: Future<Output = Response> + Send + 'static,
 {
-    let (room, graceful) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
-    let accept = || async { (Arc::clone(&room).acquire_owned().await, listener.accept().await) };
+    let (room, graceful) = (
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        GracefulShutdown::new(),
+    );
+    let accept = || async {
+        (
+            Arc::clone(&room).acquire_owned().await,
+            listener.accept().await,
+        )
+    };
     while let Some((permit, accepted)) = stop.run_until_cancelled(accept()).await {
         let Ok((stream, _)) = accepted else {
             // Most likely out of file descriptors, which trying again at once would not mend.
@@ -95,9 +121,16 @@ pub async fn serve<Stream, Opening, Answer>(
         let keep_alive = room.available_permits() > RESERVE;
         tokio::spawn(async move {
             let _permit = permit;
-            let Ok(Ok(stream)) = timeout(STALL, opening).await else { return tracing::debug!("a handshake failed") };
+            let Ok(Ok(stream)) = timeout(STALL, opening).await else {
+                return tracing::debug!("a handshake failed");
+            };
             let phase = Arc::new(AtomicU8::new(AWAITING_HEAD));
-            let stream = Paced { stream, phase: Arc::clone(&phase), reading: None, writing: None };
+            let stream = Paced {
+                stream,
+                phase: Arc::clone(&phase),
+                reading: None,
+                writing: None,
+            };
             let service = service_fn(move |request| {
                 phase.store(ANSWERING, Ordering::Relaxed);
                 let (phase, answer) = (Arc::clone(&phase), answer(request));
@@ -108,8 +141,15 @@ pub async fn serve<Stream, Opening, Answer>(
                 }
             });
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).keep_alive(keep_alive).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
-            if let Err(error) = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await {
+            builder
+                .timer(TokioTimer::new())
+                .keep_alive(keep_alive)
+                .header_read_timeout(IDLE)
+                .max_buf_size(MAX_HEAD);
+            if let Err(error) = watcher
+                .watch(builder.serve_connection(TokioIo::new(stream), service))
+                .await
+            {
                 tracing::debug!("a connection failed: {error}");
             }
         });
@@ -132,7 +172,10 @@ struct Paced<Stream> {
     writing: Option<Pin<Box<Sleep>>>,
 }
 
-fn stalled<T>(timer: &mut Option<Pin<Box<Sleep>>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+fn stalled<T>(
+    timer: &mut Option<Pin<Box<Sleep>>>,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<T>> {
     timer
         .get_or_insert_with(|| Box::pin(sleep(STALL)))
         .as_mut()
@@ -141,7 +184,11 @@ fn stalled<T>(timer: &mut Option<Pin<Box<Sleep>>>, context: &mut Context<'_>) ->
 }
 
 impl<Stream> Paced<Stream> {
-    fn pace_write<T>(&mut self, poll: Poll<io::Result<T>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+    fn pace_write<T>(
+        &mut self,
+        poll: Poll<io::Result<T>>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<T>> {
         if poll.is_pending() {
             return stalled(&mut self.writing, context);
         }
@@ -170,7 +217,11 @@ impl<Stream: AsyncRead + Unpin> AsyncRead for Paced<Stream> {
 }
 
 impl<Stream: AsyncWrite + Unpin> AsyncWrite for Paced<Stream> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.stream).poll_write(context, bytes);
         self.pace_write(poll, context)
     }

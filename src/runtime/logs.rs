@@ -19,8 +19,16 @@ pub enum Format {
 }
 
 pub fn init(format: Format, level: Option<Level>) {
-    let from_environment = || std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty())?.parse().ok();
-    let targets = level.map(|level| Targets::new().with_default(level)).or_else(from_environment);
+    let from_environment = || {
+        std::env::var("RUST_LOG")
+            .ok()
+            .filter(|text| !text.is_empty())?
+            .parse()
+            .ok()
+    };
+    let targets = level
+        .map(|level| Targets::new().with_default(level))
+        .or_else(from_environment);
     let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
     let layer = match format {
         Format::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
@@ -30,5 +38,9 @@ pub fn init(format: Format, level: Option<Level>) {
     let ours = filter_fn(|metadata| metadata.target().starts_with("restamp"));
     let targets = targets.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
     // This fails only if logging is set up already.
-    let _ = tracing_subscriber::registry().with(ours).with(targets).with(layer).try_init();
+    let _ = tracing_subscriber::registry()
+        .with(ours)
+        .with(targets)
+        .with(layer)
+        .try_init();
 }

@@ -20,19 +20,34 @@ impl Metrics {
         let mut registry = Registry::default();
         let errors = Family::default();
         registry.register("restamp_errors", "Failed operations", errors.clone());
-        registry.register("restamp_build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-        Self { registry: Arc::new(Mutex::new((registry, Vec::new()))), errors }
+        registry.register(
+            "restamp_build",
+            "The running release",
+            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
+        Self {
+            registry: Arc::new(Mutex::new((registry, Vec::new()))),
+            errors,
+        }
     }
 
     /// Serves `metric` from now on, and hands it back. A counter's name gets `_total` added.
     pub fn register<M: Metric + Clone>(&self, name: &str, help: &str, metric: M) -> M {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner).0.register(name, help, metric.clone());
+        self.registry
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .register(name, help, metric.clone());
         metric
     }
 
     /// Runs `refresh` before each scrape, for a value that moves with the clock.
     pub fn on_scrape(&self, refresh: impl Fn() + Send + 'static) {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner).1.push(Box::new(refresh));
+        self.registry
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .1
+            .push(Box::new(refresh));
     }
 
     /// The counter of failures in `category`. Asking for it early makes it start at zero, which `rate` needs.

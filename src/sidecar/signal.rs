@@ -29,41 +29,75 @@ pub fn send(signal: &Signal, name: Option<&str>) -> Result<(), String> {
         _ => Number::HUP,
     };
     let own = process::getpid().as_raw_pid();
-    let entries = fs::read_dir("/proc").map_err(|error| format!("cannot list processes: {error}"))?;
-    let mut all: Vec<_> = entries.flatten().filter_map(|entry| read(&entry.path())).collect();
-    let home = all.iter().find(|process| process.pid == own).and_then(|process| process.container.clone());
+    let entries =
+        fs::read_dir("/proc").map_err(|error| format!("cannot list processes: {error}"))?;
+    let mut all: Vec<_> = entries
+        .flatten()
+        .filter_map(|entry| read(&entry.path()))
+        .collect();
+    let home = all
+        .iter()
+        .find(|process| process.pid == own)
+        .and_then(|process| process.container.clone());
     all.retain(|process| process.pid != own && (home.is_none() || process.container != home));
     all.sort_by_key(|process| (process.started, process.pid));
 
     let mut target = find(&all, signal.container.as_deref(), name)?;
     // These three are asked for in order to end the app.
     if ![Number::INT, Number::QUIT, Number::TERM].contains(&number) {
-        let unready = || format!("{:?} has no handler for SIG{}, which could end it", target.name, signal.name);
+        let unready = || {
+            format!(
+                "{:?} has no handler for SIG{}, which could end it",
+                target.name, signal.name
+            )
+        };
         target = handler(&all, target, number.as_raw()).ok_or_else(unready)?;
     }
     let pid = Pid::from_raw(target.pid).ok_or("the process has no id")?;
-    process::kill_process(pid, number)
-        .map_err(|error| format!("cannot signal {:?}: {error}; the sidecar must run as the same user", target.name))
+    process::kill_process(pid, number).map_err(|error| {
+        format!(
+            "cannot signal {:?}: {error}; the sidecar must run as the same user",
+            target.name
+        )
+    })
 }
 
 /// `all` is oldest first. That tells a container's main process from a `kubectl exec`, which has no parent either.
-fn find<'a>(all: &'a [Process], container: Option<&str>, name: Option<&str>) -> Result<&'a Process, String> {
-    let mut mains = all.iter().filter(|process| process.parent == 0 && process.container.is_some());
+fn find<'a>(
+    all: &'a [Process],
+    container: Option<&str>,
+    name: Option<&str>,
+) -> Result<&'a Process, String> {
+    let mut mains = all
+        .iter()
+        .filter(|process| process.parent == 0 && process.container.is_some());
     // The kernel keeps 15 bytes of a name.
-    let named =
-        |name: &str| all.iter().find(|process| process.name.as_bytes() == &name.as_bytes()[..name.len().min(15)]);
+    let named = |name: &str| {
+        all.iter()
+            .find(|process| process.name.as_bytes() == &name.as_bytes()[..name.len().min(15)])
+    };
     let unshared = "is it running, and does the pod have shareProcessNamespace?";
     match (container, name) {
         (Some(container), _) => {
             let main = mains.find(|process| process.container.as_deref() == Some(container));
-            let unplaced = || name.and_then(named).filter(|process| process.container.is_none());
-            main.or_else(unplaced).ok_or_else(|| format!("container {container} has no process; {unshared}"))
+            let unplaced = || {
+                name.and_then(named)
+                    .filter(|process| process.container.is_none())
+            };
+            main.or_else(unplaced)
+                .ok_or_else(|| format!("container {container} has no process; {unshared}"))
         }
-        (None, Some(name)) => named(name).ok_or_else(|| format!("no process is called {name:?}; {unshared}")),
+        (None, Some(name)) => {
+            named(name).ok_or_else(|| format!("no process is called {name:?}; {unshared}"))
+        }
         (None, None) => match mains.next() {
             Some(main) if mains.all(|other| other.container == main.container) => Ok(main),
-            Some(_) => Err("the pod has several containers; name one, as in --signal HUP@CONTAINER".to_owned()),
-            None => Err(format!("no other container has a process; {unshared} Outside a pod, use --process")),
+            Some(_) => Err(
+                "the pod has several containers; name one, as in --signal HUP@CONTAINER".to_owned(),
+            ),
+            None => Err(format!(
+                "no other container has a process; {unshared} Outside a pod, use --process"
+            )),
         },
     }
 }
@@ -82,8 +116,14 @@ fn handler<'a>(all: &'a [Process], top: &'a Process, number: i32) -> Option<&'a 
 /// `None` for what is no process, or has ended.
 fn read(directory: &Path) -> Option<Process> {
     let pid = directory.file_name()?.to_str()?.parse().ok()?;
-    let text = |file: &str| fs::read(directory.join(file)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    parse(pid, &text("stat").ok()?, &text("mountinfo").unwrap_or_default())
+    let text = |file: &str| {
+        fs::read(directory.join(file)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    parse(
+        pid,
+        &text("stat").ok()?,
+        &text("mountinfo").unwrap_or_default(),
+    )
 }
 
 fn parse(pid: i32, stat: &str, mounts: &str) -> Option<Process> {
@@ -119,11 +159,21 @@ mod tests {
     const HUP: i32 = 1;
 
     fn process(pid: i32, parent: i32, name: &str, container: &str, handles: u64) -> Process {
-        let stat = format!("{pid} ({name}) S {parent} {}{pid} {}0 0 {handles} 0", "0 ".repeat(17), "0 ".repeat(9));
+        let stat = format!(
+            "{pid} ({name}) S {parent} {}{pid} {}0 0 {handles} 0",
+            "0 ".repeat(17),
+            "0 ".repeat(9)
+        );
         let pod = "/var/lib/kubelet/pods/0b1d7e0c-5a53-4a0e-9d0b-2f6c1f3a7e11";
         let runtime = "1 2 8:1 /var/lib/docker/containers/f00d/hostname /etc/hostname rw\n";
-        let log = format!("{runtime}3 2 8:1 {pod}/containers/{container}/9c1f /dev/termination-log rw");
-        parse(pid, &stat, if container.is_empty() { runtime } else { &log }).unwrap()
+        let log =
+            format!("{runtime}3 2 8:1 {pod}/containers/{container}/9c1f /dev/termination-log rw");
+        parse(
+            pid,
+            &stat,
+            if container.is_empty() { runtime } else { &log },
+        )
+        .unwrap()
     }
 
     #[test]
@@ -138,21 +188,41 @@ mod tests {
         let found = |container, name| find(&all, container, name).map(|process| process.pid);
         assert_eq!(found(Some("web"), Some("worker")), Ok(7));
         assert_eq!(found(None, Some("worker")), Ok(8));
-        assert!(found(Some("db"), Some("envoy")).unwrap_err().contains("no process"));
-        assert!(found(None, None).unwrap_err().contains("several containers"));
+        assert!(
+            found(Some("db"), Some("envoy"))
+                .unwrap_err()
+                .contains("no process")
+        );
+        assert!(
+            found(None, None)
+                .unwrap_err()
+                .contains("several containers")
+        );
         assert_eq!(find(&all[..3], None, None).unwrap().name, "odd) name");
     }
 
     #[test]
     fn the_name_is_the_fallback_where_containers_cannot_be_told() {
-        let all = [process(1, 0, "pause", "", 0), process(7, 0, "a-rather-long-n", "", 1)];
-        assert_eq!(find(&all, Some("web"), Some("a-rather-long-name")).unwrap().pid, 7);
+        let all = [
+            process(1, 0, "pause", "", 0),
+            process(7, 0, "a-rather-long-n", "", 1),
+        ];
+        assert_eq!(
+            find(&all, Some("web"), Some("a-rather-long-name"))
+                .unwrap()
+                .pid,
+            7
+        );
         assert!(find(&all, None, None).is_err());
     }
 
     #[test]
     fn a_wrapper_is_passed_over_and_an_app_without_a_handler_is_spared() {
-        let all = [process(7, 0, "sh", "web", 2), process(8, 7, "nginx", "web", 1), process(9, 8, "nginx", "web", 1)];
+        let all = [
+            process(7, 0, "sh", "web", 2),
+            process(8, 7, "nginx", "web", 1),
+            process(9, 8, "nginx", "web", 1),
+        ];
         assert_eq!(handler(&all, &all[0], HUP).unwrap().pid, 8);
         assert_eq!(handler(&all[..1], &all[0], HUP), None);
     }

@@ -47,10 +47,21 @@ pub struct State {
 
 impl State {
     /// The app is taken to have read what is there now.
-    pub fn new(names: Vec<String>, views: Vec<View>, debounce: Duration, acts: bool, now: Instant) -> Self {
+    pub fn new(
+        names: Vec<String>,
+        views: Vec<View>,
+        debounce: Duration,
+        acts: bool,
+        now: Instant,
+    ) -> Self {
         let directory = |(name, latest): (String, View)| {
             let files = latest.clone().ok();
-            Directory { name, told: files.clone(), current: files, latest }
+            Directory {
+                name,
+                told: files.clone(),
+                current: files,
+                latest,
+            }
         };
         Self {
             directories: names.into_iter().zip(views).map(directory).collect(),
@@ -75,7 +86,9 @@ impl State {
 
     /// When [`Self::is_due`] should be asked next.
     pub fn wake(&self) -> Option<Instant> {
-        let quiet = |(first, last): (Instant, Instant)| (last + self.debounce).min(first + self.debounce * MAX_PERIODS);
+        let quiet = |(first, last): (Instant, Instant)| {
+            (last + self.debounce).min(first + self.debounce * MAX_PERIODS)
+        };
         self.unsettled.map(quiet).or(self.attempt)
     }
 
@@ -97,7 +110,11 @@ impl State {
     fn settle(&mut self, since: Instant) -> bool {
         let mut changed = false;
         for directory in &mut self.directories {
-            let Some(files) = directory.latest.as_ref().ok().filter(|files| directory.current.as_ref() != Some(files))
+            let Some(files) = directory
+                .latest
+                .as_ref()
+                .ok()
+                .filter(|files| directory.current.as_ref() != Some(files))
             else {
                 continue;
             };
@@ -116,7 +133,8 @@ impl State {
     pub fn attempted(&mut self, result: Result<(), String>, now: Instant) {
         self.error = result.err();
         if self.error.is_some() {
-            self.attempt = Some(now + (FIRST_RETRY * (1 << self.failures.min(8))).min(LONGEST_RETRY));
+            self.attempt =
+                Some(now + (FIRST_RETRY * (1 << self.failures.min(8))).min(LONGEST_RETRY));
             self.failures = self.failures.saturating_add(1);
             return;
         }
@@ -128,11 +146,19 @@ impl State {
 
     pub fn status(&self, key: &Key) -> Status {
         let watched = |directory: &Directory| {
-            let digest = |files: &Option<Arc<Files>>| files.as_ref().map(|files| sign(key, &directory.name, files));
+            let digest = |files: &Option<Arc<Files>>| {
+                files
+                    .as_ref()
+                    .map(|files| sign(key, &directory.name, files))
+            };
             let error = directory.latest.as_ref().err().map(ToString::to_string);
             (
                 directory.name.clone(),
-                Watched { told: digest(&directory.told), current: digest(&directory.current), error },
+                Watched {
+                    told: digest(&directory.told),
+                    current: digest(&directory.current),
+                    error,
+                },
             )
         };
         Status {
@@ -158,14 +184,29 @@ mod tests {
     }
 
     fn view(content: &str) -> Vec<View> {
-        let files = content.split_whitespace().map(|content| ("file".to_owned(), hash([content])));
-        vec![if content == "unreadable" { Err(Error::Busy("d".into())) } else { Ok(Arc::new(files.collect())) }]
+        let files = content
+            .split_whitespace()
+            .map(|content| ("file".to_owned(), hash([content])));
+        vec![if content == "unreadable" {
+            Err(Error::Busy("d".into()))
+        } else {
+            Ok(Arc::new(files.collect()))
+        }]
     }
 
     impl Run {
         fn new(content: &str, acts: bool) -> Self {
             let now = Instant::now();
-            Self { state: State::new(vec!["d".to_owned()], view(content), Duration::from_secs(1), acts, now), now }
+            Self {
+                state: State::new(
+                    vec!["d".to_owned()],
+                    view(content),
+                    Duration::from_secs(1),
+                    acts,
+                    now,
+                ),
+                now,
+            }
         }
 
         /// Whether a reload is due so long after the file came to hold `content`.
@@ -189,7 +230,10 @@ mod tests {
     fn only_content_that_has_settled_on_something_else_is_a_change() {
         let mut run = Run::new("a", true);
         assert!(!run.pass(5000) && run.state.wake().is_none());
-        assert!(!run.write("", 900) && !run.write("a", 5000), "truncated, and written again");
+        assert!(
+            !run.write("", 900) && !run.write("a", 5000),
+            "truncated, and written again"
+        );
         assert!(!run.write("unreadable", 5000) && !run.write("a", 5000));
         assert!(!run.write("b", 900) && run.pass(100) && run.behind());
         run.state.attempted(Ok(()), run.now);
@@ -206,7 +250,9 @@ mod tests {
     fn a_failed_reload_is_retried_ever_more_slowly_and_even_after_a_revert() {
         let mut run = Run::new("a", true);
         assert!(run.write("b", 1000));
-        for wait in [500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000, 30_000, 30_000] {
+        for wait in [
+            500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000, 30_000, 30_000,
+        ] {
             run.state.attempted(Err("no".to_owned()), run.now);
             assert!(!run.pass(wait - 1) && run.pass(1) && run.behind());
         }

@@ -19,11 +19,21 @@ pub struct Args {
     http: Option<Endpoint>,
 
     /// Send this signal to the main process of a container, which can be left out if the pod has only one other
-    #[arg(long, env = "RESTAMP_SIGNAL", value_name = "NAME[@CONTAINER]", conflicts_with = "command")]
+    #[arg(
+        long,
+        env = "RESTAMP_SIGNAL",
+        value_name = "NAME[@CONTAINER]",
+        conflicts_with = "command"
+    )]
     signal: Option<Signal>,
 
     /// Send it to the oldest process of this name, if no container is named or none can be made out
-    #[arg(long, env = "RESTAMP_PROCESS", value_name = "NAME", requires = "signal")]
+    #[arg(
+        long,
+        env = "RESTAMP_PROCESS",
+        value_name = "NAME",
+        requires = "signal"
+    )]
     process: Option<String>,
 
     /// How long the request or the command may take
@@ -45,20 +55,38 @@ impl Args {
         let told = async {
             match (&self.http, &self.signal, self.command.split_first()) {
                 (Some(to), ..) => {
-                    sidecars::request(&to.addresses, to.method, &to.authority, &to.path, None).await.map(drop)
+                    sidecars::request(&to.addresses, to.method, &to.authority, &to.path, None)
+                        .await
+                        .map(drop)
                 }
                 (_, Some(signal), _) => signal::send(signal, self.process.as_deref()),
-                (.., Some((program, arguments))) => run(Command::new(program).args(arguments)).await,
+                (.., Some((program, arguments))) => {
+                    run(Command::new(program).args(arguments)).await
+                }
                 _ => Ok(()),
             }
         };
-        let late = |_| Err(format!("it took longer than {}", show_duration(self.timeout)));
-        tokio::time::timeout(self.timeout, told).await.unwrap_or_else(late)
+        let late = |_| {
+            Err(format!(
+                "it took longer than {}",
+                show_duration(self.timeout)
+            ))
+        };
+        tokio::time::timeout(self.timeout, told)
+            .await
+            .unwrap_or_else(late)
     }
 }
 
 async fn run(command: &mut Command) -> Result<(), String> {
-    let status = command.stdin(Stdio::null()).kill_on_drop(true).status().await;
+    let status = command
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .status()
+        .await;
     let status = status.map_err(|error| format!("the command cannot be run: {error}"))?;
-    status.success().then_some(()).ok_or_else(|| format!("the command ended with {status}"))
+    status
+        .success()
+        .then_some(())
+        .ok_or_else(|| format!("the command ended with {status}"))
 }

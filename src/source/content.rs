@@ -27,23 +27,37 @@ pub struct Content {
 impl Content {
     /// From each key and the [`hash`] of its value as one part.
     pub fn from_hashes(values: impl IntoIterator<Item = (String, Hash)>) -> Self {
-        Self { values: values.into_iter().collect(), ..Self::default() }
+        Self {
+            values: values.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
-    pub fn from_values<K: Into<String>, V: AsRef<[u8]>>(values: impl IntoIterator<Item = (K, V)>) -> Self {
-        Self::from_hashes(values.into_iter().map(|(key, value)| (key.into(), hash([value]))))
+    pub fn from_values<K: Into<String>, V: AsRef<[u8]>>(
+        values: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        Self::from_hashes(
+            values
+                .into_iter()
+                .map(|(key, value)| (key.into(), hash([value]))),
+        )
     }
 
     /// From a ConfigMap or Secret, as the API server returns it or as a manifest has it.
     pub fn read(kind: SourceKind, object: &Value) -> Result<Self, String> {
         let entries = |field: &str| object[field].as_object().into_iter().flatten();
-        let (encoded, plain) = if kind == SourceKind::Secret { ("data", "stringData") } else { ("binaryData", "data") };
+        let (encoded, plain) = if kind == SourceKind::Secret {
+            ("data", "stringData")
+        } else {
+            ("binaryData", "data")
+        };
         let mut values = BTreeMap::new();
         for (key, value) in entries(encoded) {
             // Kubernetes allows line breaks in base64.
             let text = value.as_str().unwrap_or_default();
-            let bytes =
-                BASE64_STANDARD.decode(text).or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")));
+            let bytes = BASE64_STANDARD
+                .decode(text)
+                .or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")));
             let bytes = bytes.map_err(|_| format!("{encoded} key {key:?} is not base64"))?;
             values.insert(key.clone(), hash([bytes]));
         }
@@ -53,18 +67,43 @@ impl Content {
 
         let metadata = &object["metadata"];
         let short = |map: &Value, limit: usize| {
-            let text = |value: &Value| value.as_str().filter(|text| text.len() <= limit).map(str::to_owned);
-            map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect()
+            let text = |value: &Value| {
+                value
+                    .as_str()
+                    .filter(|text| text.len() <= limit)
+                    .map(str::to_owned)
+            };
+            map.as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(key, value)| Some((key.clone(), text(value)?)))
+                .collect()
         };
         let managers = metadata["managedFields"].as_array().into_iter().flatten();
-        let managers = managers
-            .filter(|entry| ["f:data", "f:binaryData"].iter().any(|field| entry["fieldsV1"][field].is_object()));
-        let mut writers: Vec<_> =
-            managers.clone().filter_map(|entry| entry["manager"].as_str().map(str::to_owned)).collect();
+        let managers = managers.filter(|entry| {
+            ["f:data", "f:binaryData"]
+                .iter()
+                .any(|field| entry["fieldsV1"][field].is_object())
+        });
+        let mut writers: Vec<_> = managers
+            .clone()
+            .filter_map(|entry| entry["manager"].as_str().map(str::to_owned))
+            .collect();
         writers.shrink_to_fit();
-        let written = managers.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max();
-        let (labels, marks) = (short(&metadata["labels"], usize::MAX), short(&metadata["annotations"], MAX_MARK));
-        Ok(Self { values: compact(values), labels, marks, writers, written })
+        let written = managers
+            .filter_map(|entry| entry["time"].as_str()?.parse().ok())
+            .max();
+        let (labels, marks) = (
+            short(&metadata["labels"], usize::MAX),
+            short(&metadata["annotations"], MAX_MARK),
+        );
+        Ok(Self {
+            values: compact(values),
+            labels,
+            marks,
+            writers,
+            written,
+        })
     }
 
     /// Each key, and the [`hash`] of its value.
@@ -79,14 +118,22 @@ impl Content {
     /// A hash of the chosen keys and their values, or `None` if it has none of them. For a Secret it is as sensitive as
     /// the values, and never leaves the process.
     pub fn hash(&self, keys: &Keys) -> Option<Hash> {
-        let mut chosen = self.values.iter().filter(|(key, _)| keys.covers(key)).peekable();
+        let mut chosen = self
+            .values
+            .iter()
+            .filter(|(key, _)| keys.covers(key))
+            .peekable();
         chosen.peek()?;
-        Some(hash(chosen.flat_map(|(key, value)| [key.as_bytes(), value])))
+        Some(hash(
+            chosen.flat_map(|(key, value)| [key.as_bytes(), value]),
+        ))
     }
 
     /// The digest of the chosen keys, or `None` if that takes an HMAC key and there is none.
     pub fn digest(&self, id: &SourceId, keys: &Keys, key: Option<&Key>) -> Option<String> {
-        let Some(content) = self.hash(keys) else { return Some(EMPTY.to_owned()) };
+        let Some(content) = self.hash(keys) else {
+            return Some(EMPTY.to_owned());
+        };
         if id.kind().keyed() {
             // With the name mixed in, equal digests do not give away that two Secrets are equal.
             key.map(|key| key.sign(&hash([id.to_string().as_bytes(), &content])))
@@ -113,16 +160,27 @@ pub struct Report {
 impl Report {
     /// What the SecretProviderClassPodStatus objects of a namespace say of `class`, newest first.
     pub fn of_class(class: &str, statuses: &[Value]) -> Vec<Self> {
-        let mut statuses: Vec<_> =
-            statuses.iter().filter(|status| status["status"]["secretProviderClassName"] == class).collect();
-        let written = |status: &Value| status["metadata"]["resourceVersion"].as_str()?.parse::<u64>().ok();
+        let mut statuses: Vec<_> = statuses
+            .iter()
+            .filter(|status| status["status"]["secretProviderClassName"] == class)
+            .collect();
+        let written = |status: &Value| {
+            status["metadata"]["resourceVersion"]
+                .as_str()?
+                .parse::<u64>()
+                .ok()
+        };
         statuses.sort_by_key(|status| std::cmp::Reverse(written(status)));
         let report = |status: &Value| {
             let objects = status["status"]["objects"].as_array()?.iter();
-            let versions = objects.filter_map(|object| Some((object["id"].as_str()?, object["version"].as_str()?)));
+            let versions = objects
+                .filter_map(|object| Some((object["id"].as_str()?, object["version"].as_str()?)));
             let digest = hex(&Content::from_values(versions).hash(&Keys::all())?[..16]);
             // The resource has no status subresource, so a rotation raises its generation.
-            Some(Self { digest, changed: status["metadata"]["generation"].as_u64() > Some(1) })
+            Some(Self {
+                digest,
+                changed: status["metadata"]["generation"].as_u64() > Some(1),
+            })
         };
         statuses.into_iter().filter_map(report).collect()
     }

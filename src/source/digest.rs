@@ -45,10 +45,12 @@ fn finish(context: digest::Context) -> Hash {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    bytes
+        .iter()
+        .fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
+            let _ = write!(text, "{byte:02x}");
+            text
+        })
 }
 
 /// A namespace's HMAC key.
@@ -100,7 +102,10 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn new(current: Result<Key, String>) -> Self {
-        Self { current, previous: None }
+        Self {
+            current,
+            previous: None,
+        }
     }
 
     pub fn replace(&mut self, key: Result<Key, String>) {
@@ -112,12 +117,18 @@ impl Keyring {
     }
 
     pub fn find(&self, id: &str) -> Option<&Key> {
-        self.current.iter().chain(&self.previous).find(|key| key.id == id)
+        self.current
+            .iter()
+            .chain(&self.previous)
+            .find(|key| key.id == id)
     }
 }
 
 impl Default for Keyring {
     fn default() -> Self {
-        Self::new(Err(format!("the namespace has no {} yet", super::KEY_SECRET)))
+        Self::new(Err(format!(
+            "the namespace has no {} yet",
+            super::KEY_SECRET
+        )))
     }
 }

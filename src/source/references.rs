@@ -25,11 +25,16 @@ impl Keys {
     }
 
     pub fn only<K: Into<String>>(keys: impl IntoIterator<Item = K>) -> Self {
-        Self { only: Some(keys.into_iter().map(Into::into).collect()), except: BTreeSet::new() }
+        Self {
+            only: Some(keys.into_iter().map(Into::into).collect()),
+            except: BTreeSet::new(),
+        }
     }
 
     pub fn covers(&self, key: &str) -> bool {
-        self.only.as_ref().map_or_else(|| !self.except.contains(key), |only| only.contains(key))
+        self.only
+            .as_ref()
+            .map_or_else(|| !self.except.contains(key), |only| only.contains(key))
     }
 
     /// Whether it covers every key that `other` does.
@@ -81,7 +86,12 @@ pub struct Use {
 
 impl Use {
     pub fn optional(keys: Keys, via: Via) -> Self {
-        Self { keys, required: false, required_keys: BTreeSet::new(), via: [via].into() }
+        Self {
+            keys,
+            required: false,
+            required_keys: BTreeSet::new(),
+            via: [via].into(),
+        }
     }
 
     /// Adds this use to those of `id`. Excluded keys are taken out afterwards, not here.
@@ -101,7 +111,10 @@ impl Use {
 
     /// Whether a running pod sees every change to it.
     pub fn live(&self) -> bool {
-        self.via.contains(&Via::Volume) && self.via.is_subset(&[Via::Volume, Via::Include, Via::Pattern].into())
+        self.via.contains(&Via::Volume)
+            && self
+                .via
+                .is_subset(&[Via::Volume, Via::Include, Via::Pattern].into())
     }
 }
 
@@ -116,20 +129,37 @@ pub struct References {
 pub fn references(spec: &Value) -> References {
     let mut found = Scan::default();
     let mut mounts: BTreeMap<&str, Vec<Mount<'_>>> = BTreeMap::new();
-    let init = items(&spec["initContainers"]).map(|container| (container, container["restartPolicy"] != "Always"));
-    for (container, ends) in items(&spec["containers"]).map(|container| (container, false)).chain(init) {
+    let init = items(&spec["initContainers"])
+        .map(|container| (container, container["restartPolicy"] != "Always"));
+    for (container, ends) in items(&spec["containers"])
+        .map(|container| (container, false))
+        .chain(init)
+    {
         found.scan_environment(container);
         for mount in items(&container["volumeMounts"]) {
-            mounts.entry(mount["name"].as_str().unwrap_or_default()).or_default().push(Mount::read(mount, ends));
+            mounts
+                .entry(mount["name"].as_str().unwrap_or_default())
+                .or_default()
+                .push(Mount::read(mount, ends));
         }
     }
     for volume in items(&spec["volumes"]) {
-        let mounts = volume["name"].as_str().and_then(|name| mounts.remove(name)).unwrap_or_default();
+        let mounts = volume["name"]
+            .as_str()
+            .and_then(|name| mounts.remove(name))
+            .unwrap_or_default();
         found.scan_volume(volume, &mounts);
     }
     // A set that is emptied would keep its memory.
-    let unmounted = found.unmounted.into_iter().filter(|id| !found.uses.contains_key(id)).collect();
-    References { uses: compact(found.uses), unmounted }
+    let unmounted = found
+        .unmounted
+        .into_iter()
+        .filter(|id| !found.uses.contains_key(id))
+        .collect();
+    References {
+        uses: compact(found.uses),
+        unmounted,
+    }
 }
 
 struct Mount<'a> {
@@ -142,7 +172,9 @@ impl<'a> Mount<'a> {
     fn read(mount: &'a Value, container_ends: bool) -> Self {
         let text = |field: &str| mount[field].as_str().filter(|text| !text.is_empty());
         // An expression or kubelet's own `..data` could be any key.
-        let path = text("subPath").map(tidy).filter(|path| !matches!(*path, "" | ".") && !path.starts_with(".."));
+        let path = text("subPath")
+            .map(tidy)
+            .filter(|path| !matches!(*path, "" | ".") && !path.starts_with(".."));
         let via = match text("subPath").or(text("subPathExpr")) {
             Some(_) => Via::SubPath,
             None if container_ends => Via::InitVolume,
@@ -153,7 +185,9 @@ impl<'a> Mount<'a> {
 
     fn shows(&self, file: &str) -> bool {
         self.path.is_none_or(|path| {
-            tidy(file).strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            tidy(file)
+                .strip_prefix(path)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         })
     }
 }
@@ -168,15 +202,31 @@ struct Scan {
 impl Scan {
     fn scan_environment(&mut self, container: &Value) {
         for from in items(&container["envFrom"]) {
-            for (kind, field) in [(SourceKind::ConfigMap, "configMapRef"), (SourceKind::Secret, "secretRef")] {
-                self.add(kind, &from[field], Use::optional(Keys::all(), Via::EnvFrom), []);
+            for (kind, field) in [
+                (SourceKind::ConfigMap, "configMapRef"),
+                (SourceKind::Secret, "secretRef"),
+            ] {
+                self.add(
+                    kind,
+                    &from[field],
+                    Use::optional(Keys::all(), Via::EnvFrom),
+                    [],
+                );
             }
         }
         for variable in items(&container["env"]) {
-            for (kind, field) in [(SourceKind::ConfigMap, "configMapKeyRef"), (SourceKind::Secret, "secretKeyRef")] {
+            for (kind, field) in [
+                (SourceKind::ConfigMap, "configMapKeyRef"),
+                (SourceKind::Secret, "secretKeyRef"),
+            ] {
                 let reference = &variable["valueFrom"][field];
                 if let Some(key) = reference["key"].as_str() {
-                    self.add(kind, reference, Use::optional(Keys::only([key]), Via::Env), [key]);
+                    self.add(
+                        kind,
+                        reference,
+                        Use::optional(Keys::only([key]), Via::Env),
+                        [key],
+                    );
                 }
             }
         }
@@ -189,7 +239,8 @@ impl Scan {
         }
         let class = volume["csi"]["volumeAttributes"]["secretProviderClass"].as_str();
         if volume["csi"]["driver"] == CSI_DRIVER
-            && let Some(id) = class.and_then(|class| SourceId::new(SourceKind::SecretProviderClass, class))
+            && let Some(id) =
+                class.and_then(|class| SourceId::new(SourceKind::SecretProviderClass, class))
         {
             self.unmounted.insert(id.clone());
             for mount in mounts {
@@ -199,16 +250,21 @@ impl Scan {
     }
 
     fn scan_files(&mut self, kind: SourceKind, reference: &Value, mounts: &[Mount<'_>]) {
-        let Some(id) = source_of(kind, reference) else { return };
+        let Some(id) = source_of(kind, reference) else {
+            return;
+        };
         self.unmounted.insert(id);
         let files: Vec<_> = items(&reference["items"])
             .filter_map(|item| Some((item["key"].as_str()?, item["path"].as_str()?)))
             .collect();
         for (n, mount) in mounts.iter().enumerate() {
             let keys = match mount.path {
-                _ if !files.is_empty() => {
-                    Keys::only(files.iter().filter(|file| mount.shows(file.1)).map(|file| file.0))
-                }
+                _ if !files.is_empty() => Keys::only(
+                    files
+                        .iter()
+                        .filter(|file| mount.shows(file.1))
+                        .map(|file| file.0),
+                ),
                 Some(path) => Keys::only([path]),
                 None => Keys::all(),
             };
@@ -225,7 +281,9 @@ impl Scan {
         mut new: Use,
         needed: impl IntoIterator<Item = &'a str>,
     ) {
-        let Some(id) = source_of(kind, reference) else { return };
+        let Some(id) = source_of(kind, reference) else {
+            return;
+        };
         if reference["optional"] != true {
             new.required = true;
             new.required_keys = needed.into_iter().map(str::to_owned).collect();
@@ -235,7 +293,12 @@ impl Scan {
 }
 
 fn source_of(kind: SourceKind, reference: &Value) -> Option<SourceId> {
-    SourceId::new(kind, reference["name"].as_str().or(reference["secretName"].as_str())?)
+    SourceId::new(
+        kind,
+        reference["name"]
+            .as_str()
+            .or(reference["secretName"].as_str())?,
+    )
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

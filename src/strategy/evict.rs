@@ -22,16 +22,22 @@ pub async fn advance(cluster: &Cluster, workload: &Workload, task: &Task) -> Res
         // A StatefulSet's replacement has the same name.
         "deleteOptions": { "preconditions": { "uid": pod.uid } },
     });
-    let path = format!("{}/eviction", Resource::PODS.one(&workload.namespace, &pod.name));
+    let path = format!(
+        "{}/eviction",
+        Resource::PODS.one(&workload.namespace, &pod.name)
+    );
     match cluster.create(&path, &eviction, MANAGER).await {
-        Err(error) if error.code() == Some(429) => {
-            Ok(continuing(stale, ", and a disruption budget allows no eviction now"))
-        }
+        Err(error) if error.code() == Some(429) => Ok(continuing(
+            stale,
+            ", and a disruption budget allows no eviction now",
+        )),
         Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
         _ => Ok(continuing(stale, "")),
     }
 }
 
 fn continuing(stale: usize, more: &str) -> Progress {
-    Progress::Continuing(format!("evicting one pod at a time; {stale} still stale{more}"))
+    Progress::Continuing(format!(
+        "evicting one pod at a time; {stale} still stale{more}"
+    ))
 }

@@ -25,7 +25,12 @@ pub async fn trigger(cluster: &Cluster, subject: &Subject, task: &Task) -> Resul
         && !ran_under_reloader(cluster, subject).await?
     {
         let suffix = source::hex(&source::hash([&workload.uid, &task.cutoff.to_string()])[..4]);
-        create(cluster, workload, &job_from(&cronjob, &format!("restamp-{suffix}"))).await?;
+        create(
+            cluster,
+            workload,
+            &job_from(&cronjob, &format!("restamp-{suffix}")),
+        )
+        .await?;
     }
     Ok(Progress::Finished)
 }
@@ -33,20 +38,38 @@ pub async fn trigger(cluster: &Cluster, subject: &Subject, task: &Task) -> Resul
 /// Whether a Reloader that was still running has started a Job for this very change, as it does during a cut-over.
 async fn ran_under_reloader(cluster: &Cluster, subject: &Subject) -> Result<bool> {
     let Workload { namespace, uid, .. } = &subject.workload;
-    let Some(restart) = subject.stored.record().and_then(|record| record.restart.as_ref()) else { return Ok(false) };
+    let Some(restart) = subject
+        .stored
+        .record()
+        .and_then(|record| record.restart.as_ref())
+    else {
+        return Ok(false);
+    };
     let recent = |job: &Value| {
-        let created = job["metadata"]["creationTimestamp"].as_str().and_then(|text| text.parse::<Timestamp>().ok());
+        let created = job["metadata"]["creationTimestamp"]
+            .as_str()
+            .and_then(|text| text.parse::<Timestamp>().ok());
         created.is_some_and(|created| restart.since.duration_since(created) < RELOADERS_LEAD)
     };
-    let keep = |job: Value| (job["metadata"]["ownerReferences"][0]["uid"] == **uid && recent(&job)).then_some(job);
-    let jobs = match cluster.list(&Resource::JOBS.all(Some(namespace)), keep).await {
+    let keep = |job: Value| {
+        (job["metadata"]["ownerReferences"][0]["uid"] == **uid && recent(&job)).then_some(job)
+    };
+    let jobs = match cluster
+        .list(&Resource::JOBS.all(Some(namespace)), keep)
+        .await
+    {
         Err(error) if error.is_forbidden() => return Ok(false),
         jobs => jobs?,
     };
     for id in &restart.sources {
-        let Some(plural) = id.kind().plural().filter(|_| !jobs.is_empty()) else { return Ok(false) };
-        let source = cluster.get(&Resource::v1("", plural).one(namespace, id.name())).await?;
-        if !source.is_some_and(|source| jobs.iter().any(|job| reloader::ran_with(job, id, &source))) {
+        let Some(plural) = id.kind().plural().filter(|_| !jobs.is_empty()) else {
+            return Ok(false);
+        };
+        let source = cluster
+            .get(&Resource::v1("", plural).one(namespace, id.name()))
+            .await?;
+        if !source.is_some_and(|source| jobs.iter().any(|job| reloader::ran_with(job, id, &source)))
+        {
             return Ok(false);
         }
     }
@@ -57,20 +80,42 @@ async fn ran_under_reloader(cluster: &Cluster, subject: &Subject) -> Result<bool
 /// without the task, and deletes itself. Whichever of the two exists after a crash carries on.
 pub async fn recreate(cluster: &Cluster, subject: &Subject) -> Result<Progress> {
     let workload = &subject.workload;
-    let continuing = Ok(Progress::Continuing("running it again, by way of a suspended copy".to_owned()));
-    let Some(object) = live(cluster, workload).await? else { return continuing };
+    let continuing = Ok(Progress::Continuing(
+        "running it again, by way of a suspended copy".to_owned(),
+    ));
+    let Some(object) = live(cluster, workload).await? else {
+        return continuing;
+    };
     let Some(original) = Original::of(&workload.annotations) else {
         create(cluster, workload, &job::suspended_copy(&object)).await?;
         return continuing;
     };
     let path = Resource::JOBS.one(&workload.namespace, &original.name);
     match cluster.get(&path).await? {
-        Some(found) if found["metadata"]["uid"] == *original.uid => cluster.delete(&path, &original.uid).await?,
-        Some(_) => cluster.delete(&Resource::JOBS.one(&workload.namespace, &workload.id.name), &workload.uid).await?,
+        Some(found) if found["metadata"]["uid"] == *original.uid => {
+            cluster.delete(&path, &original.uid).await?
+        }
+        Some(_) => {
+            cluster
+                .delete(
+                    &Resource::JOBS.one(&workload.namespace, &workload.id.name),
+                    &workload.uid,
+                )
+                .await?
+        }
         None => {
-            let mut record = subject.stored.record().cloned().unwrap_or_else(Record::default);
+            let mut record = subject
+                .stored
+                .record()
+                .cloned()
+                .unwrap_or_else(Record::default);
             record.task = None;
-            create(cluster, workload, &job::restored(&object, &original, record.encode())).await?;
+            create(
+                cluster,
+                workload,
+                &job::restored(&object, &original, record.encode()),
+            )
+            .await?;
         }
     }
     continuing
@@ -83,7 +128,10 @@ async fn live(cluster: &Cluster, workload: &Workload) -> Result<Option<Value>> {
 }
 
 async fn create(cluster: &Cluster, workload: &Workload, job: &Value) -> Result<()> {
-    match cluster.create(&Resource::JOBS.all(Some(&workload.namespace)), job, MANAGER).await {
+    match cluster
+        .create(&Resource::JOBS.all(Some(&workload.namespace)), job, MANAGER)
+        .await
+    {
         Err(error) if !error.is_conflict() => Err(error),
         _ => Ok(()),
     }

@@ -30,13 +30,25 @@ pub struct Args {
     reload_timeout: Duration,
 }
 
-pub async fn advance(cluster: &Cluster, args: &Args, subject: &Subject, task: &Task) -> Result<Progress> {
+pub async fn advance(
+    cluster: &Cluster,
+    args: &Args,
+    subject: &Subject,
+    task: &Task,
+) -> Result<Progress> {
     let namespace = &subject.workload.namespace;
-    let restart = subject.stored.record().and_then(|record| record.restart.as_ref());
-    let changed = restart.map(|restart| restart.sources.clone()).unwrap_or_default();
+    let restart = subject
+        .stored
+        .record()
+        .and_then(|record| record.restart.as_ref());
+    let changed = restart
+        .map(|restart| restart.sources.clone())
+        .unwrap_or_default();
     let replicas = match cluster.replicas(&subject.workload).await {
         Err(error) if error.is_forbidden() => {
-            return Ok(Progress::Fallback("the daemon may not list its pods".to_owned()));
+            return Ok(Progress::Fallback(
+                "the daemon may not list its pods".to_owned(),
+            ));
         }
         replicas => replicas?,
     };
@@ -44,11 +56,18 @@ pub async fn advance(cluster: &Cluster, args: &Args, subject: &Subject, task: &T
         return Ok(Progress::Finished);
     }
     let Some(key) = cluster.key(namespace).await? else {
-        return Ok(Progress::Fallback(format!("a sidecar cannot confirm anything without {KEY_SECRET}")));
+        return Ok(Progress::Fallback(format!(
+            "a sidecar cannot confirm anything without {KEY_SECRET}"
+        )));
     };
-    let reads: BTreeSet<_> = replicas.iter().flat_map(|replica| replica.reads(&changed)).collect();
+    let reads: BTreeSet<_> = replicas
+        .iter()
+        .flat_map(|replica| replica.reads(&changed))
+        .collect();
     let (readings, _) = cluster.sources(namespace, reads).await;
-    if let Some((id, Reading::Failed(why))) = readings.iter().find(|(_, reading)| matches!(reading, Reading::Failed(_)))
+    if let Some((id, Reading::Failed(why))) = readings
+        .iter()
+        .find(|(_, reading)| matches!(reading, Reading::Failed(_)))
     {
         return Err(Error::Other(format!("{id} cannot be read: {why}")));
     }
@@ -64,12 +83,34 @@ pub async fn advance(cluster: &Cluster, args: &Args, subject: &Subject, task: &T
     let now = Timestamp::now();
     let refused = nudge(cluster, namespace, &concerned, task.cutoff, now).await;
     concerned.retain(|(replica, _)| replica.running_since.is_some());
-    let answers = sidecars::ask(concerned.iter().map(|(replica, _)| replica.address).collect()).await;
-    let judged = concerned.iter().zip(answers).map(|((replica, expected), answer)| {
-        let unnudged = if refused.contains(&replica.pod.name) { task.cutoff } else { now };
-        (*replica, replica.judge(expected, &answer), replica.nudged(task.cutoff).unwrap_or(unnudged))
-    });
-    Ok(summarise(&judged.collect::<Vec<_>>(), done, args.reload_timeout, now))
+    let answers = sidecars::ask(
+        concerned
+            .iter()
+            .map(|(replica, _)| replica.address)
+            .collect(),
+    )
+    .await;
+    let judged = concerned
+        .iter()
+        .zip(answers)
+        .map(|((replica, expected), answer)| {
+            let unnudged = if refused.contains(&replica.pod.name) {
+                task.cutoff
+            } else {
+                now
+            };
+            (
+                *replica,
+                replica.judge(expected, &answer),
+                replica.nudged(task.cutoff).unwrap_or(unnudged),
+            )
+        });
+    Ok(summarise(
+        &judged.collect::<Vec<_>>(),
+        done,
+        args.reload_timeout,
+        now,
+    ))
 }
 
 /// Annotates the pods that need it, and names those that could not be. kubelet gets to them within a minute or so.
@@ -80,16 +121,28 @@ async fn nudge(
     cutoff: Timestamp,
     now: Timestamp,
 ) -> Vec<String> {
-    let due = pods
-        .iter()
-        .filter_map(|(replica, expected)| Some((replica.pod.name.clone(), replica.next_nudge(expected, cutoff, now)?)));
+    let due = pods.iter().filter_map(|(replica, expected)| {
+        Some((
+            replica.pod.name.clone(),
+            replica.next_nudge(expected, cutoff, now)?,
+        ))
+    });
     let annotate = |(name, value): (String, String)| async move {
         let patch = json!({ "metadata": { "annotations": { NUDGE: value } } });
-        let error = cluster.merge_patch(&Resource::PODS.one(namespace, &name), &patch, MANAGER).await.err()?;
-        tracing::debug!(namespace, "cannot annotate pod {name}, so kubelet takes its time: {error}");
+        let error = cluster
+            .merge_patch(&Resource::PODS.one(namespace, &name), &patch, MANAGER)
+            .await
+            .err()?;
+        tracing::debug!(
+            namespace,
+            "cannot annotate pod {name}, so kubelet takes its time: {error}"
+        );
         Some(name)
     };
-    let failed: Vec<_> =
-        stream::iter(due.collect::<Vec<_>>()).map(annotate).buffer_unordered(CONCURRENT_NUDGES).collect().await;
+    let failed: Vec<_> = stream::iter(due.collect::<Vec<_>>())
+        .map(annotate)
+        .buffer_unordered(CONCURRENT_NUDGES)
+        .collect()
+        .await;
     failed.into_iter().flatten().collect()
 }

@@ -79,7 +79,10 @@ impl Admitter {
         self.refusals.inc();
         tracing::debug!("refused a request: {why}");
         let mut response = http::text(status, format!("{why}\n"));
-        response.headers_mut().insert(::http::header::CONNECTION, ::http::HeaderValue::from_static("close"));
+        response.headers_mut().insert(
+            ::http::header::CONNECTION,
+            ::http::HeaderValue::from_static("close"),
+        );
         response
     }
 
@@ -87,16 +90,32 @@ impl Admitter {
     pub async fn admit(&self, body: Body, timeout: Option<Duration>) -> Result<String, Refusal> {
         let began = Instant::now();
         // It rounds its timeout up to seconds, so less may be left than it says.
-        let deadline = began + timeout.map_or(self.args.deadline, |timeout| self.args.deadline.min(timeout * 2 / 3));
-        let Review { uid, heading, objects } = Review::parse(&body.bytes)?;
-        let step = open(&heading, objects, &self.args.rules, &self.kinds, &self.args.inject);
+        let deadline = began
+            + timeout.map_or(self.args.deadline, |timeout| {
+                self.args.deadline.min(timeout * 2 / 3)
+            });
+        let Review {
+            uid,
+            heading,
+            objects,
+        } = Review::parse(&body.bytes)?;
+        let step = open(
+            &heading,
+            objects,
+            &self.args.rules,
+            &self.kinds,
+            &self.args.inject,
+        );
         drop(body);
         let decision = match step {
             Step::Done(decision) => decision,
             Step::Next(opened) => self.stamp(opened, &heading.namespace, deadline).await,
         };
 
-        let operation = ["CREATE", "UPDATE"].into_iter().find(|known| *known == heading.operation).unwrap_or("other");
+        let operation = ["CREATE", "UPDATE"]
+            .into_iter()
+            .find(|known| *known == heading.operation)
+            .unwrap_or("other");
         let result = match decision.outcome {
             Outcome::Passed => "passed",
             Outcome::Kept => "kept",
@@ -105,7 +124,9 @@ impl Admitter {
             Outcome::Unmanaged => "unmanaged",
             Outcome::Degraded => "degraded",
         };
-        self.admissions.get_or_create(&[("operation", operation), ("result", result)]).inc();
+        self.admissions
+            .get_or_create(&[("operation", operation), ("result", result)])
+            .inc();
         self.durations.observe(began.elapsed().as_secs_f64());
         tracing::debug!(namespace = ?heading.namespace, kind = ?heading.kind, operation, result, "admitted");
         Ok(review::reply(&uid, &decision))
@@ -115,15 +136,23 @@ impl Admitter {
     async fn stamp(&self, opened: Opened, namespace: &str, deadline: Instant) -> Decision {
         let (rules, kinds) = (&self.args.rules, &self.kinds);
         let known = self.managed().get(namespace).cloned();
-        let expected = known.map(|scope| opened.sources_in(&scope, rules, kinds)).unwrap_or_default();
-        let (scope, early) =
-            tokio::join!(self.scope(namespace, deadline), self.sources(namespace, &expected, deadline));
+        let expected = known
+            .map(|scope| opened.sources_in(&scope, rules, kinds))
+            .unwrap_or_default();
+        let (scope, early) = tokio::join!(
+            self.scope(namespace, deadline),
+            self.sources(namespace, &expected, deadline)
+        );
         let managed = match opened.with_scope(scope, rules, kinds) {
             Step::Done(decision) => return decision,
             Step::Next(managed) => managed,
         };
         let ids: Vec<_> = managed.sources().cloned().collect();
-        let (readings, keys) = if ids == expected { early } else { self.sources(namespace, &ids, deadline).await };
+        let (readings, keys) = if ids == expected {
+            early
+        } else {
+            self.sources(namespace, &ids, deadline).await
+        };
         managed.with_sources(&readings, &keys)
     }
 
@@ -138,39 +167,71 @@ impl Admitter {
         if managed.remove(namespace).is_none() && managed.len() >= REMEMBERED_NAMESPACES {
             managed.clear();
         }
-        let opted_in = scope.iter().filter(|scope| self.args.rules.mode(scope).is_ok());
+        let opted_in = scope
+            .iter()
+            .filter(|scope| self.args.rules.mode(scope).is_ok());
         managed.extend(opted_in.map(|scope| (namespace.to_owned(), scope.clone())));
         scope
     }
 
-    async fn sources(&self, namespace: &str, ids: &[SourceId], deadline: Instant) -> (Readings, Keyring) {
+    async fn sources(
+        &self,
+        namespace: &str,
+        ids: &[SourceId],
+        deadline: Instant,
+    ) -> (Readings, Keyring) {
         let keyed = ids.iter().any(|id| id.kind().keyed());
         let key = async {
-            match if keyed { self.read(deadline, self.cluster.key(namespace)).await.transpose() } else { None } {
+            match if keyed {
+                self.read(deadline, self.cluster.key(namespace))
+                    .await
+                    .transpose()
+            } else {
+                None
+            } {
                 Some(key) => Keyring::new(key),
                 None => Keyring::default(),
             }
         };
         let read = |id: SourceId| async move {
-            let reading =
-                self.read(deadline, self.cluster.source(namespace, &id)).await.unwrap_or_else(Reading::Failed);
+            let reading = self
+                .read(deadline, self.cluster.source(namespace, &id))
+                .await
+                .unwrap_or_else(Reading::Failed);
             (id, reading)
         };
-        tokio::join!(stream::iter(ids.iter().cloned()).map(read).buffer_unordered(CONCURRENT_READS).collect(), key)
+        tokio::join!(
+            stream::iter(ids.iter().cloned())
+                .map(read)
+                .buffer_unordered(CONCURRENT_READS)
+                .collect(),
+            key
+        )
     }
 
     /// Always live: deploy tools write config a moment before the workload, and a stale read would cost a rollout.
-    async fn read<T>(&self, deadline: Instant, read: impl Future<Output = cluster::Result<T>>) -> Result<T, String> {
+    async fn read<T>(
+        &self,
+        deadline: Instant,
+        read: impl Future<Output = cluster::Result<T>>,
+    ) -> Result<T, String> {
         let in_turn = async {
             let _permit = self.reads.acquire().await;
             read.await
         };
-        timeout_at(deadline, in_turn).await.unwrap_or(Err(Error::Timeout)).map_err(|error| {
-            self.failed_reads.inc();
-            tracing::debug!("a read failed: {error}");
-            // Whoever gets the warning need not learn the name of the webhook's account.
-            if error.is_forbidden() { "the webhook may not read it".to_owned() } else { error.to_string() }
-        })
+        timeout_at(deadline, in_turn)
+            .await
+            .unwrap_or(Err(Error::Timeout))
+            .map_err(|error| {
+                self.failed_reads.inc();
+                tracing::debug!("a read failed: {error}");
+                // Whoever gets the warning need not learn the name of the webhook's account.
+                if error.is_forbidden() {
+                    "the webhook may not read it".to_owned()
+                } else {
+                    error.to_string()
+                }
+            })
     }
 }
 
@@ -185,15 +246,26 @@ pub fn open(
     let creates = heading.operation == "CREATE";
     let is_pod = creates && heading.group.is_empty() && heading.kind == "Pod";
     let kind = kinds.get(&heading.group, &heading.kind);
-    if !(is_pod || kind.is_some()) || !(creates || heading.operation == "UPDATE") || !heading.sub_resource.is_empty() {
+    if !(is_pod || kind.is_some())
+        || !(creates || heading.operation == "UPDATE")
+        || !heading.sub_resource.is_empty()
+    {
         return Step::Done(Decision::unchanged(Outcome::Passed, Vec::new()));
     }
     let Some((object, old)) = objects else {
-        let warning = "the object is too large to look into, so it is left to the daemon".to_owned();
+        let warning =
+            "the object is too large to look into, so it is left to the daemon".to_owned();
         return Step::Done(Decision::unchanged(Outcome::Degraded, vec![warning]));
     };
-    let Some(kind) = kind else { return Step::Done(inject::admit(sidecar, &object)) };
+    let Some(kind) = kind else {
+        return Step::Done(inject::admit(sidecar, &object));
+    };
     let field_manager = Some(heading.field_manager.as_str());
-    let request = Request { kind, object: &object, old: (!creates).then_some(&old), field_manager };
+    let request = Request {
+        kind,
+        object: &object,
+        old: (!creates).then_some(&old),
+        field_manager,
+    };
     admission::open(request, rules, kinds)
 }

@@ -40,18 +40,34 @@ pub struct Args {
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    valid_name(text).then(|| text.to_owned()).ok_or("that is not a valid name for an object")
+    valid_name(text)
+        .then(|| text.to_owned())
+        .ok_or("that is not a valid name for an object")
 }
 
 fn lifetime(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|lifetime| *lifetime >= SHORTEST_LIFETIME).ok_or_else(|| "the least is 1m".to_owned())
+    Some(duration(text)?)
+        .filter(|lifetime| *lifetime >= SHORTEST_LIFETIME)
+        .ok_or_else(|| "the least is 1m".to_owned())
 }
 
 /// Called when no certificate files are given.
-pub fn start(args: &Args, cluster: &Cluster, certificates: &Certificates, runtime: &Runtime) -> Result<()> {
-    let secret = args.tls_secret.clone().context("give --tls-cert and --tls-key, or --tls-secret")?;
+pub fn start(
+    args: &Args,
+    cluster: &Cluster,
+    certificates: &Certificates,
+    runtime: &Runtime,
+) -> Result<()> {
+    let secret = args
+        .tls_secret
+        .clone()
+        .context("give --tls-cert and --tls-key, or --tls-secret")?;
     let authority = Authority {
-        store: Store { cluster: cluster.clone(), secret, registration: args.registration.clone() },
+        store: Store {
+            cluster: cluster.clone(),
+            secret,
+            registration: args.registration.clone(),
+        },
         rotation: Rotation::new(args.ca_lifetime),
         certificates: certificates.clone(),
         serving: None,
@@ -84,11 +100,17 @@ impl Authority {
                     errors.inc();
                     let why = format!("{error:#}");
                     // A certificate that is still good keeps this replica in service.
-                    if self.serving.as_ref().is_none_or(|(.., expires)| *expires <= Timestamp::now()) {
+                    if self
+                        .serving
+                        .as_ref()
+                        .is_none_or(|(.., expires)| *expires <= Timestamp::now())
+                    {
                         runtime.readiness.fail(PART, why);
                         pause = RETRY;
                     } else if reported.replace(why.clone()).as_ref() != Some(&why) {
-                        tracing::warn!("cannot look after the certificate, which is still good: {why}");
+                        tracing::warn!(
+                            "cannot look after the certificate, which is still good: {why}"
+                        );
                     }
                 }
             }
@@ -100,14 +122,22 @@ impl Authority {
         // In this order, a CA that another replica has just published is never mistaken for one to prune.
         let registration = self.store.read_registration().await?;
         let stored = self.stored_ca().await?;
-        let bundle = self.rotation.bundle(&stored, &registration.published(), Timestamp::now());
+        let bundle = self
+            .rotation
+            .bundle(&stored, &registration.published(), Timestamp::now());
         self.store.write_bundle(&registration, &bundle).await?;
 
         let now = Timestamp::now();
         let signer = self.rotation.signer(&stored, now);
-        let wanted = Some((signer.certificate.clone(), registration.names.clone(), signer.expires));
+        let wanted = Some((
+            signer.certificate.clone(),
+            registration.names.clone(),
+            signer.expires,
+        ));
         if self.serving != wanted {
-            let (certificate, key) = signer.issue(&registration.names, now).context("cannot issue a certificate")?;
+            let (certificate, key) = signer
+                .issue(&registration.names, now)
+                .context("cannot issue a certificate")?;
             self.certificates.set(vec![certificate], key)?;
             tracing::info!(names = registration.names.join(","), expires = %signer.expires, "serving a new certificate");
             self.serving = wanted;

@@ -21,7 +21,10 @@ const SMALL: usize = 64 << 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Refusal(pub StatusCode, pub &'static str);
 
-const TOO_LARGE: Refusal = Refusal(StatusCode::PAYLOAD_TOO_LARGE, "a review may be 7 MiB at most");
+const TOO_LARGE: Refusal = Refusal(
+    StatusCode::PAYLOAD_TOO_LARGE,
+    "a review may be 7 MiB at most",
+);
 
 pub struct Body {
     pub bytes: Vec<u8>,
@@ -40,21 +43,39 @@ impl Default for Bodies {
 
 impl Bodies {
     pub async fn read(&self, mut incoming: Incoming) -> Result<Body, Refusal> {
-        let stalled = Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
-        let result = timeout(STALL, self.fill(&mut incoming)).await.unwrap_or(Err(stalled));
+        let stalled = Refusal(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body did not arrive in time",
+        );
+        let result = timeout(STALL, self.fill(&mut incoming))
+            .await
+            .unwrap_or(Err(stalled));
         if result.is_err() {
             // Closing with data unread would reset the connection, and the client would never see the answer.
-            tokio::spawn(timeout(STALL, async move { while let Some(Ok(_)) = incoming.frame().await {} }));
+            tokio::spawn(timeout(STALL, async move {
+                while let Some(Ok(_)) = incoming.frame().await {}
+            }));
         }
         result
     }
 
     async fn fill(&self, incoming: &mut Incoming) -> Result<Body, Refusal> {
-        let size = incoming.size_hint().exact().map_or(Ok(MAX_BODY), usize::try_from).map_err(|_| TOO_LARGE)?;
-        let permits = u32::try_from(size).ok().filter(|_| size <= MAX_BODY).ok_or(TOO_LARGE)?;
-        let mut body = Body { bytes: Vec::with_capacity(size.min(SMALL)), room: None };
+        let size = incoming
+            .size_hint()
+            .exact()
+            .map_or(Ok(MAX_BODY), usize::try_from)
+            .map_err(|_| TOO_LARGE)?;
+        let permits = u32::try_from(size)
+            .ok()
+            .filter(|_| size <= MAX_BODY)
+            .ok_or(TOO_LARGE)?;
+        let mut body = Body {
+            bytes: Vec::with_capacity(size.min(SMALL)),
+            room: None,
+        };
         while let Some(frame) = incoming.frame().await {
-            let frame = frame.map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the body broke off"))?;
+            let frame =
+                frame.map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the body broke off"))?;
             let data = frame.into_data().unwrap_or_default();
             let length = body.bytes.len() + data.len();
             if length > MAX_BODY {

@@ -28,34 +28,59 @@ pub struct Args {
 pub fn admit(args: &Args, pod: &Value) -> Decision {
     let (new, warning) = patch::inject(pod, args);
     let patch = json_patch::diff(pod, &new).0;
-    let outcome = if patch.is_empty() || warning.is_some() { Outcome::Passed } else { Outcome::Injected };
-    Decision { outcome, patch, warnings: warning.into_iter().collect() }
+    let outcome = if patch.is_empty() || warning.is_some() {
+        Outcome::Passed
+    } else {
+        Outcome::Injected
+    };
+    Decision {
+        outcome,
+        patch,
+        warnings: warning.into_iter().collect(),
+    }
 }
 
 // A value that the API server rejects would fail the creation of every pod that gets it, so both are checked at start.
 
 fn image(text: &str) -> Result<String, &'static str> {
     let valid = !text.is_empty() && !text.contains(char::is_whitespace);
-    valid.then(|| text.to_owned()).ok_or("expected the name of an image")
+    valid
+        .then(|| text.to_owned())
+        .ok_or("expected the name of an image")
 }
 
 fn resources(text: &str) -> Result<Value, &'static str> {
     const NAMES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
-    let entry = |(name, value): (&String, &Value)| NAMES.contains(&name.as_str()) && quantity(value).is_some();
+    let entry = |(name, value): (&String, &Value)| {
+        NAMES.contains(&name.as_str()) && quantity(value).is_some()
+    };
     let list = |(field, list): (&String, &Value)| {
-        ["requests", "limits"].contains(&field.as_str()) && list.as_object().is_some_and(|list| list.iter().all(entry))
+        ["requests", "limits"].contains(&field.as_str())
+            && list.as_object().is_some_and(|list| list.iter().all(entry))
     };
     let parsed = serde_json::from_str::<Value>(text).ok();
-    let valid = parsed.filter(|resources| resources.as_object().is_some_and(|fields| fields.iter().all(list)));
-    let valid = valid.ok_or(r#"expected JSON such as {"requests": {"cpu": "5m"}, "limits": {"memory": "32Mi"}}"#)?;
+    let valid = parsed.filter(|resources| {
+        resources
+            .as_object()
+            .is_some_and(|fields| fields.iter().all(list))
+    });
+    let valid = valid.ok_or(
+        r#"expected JSON such as {"requests": {"cpu": "5m"}, "limits": {"memory": "32Mi"}}"#,
+    )?;
     let exceeds = |name: &str| {
         let amounts = quantity(&valid["requests"][name]).zip(quantity(&valid["limits"][name]));
         amounts.is_some_and(|(request, limit)| request > limit)
     };
-    if NAMES.into_iter().any(exceeds) { Err("a request is above its limit") } else { Ok(valid) }
+    if NAMES.into_iter().any(exceeds) {
+        Err("a request is above its limit")
+    } else {
+        Ok(valid)
+    }
 }
 
 /// In thousandths, to which Kubernetes rounds too.
 fn quantity(value: &Value) -> Option<f64> {
-    json::quantity(value).filter(|amount| *amount >= 0.0).map(|amount| (amount * 1e3).round())
+    json::quantity(value)
+        .filter(|amount| *amount >= 0.0)
+        .map(|amount| (amount * 1e3).round())
 }

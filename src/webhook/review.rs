@@ -61,32 +61,60 @@ pub struct Heading {
 impl Review {
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         if openings(body) > MAX_DEPTH && depth(body) > MAX_DEPTH {
-            return Err(Refusal(StatusCode::BAD_REQUEST, "the body is nested too deeply"));
+            return Err(Refusal(
+                StatusCode::BAD_REQUEST,
+                "the body is nested too deeply",
+            ));
         }
         // The parser's own message may quote the body.
-        let unreadable =
-            Refusal(StatusCode::BAD_REQUEST, "the body is not an AdmissionReview with a request and a uid");
+        let unreadable = Refusal(
+            StatusCode::BAD_REQUEST,
+            "the body is not an AdmissionReview with a request and a uid",
+        );
         let review = Self::whole(body).or_else(|| Self::without_objects(body));
-        review.filter(|review| review.uid.len() <= MAX_UID).ok_or(unreadable)
+        review
+            .filter(|review| review.uid.len() <= MAX_UID)
+            .ok_or(unreadable)
     }
 
     fn whole(body: &[u8]) -> Option<Self> {
-        let Envelope::<Bounded> { request } = serde_json::from_str(str::from_utf8(body).ok()?).ok()?;
+        let Envelope::<Bounded> { request } =
+            serde_json::from_str(str::from_utf8(body).ok()?).ok()?;
         let heading = request.heading();
-        let objects = (request.object.unwrap_or_default().0, request.old_object.unwrap_or_default().0);
-        Some(Self { uid: request.uid, heading, objects: Some(objects) })
+        let objects = (
+            request.object.unwrap_or_default().0,
+            request.old_object.unwrap_or_default().0,
+        );
+        Some(Self {
+            uid: request.uid,
+            heading,
+            objects: Some(objects),
+        })
     }
 
     fn without_objects(body: &[u8]) -> Option<Self> {
         let Envelope::<&RawValue> { request } = serde_json::from_slice(body).ok()?;
-        Some(Self { heading: request.heading(), uid: request.uid, objects: None })
+        Some(Self {
+            heading: request.heading(),
+            uid: request.uid,
+            objects: None,
+        })
     }
 }
 
 impl<O> Request<'_, O> {
     fn heading(&self) -> Heading {
-        let tree = |raw: Option<&RawValue>| raw.and_then(|raw| json::parse(raw.get()).ok()).unwrap_or_default();
-        let text = |value: &Value| value.as_str().filter(|text| text.len() <= 253).unwrap_or_default().to_owned();
+        let tree = |raw: Option<&RawValue>| {
+            raw.and_then(|raw| json::parse(raw.get()).ok())
+                .unwrap_or_default()
+        };
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .filter(|text| text.len() <= 253)
+                .unwrap_or_default()
+                .to_owned()
+        };
         let kind = tree(self.kind);
         Heading {
             group: text(&kind["group"]),
@@ -127,14 +155,27 @@ pub fn reply(uid: &str, decision: &Decision) -> String {
     let mut response = json!({ "uid": uid, "allowed": true });
     if !decision.patch.is_empty() {
         response["patchType"] = "JSONPatch".into();
-        response["patch"] = BASE64_STANDARD.encode(json!(decision.patch).to_string()).into();
+        response["patch"] = BASE64_STANDARD
+            .encode(json!(decision.patch).to_string())
+            .into();
     }
     if !decision.warnings.is_empty() {
         // The API server drops a warning that has a control character in it.
         let tidy = |warning: &String| {
-            "restamp: ".chars().chain(warning.chars()).filter(|c| !c.is_control()).take(MAX_WARNING).collect::<String>()
+            "restamp: "
+                .chars()
+                .chain(warning.chars())
+                .filter(|c| !c.is_control())
+                .take(MAX_WARNING)
+                .collect::<String>()
         };
-        response["warnings"] = decision.warnings.iter().take(MAX_WARNINGS).map(tidy).collect();
+        response["warnings"] = decision
+            .warnings
+            .iter()
+            .take(MAX_WARNINGS)
+            .map(tidy)
+            .collect();
     }
-    json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }).to_string()
+    json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response })
+        .to_string()
 }

@@ -14,7 +14,13 @@ pub static KIND: Kind = Kind {
     strategies: &[Strategy::Trigger],
     default_strategy: None,
     pause_field: Some("suspend"),
-    inspect: |_, facts| *facts = Facts { observed: true, paused: facts.paused, ..Facts::default() },
+    inspect: |_, facts| {
+        *facts = Facts {
+            observed: true,
+            paused: facts.paused,
+            ..Facts::default()
+        }
+    },
     ..Kind::USUAL
 };
 
@@ -22,7 +28,9 @@ pub static KIND: Kind = Kind {
 pub fn job_from(cronjob: &Value, suffix: &str) -> Value {
     let (metadata, template) = (&cronjob["metadata"], &cronjob["spec"]["jobTemplate"]);
     let mut annotations = strings(&template["metadata"]["annotations"], &[]);
-    annotations.entry("cronjob.kubernetes.io/instantiate".to_owned()).or_insert_with(|| "manual".to_owned());
+    annotations
+        .entry("cronjob.kubernetes.io/instantiate".to_owned())
+        .or_insert_with(|| "manual".to_owned());
     json!({
         "apiVersion": "batch/v1",
         "kind": "Job",

@@ -20,6 +20,8 @@ pub(super) fn inspect(object: &Value, facts: &mut Facts) {
     facts.desired = count(&status["desiredNumberScheduled"]);
     facts.pods = count(&status["currentNumberScheduled"]);
     facts.ready = count(&status["numberAvailable"]);
-    facts.stale = facts.pods.saturating_sub(count(&status["updatedNumberScheduled"]));
+    facts.stale = facts
+        .pods
+        .saturating_sub(count(&status["updatedNumberScheduled"]));
     facts.partial = statefulset::partial(&object["spec"]["updateStrategy"]);
 }

@@ -18,7 +18,11 @@ fn inspect(object: &Value, facts: &mut Facts) {
     deployment::inspect(object, facts);
     // With no list at all, OpenShift adds the trigger itself.
     let triggers = object["spec"]["triggers"].as_array();
-    if triggers.is_some_and(|triggers| !triggers.iter().any(|trigger| trigger["type"] == "ConfigChange")) {
+    if triggers.is_some_and(|triggers| {
+        !triggers
+            .iter()
+            .any(|trigger| trigger["type"] == "ConfigChange")
+    }) {
         facts.partial = Some("it has no ConfigChange trigger");
         facts.obstacle = Some(Obstacle::Lasting(
             "it has no ConfigChange trigger, so a new stamp would restart nothing; add one, or set \

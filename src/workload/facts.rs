@@ -16,7 +16,10 @@ pub enum Obstacle {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts, not a state machine")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts, not a state machine"
+)]
 pub struct Facts {
     pub desired: u64,
     pub pods: u64,
@@ -54,7 +57,8 @@ impl Facts {
             pods,
             ready: count(&status["readyReplicas"]),
             stale: pods.saturating_sub(count(&status["updatedReplicas"])),
-            observed: count(&status["observedGeneration"]) >= count(&object["metadata"]["generation"]),
+            observed: count(&status["observedGeneration"])
+                >= count(&object["metadata"]["generation"]),
             selector: selector(&spec["selector"]).or_else(|| selector(labels)),
             ..Self::default()
         }
@@ -67,31 +71,52 @@ impl Facts {
 
     /// Whether it serves from its current template. Neither scaling up nor a new generation changes the answer.
     pub fn serving(&self) -> bool {
-        !self.paused && self.desired > 0 && self.ready > 0 && self.stale == 0 && self.failure.is_none()
+        !self.paused
+            && self.desired > 0
+            && self.ready > 0
+            && self.stale == 0
+            && self.failure.is_none()
     }
 }
 
 /// A count, which Argo Rollouts sometimes writes as a string.
 pub(super) fn count(value: &Value) -> u64 {
-    value.as_u64().or_else(|| value.as_str()?.parse().ok()).unwrap_or_default()
+    value
+        .as_u64()
+        .or_else(|| value.as_str()?.parse().ok())
+        .unwrap_or_default()
 }
 
 pub(super) fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    json::items(&object["status"]["conditions"]).find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    json::items(&object["status"]["conditions"])
+        .find(|condition| condition["type"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 /// Whether a partition, as a number or a percentage, keeps some pods back.
 pub(super) fn partitioned(partition: &Value) -> bool {
-    count(partition) > 0 || partition.as_str().is_some_and(|text| text.ends_with('%') && text != "0%")
+    count(partition) > 0
+        || partition
+            .as_str()
+            .is_some_and(|text| text.ends_with('%') && text != "0%")
 }
 
 /// A `LabelSelector` or a plain map of labels, in query syntax. `None` if it would select everything.
 fn selector(value: &Value) -> Option<String> {
-    let labels = if value["matchLabels"].is_object() { &value["matchLabels"] } else { value };
-    let equal = super::strings(labels, &[]).into_iter().map(|(key, value)| format!("{key}={value}"));
+    let labels = if value["matchLabels"].is_object() {
+        &value["matchLabels"]
+    } else {
+        value
+    };
+    let equal = super::strings(labels, &[])
+        .into_iter()
+        .map(|(key, value)| format!("{key}={value}"));
     let expressions = json::items(&value["matchExpressions"]).filter_map(|expression| {
         let key = expression["key"].as_str()?;
-        let values = json::items(&expression["values"]).filter_map(Value::as_str).collect::<Vec<_>>().join(",");
+        let values = json::items(&expression["values"])
+            .filter_map(Value::as_str)
+            .collect::<Vec<_>>()
+            .join(",");
         Some(match expression["operator"].as_str()? {
             "In" => format!("{key} in ({values})"),
             "NotIn" => format!("{key} notin ({values})"),

@@ -16,7 +16,12 @@ pub static KIND: Kind = Kind {
     frozen: true,
     strategies: &[Strategy::Recreate],
     default_strategy: None,
-    inspect: |_, facts| *facts = Facts { observed: true, ..Facts::default() },
+    inspect: |_, facts| {
+        *facts = Facts {
+            observed: true,
+            ..Facts::default()
+        }
+    },
     ..Kind::USUAL
 };
 
@@ -25,8 +30,12 @@ pub const COPY_OF: &str = "restamp.dev/copy-of";
 /// A Job's name becomes a label value on its pods.
 const MAX_NAME: usize = 63;
 /// The API server derives these from a Job's name and UID, and refuses another Job's.
-const GENERATED_LABELS: [&str; 4] =
-    ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
+const GENERATED_LABELS: [&str; 4] = [
+    "controller-uid",
+    "job-name",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+];
 
 /// What a copy cannot carry in its own fields.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,15 +54,33 @@ impl Original {
 
 /// `base-suffix`, with `base` cut to fit a Job's name.
 pub(super) fn name_with(base: &str, suffix: &str) -> String {
-    let base: String = base.chars().take(MAX_NAME.saturating_sub(suffix.len() + 1)).collect();
+    let base: String = base
+        .chars()
+        .take(MAX_NAME.saturating_sub(suffix.len() + 1))
+        .collect();
     format!("{}-{suffix}", base.trim_end_matches(['-', '.']))
 }
 
 /// A copy of `job` that never runs.
 pub fn suspended_copy(job: &Value) -> Value {
-    let text = |field: &str| job["metadata"][field].as_str().unwrap_or_default().to_owned();
-    let original = Original { name: text("name"), uid: text("uid"), suspend: job["spec"]["suspend"] == true };
-    let name = name_with(&original.name, &format!("restamp-{}", original.uid.chars().take(8).collect::<String>()));
+    let text = |field: &str| {
+        job["metadata"][field]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let original = Original {
+        name: text("name"),
+        uid: text("uid"),
+        suspend: job["spec"]["suspend"] == true,
+    };
+    let name = name_with(
+        &original.name,
+        &format!(
+            "restamp-{}",
+            original.uid.chars().take(8).collect::<String>()
+        ),
+    );
     let mut annotations = strings(&job["metadata"]["annotations"], &[]);
     annotations.insert(COPY_OF.to_owned(), json!(original).to_string());
     anew(job, &name, &annotations, true)
@@ -74,7 +101,10 @@ fn anew(job: &Value, name: &str, annotations: &BTreeMap<String, String>, suspend
     if !manual {
         spec.remove("selector");
     }
-    if let Some(labels) = spec.get_mut("template").and_then(|template| template.pointer_mut("/metadata/labels")) {
+    if let Some(labels) = spec
+        .get_mut("template")
+        .and_then(|template| template.pointer_mut("/metadata/labels"))
+    {
         *labels = json!(strings(labels, generated));
     }
     json!({

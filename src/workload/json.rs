@@ -24,12 +24,22 @@ pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// The value of a resource quantity, however it is spelt.
 pub fn quantity(value: &Value) -> Option<f64> {
-    let Some(text) = value.as_str() else { return value.as_f64() };
+    let Some(text) = value.as_str() else {
+        return value.as_f64();
+    };
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit = &text[digits.len()..];
-    let power = ["m", "", "k", "M", "G", "T"].iter().zip(-1..).find(|(name, _)| **name == unit);
-    let binary = ["Ki", "Mi", "Gi", "Ti"].iter().zip(1..).find(|(name, _)| **name == unit);
-    let scale = power.map(|(_, n)| 1000_f64.powi(n)).or(binary.map(|(_, n)| 1024_f64.powi(n)))?;
+    let power = ["m", "", "k", "M", "G", "T"]
+        .iter()
+        .zip(-1..)
+        .find(|(name, _)| **name == unit);
+    let binary = ["Ki", "Mi", "Gi", "Ti"]
+        .iter()
+        .zip(1..)
+        .find(|(name, _)| **name == unit);
+    let scale = power
+        .map(|(_, n)| 1000_f64.powi(n))
+        .or(binary.map(|(_, n)| 1024_f64.powi(n)))?;
     Some(digits.parse::<f64>().ok()? * scale)
 }
 
@@ -39,12 +49,18 @@ pub struct Bounded(pub Value);
 
 impl<'de> de::Deserialize<'de> for Bounded {
     fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Tree { left: &Cell::new(BUDGET), depth: 0 }.deserialize(deserializer).map(Self)
+        Tree {
+            left: &Cell::new(BUDGET),
+            depth: 0,
+        }
+        .deserialize(deserializer)
+        .map(Self)
     }
 }
 
 pub fn parse(text: &str) -> Result<Value, serde_json::Error> {
-    de::Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text)).map(|Bounded(tree)| tree)
+    de::Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text))
+        .map(|Bounded(tree)| tree)
 }
 
 #[derive(Clone, Copy)]
@@ -55,12 +71,20 @@ struct Tree<'a> {
 
 impl Tree<'_> {
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
-        self.left.set(self.left.get().checked_sub(bytes).ok_or_else(|| E::custom("the object is too large"))?);
+        self.left.set(
+            self.left
+                .get()
+                .checked_sub(bytes)
+                .ok_or_else(|| E::custom("the object is too large"))?,
+        );
         Ok(())
     }
 
     fn inner(self) -> Self {
-        Self { depth: self.depth + 1, ..self }
+        Self {
+            depth: self.depth + 1,
+            ..self
+        }
     }
 }
 
@@ -125,7 +149,14 @@ impl<'de> Visitor<'de> for Tree<'_> {
                 access.next_value::<IgnoredAny>()?;
                 continue;
             }
-            self.spend(key.len() + if map.len().is_multiple_of(6) { MAP_NODE_COST } else { 0 })?;
+            self.spend(
+                key.len()
+                    + if map.len().is_multiple_of(6) {
+                        MAP_NODE_COST
+                    } else {
+                        0
+                    },
+            )?;
             map.insert(key, access.next_value_seed(self.inner())?);
         }
         Ok(map.into())

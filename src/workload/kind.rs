@@ -5,8 +5,8 @@ use std::{cmp::Ordering, fmt};
 use serde_json::Value;
 
 use super::{
-    Facts, Reference, Strategy, cronjob, custom, daemonset, deployment, deploymentconfig, job, knative, kruise,
-    rollout, scaledjob, statefulset,
+    Facts, Reference, Strategy, cronjob, custom, daemonset, deployment, deploymentconfig, job,
+    knative, kruise, rollout, scaledjob, statefulset,
 };
 
 static KNOWN: [&Kind; 12] = [
@@ -37,7 +37,10 @@ pub enum Origin {
 /// Where a kind keeps its earlier templates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Revisions {
-    ReplicaSets { number_annotation: &'static str, hash_label: &'static str },
+    ReplicaSets {
+        number_annotation: &'static str,
+        hash_label: &'static str,
+    },
     ControllerRevisions,
     None,
 }
@@ -74,7 +77,12 @@ impl Kind {
         origin: Origin::Optional,
         template: "/spec/template",
         frozen: false,
-        strategies: &[Strategy::Rollout, Strategy::Evict, Strategy::Reload, Strategy::Notify],
+        strategies: &[
+            Strategy::Rollout,
+            Strategy::Evict,
+            Strategy::Reload,
+            Strategy::Notify,
+        ],
         default_strategy: Some(Strategy::Rollout),
         revisions: Revisions::None,
         pause_field: None,
@@ -93,17 +101,22 @@ impl Kind {
 
     /// Whether a daemon that may not watch this kind is failing at its job, rather than missing an extra.
     pub fn essential(&self) -> bool {
-        self.origin == Origin::Custom || (self.origin == Origin::BuiltIn && self.default_strategy.is_some())
+        self.origin == Origin::Custom
+            || (self.origin == Origin::BuiltIn && self.default_strategy.is_some())
     }
 
     /// The pod template, if `object` has one with a pod spec in it.
     pub fn template_of<'a>(&self, object: &'a Value) -> Option<&'a Value> {
-        object.pointer(self.template).filter(|template| template["spec"]["containers"].is_array())
+        object
+            .pointer(self.template)
+            .filter(|template| template["spec"]["containers"].is_array())
     }
 
     pub(super) fn facts(&self, object: &Value) -> Facts {
         let mut facts = Facts::by_convention(object, self.template_of(object));
-        facts.paused = self.pause_field.is_some_and(|field| object["spec"][field] == true);
+        facts.paused = self
+            .pause_field
+            .is_some_and(|field| object["spec"][field] == true);
         (self.inspect)(object, &mut facts);
         facts
     }
@@ -111,7 +124,9 @@ impl Kind {
     /// Whether `text` names it as kubectl would accept: `deploy`, `Deployments`, `deployment.apps`.
     fn answers_to(&self, text: &str) -> bool {
         let (name, group) = text.split_once('.').unwrap_or((text, self.group));
-        let mut names = [self.name, self.plural].into_iter().chain(self.aliases.iter().copied());
+        let mut names = [self.name, self.plural]
+            .into_iter()
+            .chain(self.aliases.iter().copied());
         !name.is_empty()
             && group.eq_ignore_ascii_case(self.group)
             && (names.any(|ours| ours.eq_ignore_ascii_case(name))
@@ -121,13 +136,20 @@ impl Kind {
     /// Whether its bare name would be taken for another kind's.
     fn ambiguous(&self) -> bool {
         self.origin != Origin::BuiltIn
-            && (self.name == "Service" || KNOWN.iter().any(|other| other.name == self.name && *other != self))
+            && (self.name == "Service"
+                || KNOWN
+                    .iter()
+                    .any(|other| other.name == self.name && *other != self))
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.ambiguous() { write!(f, "{}.{}", self.name, self.group) } else { f.write_str(self.name) }
+        if self.ambiguous() {
+            write!(f, "{}.{}", self.name, self.group)
+        } else {
+            f.write_str(self.name)
+        }
     }
 }
 
@@ -160,12 +182,22 @@ impl Ord for Kind {
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct KindOptions {
     /// Also serve this kind, given as GROUP/KIND=PATH, such as example.com/App=spec.template (repeatable)
-    #[arg(long = "custom-kind", env = "RESTAMP_CUSTOM_KIND", value_name = "KIND", value_delimiter = ',')]
+    #[arg(
+        long = "custom-kind",
+        env = "RESTAMP_CUSTOM_KIND",
+        value_name = "KIND",
+        value_delimiter = ','
+    )]
     #[arg(value_parser = custom::declare)]
     pub custom: Vec<&'static Kind>,
 
     /// Do not serve this kind, such as jobs or statefulsets.apps.kruise.io (repeatable)
-    #[arg(long = "disable-kind", env = "RESTAMP_DISABLE_KIND", value_name = "KIND", value_delimiter = ',')]
+    #[arg(
+        long = "disable-kind",
+        env = "RESTAMP_DISABLE_KIND",
+        value_name = "KIND",
+        value_delimiter = ','
+    )]
     #[arg(value_parser = |text: &str| Kinds::default().named(text))]
     pub disabled: Vec<&'static Kind>,
 }
@@ -182,7 +214,10 @@ impl Default for Kinds {
 
 impl From<&KindOptions> for Kinds {
     fn from(options: &KindOptions) -> Self {
-        let mut kinds: Vec<_> = KNOWN.into_iter().filter(|kind| !options.disabled.contains(kind)).collect();
+        let mut kinds: Vec<_> = KNOWN
+            .into_iter()
+            .filter(|kind| !options.disabled.contains(kind))
+            .collect();
         for kind in &options.custom {
             if !kinds.contains(kind) {
                 kinds.push(kind);
@@ -203,16 +238,25 @@ impl Kinds {
 
     /// The kind that a user means by `text`.
     pub fn named(&self, text: &str) -> Result<&'static Kind, String> {
-        self.iter().find(|kind| kind.answers_to(text.trim())).ok_or_else(|| {
-            let names: Vec<_> = self.iter().map(|kind| kind.to_string().to_lowercase()).collect();
-            format!("unknown workload kind {text:?}; the kinds are {}", names.join(", "))
-        })
+        self.iter()
+            .find(|kind| kind.answers_to(text.trim()))
+            .ok_or_else(|| {
+                let names: Vec<_> = self
+                    .iter()
+                    .map(|kind| kind.to_string().to_lowercase())
+                    .collect();
+                format!(
+                    "unknown workload kind {text:?}; the kinds are {}",
+                    names.join(", ")
+                )
+            })
     }
 
     /// Whether `owner` is a workload, or stands for one. A kind that is turned off still owns what it made.
     pub fn is_workload(&self, owner: &Reference) -> bool {
         self.iter().chain(KNOWN).any(|kind| {
-            kind.group == owner.group && (kind.name == owner.kind || kind.intermediaries.contains(&owner.kind.as_str()))
+            kind.group == owner.group
+                && (kind.name == owner.kind || kind.intermediaries.contains(&owner.kind.as_str()))
         })
     }
 }

@@ -21,20 +21,29 @@ fn inspect(object: &Value, facts: &mut Facts) {
     let serves = status["latestReadyRevisionName"].is_string();
     facts.pods = serves.into();
     facts.ready = serves.into();
-    facts.stale = (serves && status["latestReadyRevisionName"] != status["latestCreatedRevisionName"]).into();
+    facts.stale =
+        (serves && status["latestReadyRevisionName"] != status["latestCreatedRevisionName"]).into();
     facts.surges = true;
-    facts.selector = object["metadata"]["name"].as_str().map(|name| format!("serving.knative.dev/service={name}"));
+    facts.selector = object["metadata"]["name"]
+        .as_str()
+        .map(|name| format!("serving.knative.dev/service={name}"));
     if condition(object, "ConfigurationsReady")["status"] == "False" {
         facts.failure = Some("its latest Revision failed".to_owned());
     }
 
-    let mut routed = json::items(&spec["traffic"]).filter(|target| target["percent"].as_u64() > Some(0)).peekable();
-    if spec["template"]["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty()) {
+    let mut routed = json::items(&spec["traffic"])
+        .filter(|target| target["percent"].as_u64() > Some(0))
+        .peekable();
+    if spec["template"]["metadata"]["name"]
+        .as_str()
+        .is_some_and(|name| !name.is_empty())
+    {
         facts.obstacle = Some(Obstacle::Lasting(
             "its template names its Revision, so Knative would reject a new stamp; remove spec.template.metadata.name",
         ));
     } else if routed.peek().is_some() && routed.all(|target| target["revisionName"].is_string()) {
-        facts.obstacle =
-            Some(Obstacle::Lasting("its traffic is pinned to named Revisions, so a new one would get no requests"));
+        facts.obstacle = Some(Obstacle::Lasting(
+            "its traffic is pinned to named Revisions, so a new one would get no requests",
+        ));
     }
 }

@@ -6,7 +6,11 @@ use serde_json::Value;
 use super::{STAMP, Workload, facts::condition, json};
 
 /// Waiting reasons that only a new config or image will cure.
-const STUCK: [&str; 3] = ["CrashLoopBackOff", "CreateContainerConfigError", "RunContainerError"];
+const STUCK: [&str; 3] = [
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "RunContainerError",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -28,13 +32,16 @@ impl Pod {
     /// Summarises `pod`, unless it has ended or is not `workload`'s. Selectors may overlap, so its owner decides.
     pub fn of(workload: &Workload, pod: &Value) -> Option<Self> {
         let (metadata, status) = (&pod["metadata"], &pod["status"]);
-        let owner = json::items(&metadata["ownerReferences"]).find(|owner| owner["controller"] == true)?;
+        let owner =
+            json::items(&metadata["ownerReferences"]).find(|owner| owner["controller"] == true)?;
         if !owns(workload, owner) || status["phase"] == "Succeeded" || status["phase"] == "Failed" {
             return None;
         }
         let time = |value: &Value| value.as_str()?.parse::<Timestamp>().ok();
-        let containers =
-            || json::items(&status["initContainerStatuses"]).chain(json::items(&status["containerStatuses"]));
+        let containers = || {
+            json::items(&status["initContainerStatuses"])
+                .chain(json::items(&status["containerStatuses"]))
+        };
         let created = time(&metadata["creationTimestamp"])?;
         let started = |container: &Value| {
             let state = &container["state"];
@@ -48,7 +55,9 @@ impl Pod {
             name: metadata["name"].as_str()?.to_owned(),
             uid: metadata["uid"].as_str()?.to_owned(),
             stamp: metadata["annotations"][STAMP].as_str().map(str::to_owned),
-            revision: metadata["labels"]["controller-revision-hash"].as_str().map(str::to_owned),
+            revision: metadata["labels"]["controller-revision-hash"]
+                .as_str()
+                .map(str::to_owned),
             created,
             starts,
             ready: condition(pod, "Ready")["status"] == "True",
@@ -60,24 +69,38 @@ impl Pod {
     /// Whether a container started from `from` to `to`. Kubernetes drops fractions of a second, so doubt counts.
     pub fn started_between(&self, from: Timestamp, to: Timestamp) -> bool {
         !self.terminating
-            && self.starts.iter().any(|start| (from.as_second()..=to.as_second()).contains(&start.as_second()))
+            && self
+                .starts
+                .iter()
+                .any(|start| (from.as_second()..=to.as_second()).contains(&start.as_second()))
     }
 }
 
 fn owns(workload: &Workload, owner: &Value) -> bool {
     let (id, uid) = workload.runner();
     // An intermediate set is named after its workload, plus one word.
-    let suffix = || owner["name"].as_str()?.strip_prefix(&id.name)?.strip_prefix('-');
+    let suffix = || {
+        owner["name"]
+            .as_str()?
+            .strip_prefix(&id.name)?
+            .strip_prefix('-')
+    };
     let through_set = owner["kind"] == "ReplicaSet" || owner["kind"] == "ReplicationController";
     owner["uid"] == uid
-        || (through_set && suffix().is_some_and(|word| !word.contains('-') || !id.kind.intermediaries.is_empty()))
+        || (through_set
+            && suffix()
+                .is_some_and(|word| !word.contains('-') || !id.kind.intermediaries.is_empty()))
 }
 
 fn crash(container: &Value) -> Option<String> {
     let state = &container["state"];
-    let waiting = state["waiting"]["reason"].as_str().filter(|reason| STUCK.contains(reason));
+    let waiting = state["waiting"]["reason"]
+        .as_str()
+        .filter(|reason| STUCK.contains(reason));
     // Between two back-offs a crashing container shows as terminated.
-    let exits = state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
+    let exits = state["terminated"]["exitCode"]
+        .as_i64()
+        .is_some_and(|code| code != 0)
         && container["restartCount"].as_u64() >= Some(2);
     waiting.or(exits.then_some(STUCK[0])).map(str::to_owned)
 }

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Facts, Kind, Obstacle, Reference, Revisions, STAMP, Strategy, facts::count, json::quantity};
+use super::{
+    Facts, Kind, Obstacle, Reference, Revisions, STAMP, Strategy, facts::count, json::quantity,
+};
 
 const HASH_LABEL: &str = "rollouts-pod-template-hash";
 /// On a ReplicaSet: the labels and annotations that the controller added for its role as canary or stable.
@@ -14,8 +16,17 @@ pub(super) static KIND: Kind = Kind {
     name: "Rollout",
     plural: "rollouts",
     aliases: &["ro"],
-    strategies: &[Strategy::Rollout, Strategy::Restart, Strategy::Evict, Strategy::Reload, Strategy::Notify],
-    revisions: Revisions::ReplicaSets { number_annotation: "rollout.argoproj.io/revision", hash_label: HASH_LABEL },
+    strategies: &[
+        Strategy::Rollout,
+        Strategy::Restart,
+        Strategy::Evict,
+        Strategy::Reload,
+        Strategy::Notify,
+    ],
+    revisions: Revisions::ReplicaSets {
+        number_annotation: "rollout.argoproj.io/revision",
+        hash_label: HASH_LABEL,
+    },
     pause_field: Some("paused"),
     inspect,
     ..Kind::USUAL
@@ -37,13 +48,16 @@ fn inspect(object: &Value, facts: &mut Facts) {
         facts.failure = (status["phase"] == "Degraded").then(|| "it is degraded".to_owned());
         facts.obstacle = updating.then_some(Obstacle::Updating);
     }
-    facts.template_from =
-        Reference::read(&spec["workloadRef"]).map(|holder| (holder, count(&status["workloadObservedGeneration"])));
+    facts.template_from = Reference::read(&spec["workloadRef"])
+        .map(|holder| (holder, count(&status["workloadObservedGeneration"])));
 }
 
 /// The pod hashes of the stable and the latest revision.
 fn hashes(rollout: &Value) -> Option<(&str, &str)> {
-    Some((rollout["status"]["stableRS"].as_str()?, rollout["status"]["currentPodHash"].as_str()?))
+    Some((
+        rollout["status"]["stableRS"].as_str()?,
+        rollout["status"]["currentPodHash"].as_str()?,
+    ))
 }
 
 /// A label selector for the ReplicaSets of those two revisions.
@@ -58,15 +72,27 @@ pub fn restart_patch(at: Timestamp) -> Value {
 
 /// Whether the unfinished update of `rollout` changes nothing but the stamp. `template` is the one it asks for.
 pub fn only_restamped(rollout: &Value, template: &Value, replica_sets: &[Value]) -> bool {
-    let Some((stable, current)) = hashes(rollout) else { return false };
-    let find = |hash: &str| {
-        let owned = |set: &&Value| set["metadata"]["ownerReferences"][0]["uid"] == rollout["metadata"]["uid"];
-        replica_sets.iter().filter(owned).find(|set| set["metadata"]["labels"][HASH_LABEL] == hash).map(as_written)
+    let Some((stable, current)) = hashes(rollout) else {
+        return false;
     };
-    let Some(stable) = find(stable) else { return false };
+    let find = |hash: &str| {
+        let owned = |set: &&Value| {
+            set["metadata"]["ownerReferences"][0]["uid"] == rollout["metadata"]["uid"]
+        };
+        replica_sets
+            .iter()
+            .filter(owned)
+            .find(|set| set["metadata"]["labels"][HASH_LABEL] == hash)
+            .map(as_written)
+    };
+    let Some(stable) = find(stable) else {
+        return false;
+    };
     // A ReplicaSet's template is defaulted and the Rollout's is not, so only two ReplicaSets can show a removed field.
-    within(&as_written(&json!({ "spec": { "template": template } })), &stable)
-        && find(current).is_none_or(|current| current == stable)
+    within(
+        &as_written(&json!({ "spec": { "template": template } })),
+        &stable,
+    ) && find(current).is_none_or(|current| current == stable)
 }
 
 /// A ReplicaSet's template without the stamp and without what the controller injects.
@@ -88,7 +114,9 @@ pub fn as_written(set: &Value) -> Value {
 
 /// Removes the anti-affinity terms that keep a canary away from the stable pods.
 fn strip_injected_affinity(spec: &mut Value) {
-    let Some(Value::Object(rules)) = spec.pointer_mut("/affinity/podAntiAffinity") else { return };
+    let Some(Value::Object(rules)) = spec.pointer_mut("/affinity/podAntiAffinity") else {
+        return;
+    };
     for terms in rules.values_mut().filter_map(Value::as_array_mut) {
         terms.retain(|term| !term.to_string().contains(HASH_LABEL));
     }
@@ -110,7 +138,14 @@ fn within(part: &Value, full: &Value) -> bool {
             part.len() == full.len() && part.iter().zip(full).all(|(part, full)| within(part, full))
         }
         // The API server leaves out empty values, and spells quantities its own way.
-        (_, Value::Null) => [json!(null), json!(false), json!(0), json!(""), json!([])].contains(part),
-        _ => part == full || quantity(part).zip(quantity(full)).is_some_and(|(a, b)| (a - b).abs() < 1e-9 * a.abs()),
+        (_, Value::Null) => {
+            [json!(null), json!(false), json!(0), json!(""), json!([])].contains(part)
+        }
+        _ => {
+            part == full
+                || quantity(part)
+                    .zip(quantity(full))
+                    .is_some_and(|(a, b)| (a - b).abs() < 1e-9 * a.abs())
+        }
     }
 }

@@ -17,9 +17,14 @@ pub static KIND: Kind = Kind {
 
 fn inspect(object: &Value, facts: &mut Facts) {
     let spec = &object["spec"];
-    *facts = Facts { observed: true, ..Facts::default() };
+    *facts = Facts {
+        observed: true,
+        ..Facts::default()
+    };
     // KEDA prefers the deprecated field where both are set.
-    let strategy = spec["rolloutStrategy"].as_str().filter(|text| !text.is_empty());
+    let strategy = spec["rolloutStrategy"]
+        .as_str()
+        .filter(|text| !text.is_empty());
     if strategy.or(spec["rollout"]["strategy"].as_str()) != Some("gradual") {
         facts.obstacle = Some(Obstacle::Lasting(
             "KEDA would delete its running Jobs on a new stamp; new Jobs read the new config anyway, and \

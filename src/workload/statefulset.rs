@@ -18,14 +18,18 @@ pub static KIND: Kind = Kind {
 pub(super) fn inspect(object: &Value, facts: &mut Facts) {
     facts.partial = partial(&object["spec"]["updateStrategy"]);
     facts.jams = facts.partial.is_none();
-    facts.revision = object["status"]["updateRevision"].as_str().map(str::to_owned);
+    facts.revision = object["status"]["updateRevision"]
+        .as_str()
+        .map(str::to_owned);
 }
 
 /// Why this `updateStrategy` leaves some pods on the old template.
 pub(super) fn partial(update: &Value) -> Option<&'static str> {
     if update["type"] == "OnDelete" {
         Some("its update strategy is OnDelete")
-    } else if partitioned(&update["rollingUpdate"]["partition"]) || partitioned(&update["partition"]) {
+    } else if partitioned(&update["rollingUpdate"]["partition"])
+        || partitioned(&update["partition"])
+    {
         Some("its update strategy has a partition")
     } else {
         None

@@ -24,8 +24,15 @@ pub enum Strategy {
 }
 
 impl Strategy {
-    pub const ALL: [Self; 7] =
-        [Self::Rollout, Self::Restart, Self::Evict, Self::Trigger, Self::Recreate, Self::Reload, Self::Notify];
+    pub const ALL: [Self; 7] = [
+        Self::Rollout,
+        Self::Restart,
+        Self::Evict,
+        Self::Trigger,
+        Self::Recreate,
+        Self::Reload,
+        Self::Notify,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {

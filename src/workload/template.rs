@@ -17,16 +17,27 @@ pub fn room(annotations: &Value, key: &str) -> usize {
 
 /// The size of these annotations, but for `skip`, as Kubernetes counts it.
 pub(super) fn size(annotations: &Value, skip: &str) -> usize {
-    let counted = annotations.as_object().into_iter().flatten().filter(|(key, _)| *key != skip);
-    counted.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum()
+    let counted = annotations
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != skip);
+    counted
+        .map(|(key, value)| key.len() + value.as_str().map_or(0, str::len))
+        .sum()
 }
 
 /// Whether two templates differ in nothing but the stamp.
 pub fn same(a: &Value, b: &Value) -> bool {
     // An absent map, a null and an empty map all mean the same to a controller.
     fn entries<'a>(map: &'a Value, skip: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
-        let filled = |value: &Value| !value.is_null() && !value.as_object().is_some_and(serde_json::Map::is_empty);
-        map.as_object().into_iter().flatten().filter(move |(key, value)| *key != skip && filled(value))
+        let filled = |value: &Value| {
+            !value.is_null() && !value.as_object().is_some_and(serde_json::Map::is_empty)
+        };
+        map.as_object()
+            .into_iter()
+            .flatten()
+            .filter(move |(key, value)| *key != skip && filled(value))
     }
     let (meta_a, meta_b) = (&a["metadata"], &b["metadata"]);
     entries(a, "metadata").eq(entries(b, "metadata"))
@@ -40,7 +51,10 @@ pub fn skeleton(object: &Value, pointer: &str) -> Value {
         match value {
             Value::Object(map) => (map.iter())
                 .filter_map(|(key, inner)| {
-                    let rest = paths.iter().filter_map(|path| path.strip_prefix(&[key.as_str()])).collect::<Vec<_>>();
+                    let rest = paths
+                        .iter()
+                        .filter_map(|path| path.strip_prefix(&[key.as_str()]))
+                        .collect::<Vec<_>>();
                     (!rest.is_empty()).then(|| (key.clone(), cut(inner, &rest)))
                 })
                 .collect(),
@@ -48,14 +62,23 @@ pub fn skeleton(object: &Value, pointer: &str) -> Value {
             scalar => scalar.clone(),
         }
     }
-    let to_stamp: Vec<_> = pointer.split('/').skip(1).chain(["metadata", "annotations", STAMP]).collect();
+    let to_stamp: Vec<_> = pointer
+        .split('/')
+        .skip(1)
+        .chain(["metadata", "annotations", STAMP])
+        .collect();
     cut(object, &[&["metadata", "annotations", RECORD], &to_stamp])
 }
 
 /// The JSON Patch operation that sets or removes the annotation `key` on the object at `pointer`.
 ///
 /// `None` if it is so already, or if something on the way is no map: a patch that fails would fail the user's write.
-pub fn annotate(object: &Value, pointer: &str, key: &str, value: Option<&str>) -> Option<PatchOperation> {
+pub fn annotate(
+    object: &Value,
+    pointer: &str,
+    key: &str,
+    value: Option<&str>,
+) -> Option<PatchOperation> {
     let mut path = PointerBuf::parse(pointer).ok()?;
     let mut at = object.pointer(pointer)?;
     let steps = ["metadata", "annotations", key];
@@ -71,17 +94,26 @@ pub fn annotate(object: &Value, pointer: &str, key: &str, value: Option<&str>) -
     }
     match value {
         Some(value) if at == value => None,
-        Some(value) => Some(PatchOperation::Add(AddOperation { path, value: value.into() })),
+        Some(value) => Some(PatchOperation::Add(AddOperation {
+            path,
+            value: value.into(),
+        })),
         None => Some(PatchOperation::Remove(RemoveOperation { path })),
     }
 }
 
 /// A merge patch that sets or removes the annotation `key` on the object at `pointer`.
 pub fn annotation_patch(pointer: &str, key: &str, value: Option<&str>) -> Value {
-    let path: Vec<_> = pointer.split('/').skip(1).chain(["metadata", "annotations", key]).collect();
+    let path: Vec<_> = pointer
+        .split('/')
+        .skip(1)
+        .chain(["metadata", "annotations", key])
+        .collect();
     nest(&path, value.into())
 }
 
 fn nest(path: &[&str], leaf: Value) -> Value {
-    path.iter().rev().fold(leaf, |inner, key| json!({ *key: inner }))
+    path.iter()
+        .rev()
+        .fold(leaf, |inner, key| json!({ *key: inner }))
 }

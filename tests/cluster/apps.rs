@@ -15,18 +15,35 @@ type Edit = (Object, &'static [&'static str]);
 
 /// Installs the sources and workloads in a file or directory, then makes each edit in turn.
 fn check(path: &Path, made_at_run_time: &[Object], edits: &[Edit]) {
-    let files =
-        std::fs::read_dir(path).map_or(vec![path.into()], |dir| dir.map(|entry| entry.unwrap().path()).collect());
+    let files = std::fs::read_dir(path).map_or(vec![path.into()], |dir| {
+        dir.map(|entry| entry.unwrap().path()).collect()
+    });
     let ns = namespace();
-    let objects: Vec<_> =
-        files.iter().flat_map(|file| load(file)).map(|o| o.with("/metadata/namespace", ns.name())).collect();
-    let of = |kinds: &[&str]| objects.iter().filter(|object| kinds.contains(&object.kind())).collect::<Vec<_>>();
-    let mut expected: Vec<_> = of(&["Deployment", "StatefulSet", "DaemonSet"]).into_iter().map(|w| (w, 1)).collect();
+    let objects: Vec<_> = files
+        .iter()
+        .flat_map(|file| load(file))
+        .map(|o| o.with("/metadata/namespace", ns.name()))
+        .collect();
+    let of = |kinds: &[&str]| {
+        objects
+            .iter()
+            .filter(|object| kinds.contains(&object.kind()))
+            .collect::<Vec<_>>()
+    };
+    let mut expected: Vec<_> = of(&["Deployment", "StatefulSet", "DaemonSet"])
+        .into_iter()
+        .map(|w| (w, 1))
+        .collect();
     assert!(!expected.is_empty(), "no workloads in {}", path.display());
 
     let _servers = install(&ns);
     ns.create_all(of(&["ServiceAccount", "ConfigMap", "Secret"]));
-    ns.create_all(expected.iter().map(|(workload, _)| *workload).chain(of(&["Job", "CronJob"])));
+    ns.create_all(
+        expected
+            .iter()
+            .map(|(workload, _)| *workload)
+            .chain(of(&["Job", "CronJob"])),
+    );
     ns.barrier();
     ns.create_all(made_at_run_time);
     ns.expect_rollouts(&expected);
@@ -37,7 +54,11 @@ fn check(path: &Path, made_at_run_time: &[Object], edits: &[Edit]) {
             None => drop(ns.create(&source.clone().key("edited", "yes"))),
         }
         for reader in *readers {
-            expected.iter_mut().find(|(workload, _)| workload.name() == *reader).expect(reader).1 += 1;
+            expected
+                .iter_mut()
+                .find(|(workload, _)| workload.name() == *reader)
+                .expect(reader)
+                .1 += 1;
         }
         ns.expect_rollouts(&expected);
     }
@@ -64,7 +85,10 @@ fn applications_install_once_and_restart_only_readers() {
                 path("ingress-nginx-deploy.yaml"),
                 vec![secret("ingress-nginx-admission")],
                 vec![
-                    (secret("ingress-nginx-admission"), &["ingress-nginx-controller"][..]),
+                    (
+                        secret("ingress-nginx-admission"),
+                        &["ingress-nginx-controller"][..],
+                    ),
                     (cm("ingress-nginx-controller"), &[]),
                 ],
             ),
@@ -80,24 +104,36 @@ fn applications_install_once_and_restart_only_readers() {
             (
                 path("longhorn.yaml"),
                 vec![],
-                vec![(secret("longhorn-grpc-tls"), &["longhorn-manager"]), (cm("longhorn-default-setting"), &[])],
+                vec![
+                    (secret("longhorn-grpc-tls"), &["longhorn-manager"]),
+                    (cm("longhorn-default-setting"), &[]),
+                ],
             ),
             (
                 path("kube-prometheus-grafana"),
                 vec![],
-                vec![(cm("grafana-dashboard-nodes"), &["grafana"]), (secret("grafana-config"), &["grafana"])],
+                vec![
+                    (cm("grafana-dashboard-nodes"), &["grafana"]),
+                    (secret("grafana-config"), &["grafana"]),
+                ],
             ),
             (
                 path("kube-prometheus-blackbox"),
                 vec![],
-                vec![(cm("blackbox-exporter-configuration"), &["blackbox-exporter"])],
+                vec![(
+                    cm("blackbox-exporter-configuration"),
+                    &["blackbox-exporter"],
+                )],
             ),
         ]);
     }
     std::thread::scope(|scope| {
         for (path, late, edits) in &apps {
-            let thread = std::thread::Builder::new().name(path.file_stem().unwrap().display().to_string());
-            thread.spawn_scoped(scope, || check(path, late, edits)).unwrap();
+            let thread =
+                std::thread::Builder::new().name(path.file_stem().unwrap().display().to_string());
+            thread
+                .spawn_scoped(scope, || check(path, late, edits))
+                .unwrap();
         }
     });
 }

@@ -22,20 +22,34 @@ fn sync_carries_the_apps_options_and_who_asked() {
         .with("/spec/syncPolicy/retry/limit", 3);
     ns.create(&app);
     let account = ns.account("ci", &[rule("argoproj.io", "applications", "get patch")]);
-    let sync =
-        |flags: &[&str]| ns.restamp(&["argocd", "sync", app.name()]).args(flags).env("KUBECONFIG", &account.kubeconfig);
+    let sync = |flags: &[&str]| {
+        ns.restamp(&["argocd", "sync", app.name()])
+            .args(flags)
+            .env("KUBECONFIG", &account.kubeconfig)
+    };
 
     says(sync(&[]), "sync requested");
     assert!(ns.get(&app)["status"]["operationState"].is_null());
     refused(sync(&["--prune"]), "has an operation running");
     let operation = end_operation(&ns, &app);
-    assert_eq!(operation["initiatedBy"]["username"], format!("system:serviceaccount:{}:ci", ns.name()));
+    assert_eq!(
+        operation["initiatedBy"]["username"],
+        format!("system:serviceaccount:{}:ci", ns.name())
+    );
     assert_eq!(operation["retry"], json!({"limit": 3}));
     let plain = json!({"prune": false, "dryRun": false, "syncStrategy": {"hook": {"force": false}}, "syncOptions": ["CreateNamespace=true"]});
     assert_eq!(operation["sync"], plain);
 
-    sync(&["--prune", "--dry-run", "--force", "--server-side", "--apply-only", "--resource", "apps:deployment:web"])
-        .succeed();
+    sync(&[
+        "--prune",
+        "--dry-run",
+        "--force",
+        "--server-side",
+        "--apply-only",
+        "--resource",
+        "apps:deployment:web",
+    ])
+    .succeed();
     let expected = json!({
         "prune": true,
         "dryRun": true,
@@ -46,8 +60,14 @@ fn sync_carries_the_apps_options_and_who_asked() {
     assert_eq!(end_operation(&ns, &app)["sync"], expected);
 
     sync(&["--replace"]).succeed();
-    assert_eq!(end_operation(&ns, &app)["sync"]["syncOptions"][1], "Replace=true");
-    refused(sync(&["--resource", "apps:Deployment:typo"]), "has no resource");
+    assert_eq!(
+        end_operation(&ns, &app)["sync"]["syncOptions"][1],
+        "Replace=true"
+    );
+    refused(
+        sync(&["--resource", "apps:Deployment:typo"]),
+        "has no resource",
+    );
 }
 
 #[test]
@@ -62,18 +82,33 @@ fn an_app_is_found_by_name_or_from_a_workload() {
         &deployment("bare"),
     ]);
     let key = "argocd.argoproj.io/refresh";
-    for target in [app.name(), &qualified.replace('_', "/"), "deploy/web", "deployment/api"] {
+    for target in [
+        app.name(),
+        &qualified.replace('_', "/"),
+        "deploy/web",
+        "deployment/api",
+    ] {
         ns.restamp(&["argocd", "refresh", target]).succeed();
         assert_eq!(home.get(&app).annotation(key), Some("normal"), "{target}");
         home.annotate(&app, key, None);
     }
-    ns.restamp(&["argocd", "refresh", "--hard", app.name(), "-n", home.name()]).succeed();
+    ns.restamp(&["argocd", "refresh", "--hard", app.name(), "-n", home.name()])
+        .succeed();
     assert_eq!(home.get(&app).annotation(key), Some("hard"));
 
-    refused(ns.restamp(&["argocd", "refresh", app.name(), "-n", ns.name()]), "there is no Application");
-    refused(ns.restamp(&["argocd", "refresh", "deploy/bare"]), "no Argo CD Application manages");
+    refused(
+        ns.restamp(&["argocd", "refresh", app.name(), "-n", ns.name()]),
+        "there is no Application",
+    );
+    refused(
+        ns.restamp(&["argocd", "refresh", "deploy/bare"]),
+        "no Argo CD Application manages",
+    );
     ns.create(&app);
-    refused(ns.restamp(&["argocd", "refresh", "deploy/web"]), "in each of the namespaces");
+    refused(
+        ns.restamp(&["argocd", "refresh", "deploy/web"]),
+        "in each of the namespaces",
+    );
 }
 
 #[test]
@@ -85,19 +120,27 @@ fn terminate_needs_a_running_operation() {
     refused(terminate(), "no operation running");
     ns.patch(&app, &syncing(app.clone()));
     says(terminate(), "is terminating");
-    assert_eq!(ns.get(&app)["status"]["operationState"]["phase"], "Terminating");
+    assert_eq!(
+        ns.get(&app)["status"]["operationState"]["phase"],
+        "Terminating"
+    );
     says(terminate(), "already terminating");
 }
 
 #[test]
 fn suspend_and_resume_keep_the_rest_of_the_policy() {
     let ns = namespace();
-    let (app, manual) = (application("auto"), application("manual").with("/spec/syncPolicy", json!({})));
+    let (app, manual) = (
+        application("auto"),
+        application("manual").with("/spec/syncPolicy", json!({})),
+    );
     ns.create_all([&app, &manual]);
     let run = |verb: &str, app: &Object| ns.restamp(&["argocd", verb, app.name()]);
     for (verb, enabled) in [("suspend", false), ("resume", true)] {
         assert!(!says(run(verb, &app), "auto").contains("already"));
-        let expected = app.clone().with("/spec/syncPolicy/automated/enabled", enabled);
+        let expected = app
+            .clone()
+            .with("/spec/syncPolicy/automated/enabled", enabled);
         assert_eq!(ns.get(&app)["spec"], expected["spec"]);
         says(run(verb, &app), "already");
     }
@@ -109,17 +152,33 @@ fn suspend_and_resume_keep_the_rest_of_the_policy() {
 #[test]
 fn suspend_names_a_parent_that_would_revert_it() {
     let ns = namespace();
-    let (set, root) = (ns.create(&Object::new(ARGO, "ApplicationSet", "fleet")), application(ns.name()));
+    let (set, root) = (
+        ns.create(&Object::new(ARGO, "ApplicationSet", "fleet")),
+        application(ns.name()),
+    );
     let owner = json!({"apiVersion": ARGO, "kind": "ApplicationSet", "name": "fleet", "uid": set["metadata"]["uid"]});
     let generated = application("generated").with("/metadata/ownerReferences/-", owner);
-    ns.create_all([&root, &generated, &tracked(&ns, application("child"), root.name())]);
+    ns.create_all([
+        &root,
+        &generated,
+        &tracked(&ns, application("child"), root.name()),
+    ]);
     let ignore = json!([{"kind": "Application", "group": "argoproj.io", "jsonPointers": ["/spec/syncPolicy"]}]);
 
-    for (app, parent, rules) in
-        [("generated", &set, "ignoreApplicationDifferences"), ("child", &root, "ignoreDifferences")]
-    {
+    for (app, parent, rules) in [
+        ("generated", &set, "ignoreApplicationDifferences"),
+        ("child", &root, "ignoreDifferences"),
+    ] {
         let suspend = || ns.restamp(&["argocd", "suspend", app]);
-        says(suspend(), &format!("{} {}/{} manages it", parent.kind(), ns.name(), parent.name()));
+        says(
+            suspend(),
+            &format!(
+                "{} {}/{} manages it",
+                parent.kind(),
+                ns.name(),
+                parent.name()
+            ),
+        );
         ns.restamp(&["argocd", "resume", app]).succeed();
         ns.patch(parent, &json!({"spec": {rules: ignore}}));
         assert_eq!(suspend().succeed().stderr, "");
@@ -136,7 +195,16 @@ fn rollback_syncs_to_an_entry_of_the_history() {
     ]);
     let app = application(ns.name()).with("/status/history", history.clone());
     ns.create(&app);
-    let rollback = |id: &str| ns.restamp(&["argocd", "rollback", app.name(), "--prune", "--to-revision", id]);
+    let rollback = |id: &str| {
+        ns.restamp(&[
+            "argocd",
+            "rollback",
+            app.name(),
+            "--prune",
+            "--to-revision",
+            id,
+        ])
+    };
     refused(rollback("0"), "auto-sync on");
     ns.restamp(&["argocd", "suspend", app.name()]).succeed();
     refused(rollback("7"), "which has 0, 1");
@@ -159,18 +227,29 @@ fn rollback_syncs_to_an_entry_of_the_history() {
 #[test]
 fn a_write_that_did_not_take_is_reported() {
     let ns = Namespace::new(&Cluster::start().unwrap(), crate::RESTAMP);
-    refused(ns.restamp(&["argocd", "suspend", "old"]), "there is no Application");
-    refused(ns.restamp(&["flux", "suspend", "old"]), "there is no Kustomization or HelmRelease");
+    refused(
+        ns.restamp(&["argocd", "suspend", "old"]),
+        "there is no Application",
+    );
+    refused(
+        ns.restamp(&["flux", "suspend", "old"]),
+        "there is no Kustomization or HelmRelease",
+    );
 
     let open = |name: &str, inner: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {name: inner}});
     let automated = json!({"type": "object", "properties": {"prune": {"type": "boolean"}}});
     let crd = application_crd()
-        .with("/spec/versions/0/schema/openAPIV3Schema", open("spec", open("syncPolicy", open("automated", automated))))
+        .with(
+            "/spec/versions/0/schema/openAPIV3Schema",
+            open("spec", open("syncPolicy", open("automated", automated))),
+        )
         .with("/spec/versions/0/subresources/status", json!({}));
     ns.api().install_crd(&crd);
     let app = syncing(application("old"));
     ns.create(&app);
-    ns.api().request("PATCH", &format!("{}/status", ns.path(&app)), &app).json();
+    ns.api()
+        .request("PATCH", &format!("{}/status", ns.path(&app)), &app)
+        .json();
     refused(ns.restamp(&["argocd", "suspend", "old"]), "before 3.1");
     refused(ns.restamp(&["argocd", "terminate", "old"]), "did not take");
 }

@@ -37,7 +37,14 @@ fn every_change_is_delivered_once_whatever_fails() {
     let mut run = Run::start(&ns);
 
     for (number, round) in fault::plan(&mut rng, faults).iter().enumerate() {
-        println!("round {number}: {}", round.iter().map(Fault::to_string).collect::<Vec<_>>().join(", "));
+        println!(
+            "round {number}: {}",
+            round
+                .iter()
+                .map(Fault::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        );
         run.strike(round, &mut rng.fork());
         run.settle();
     }
@@ -45,8 +52,15 @@ fn every_change_is_delivered_once_whatever_fails() {
     ns.barrier();
     run.settle();
 
-    println!("faults: {:?}\nwrites: {:?}\n{:?}", run.struck, run.user.made, run.model.tally);
-    assert_eq!(run.model.tally.releases, run.user.releases(), "the history lacks a release");
+    println!(
+        "faults: {:?}\nwrites: {:?}\n{:?}",
+        run.struck, run.user.made, run.model.tally
+    );
+    assert_eq!(
+        run.model.tally.releases,
+        run.user.releases(),
+        "the history lacks a release"
+    );
     assert!(run.model.tally.restarts > 0, "nothing was delivered");
 }
 
@@ -56,15 +70,27 @@ fn an_edit_that_is_lost_with_an_expired_watch_is_delivered() {
     let ns = namespace();
     let mut run = Run::start(&ns);
     ns.barrier();
-    let trap = run.servers.proxy.arm(Aim::SourceEvent(Caller::Daemon(run.servers.leader())), Harm::Expire, usize::MAX);
-    run.user.act(Action::UsedKey, &shop::WORKLOADS[0], &mut Rng::with_seed(1), &run.servers.outages);
+    let trap = run.servers.proxy.arm(
+        Aim::SourceEvent(Caller::Daemon(run.servers.leader())),
+        Harm::Expire,
+        usize::MAX,
+    );
+    run.user.act(
+        Action::UsedKey,
+        &shop::WORKLOADS[0],
+        &mut Rng::with_seed(1),
+        &run.servers.outages,
+    );
     until("the watch to expire", || trap.has_hit());
     run.settle();
     assert!(run.model.tally.restarts > 0);
 }
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+    std::env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} is not a number"))
+    })
 }
 
 struct Run<'a> {
@@ -80,9 +106,20 @@ impl<'a> Run<'a> {
     fn start(ns: &'a Namespace) -> Self {
         let mut user = User::install(ns);
         let servers = Servers::start(ns);
-        let mut model = Model::new(shop::WORKLOADS.iter().map(|workload| (workload.name, workload.reads)));
+        let mut model = Model::new(
+            shop::WORKLOADS
+                .iter()
+                .map(|workload| (workload.name, workload.reads)),
+        );
         model.begin(user.take_edits());
-        Self { ns, servers, user, history: History::start(ns), model, struck: BTreeMap::new() }
+        Self {
+            ns,
+            servers,
+            user,
+            history: History::start(ns),
+            model,
+            struck: BTreeMap::new(),
+        }
     }
 
     /// The user writes for as long as any fault still needs work to disturb.
@@ -98,7 +135,10 @@ impl<'a> Run<'a> {
             let faults: Vec<_> = round.iter().map(spawn).collect();
             self.user.work(rng, &writes, &servers.outages);
             for fault in faults {
-                *self.struck.entry(fault.join().expect("a fault to strike")).or_default() += 1;
+                *self
+                    .struck
+                    .entry(fault.join().expect("a fault to strike"))
+                    .or_default() += 1;
             }
         });
     }
@@ -113,7 +153,10 @@ impl<'a> Run<'a> {
         self.servers.assert_running();
         self.model.checkpoint();
         assert!(self.model.violations.is_empty(), "{}", self.model.report());
-        assert!(settled.is_some(), "`restamp status` still shows a change that is due");
+        assert!(
+            settled.is_some(),
+            "`restamp status` still shows a change that is due"
+        );
     }
 
     /// Tells the model what has happened since the last call. Returns whether anything has.
@@ -129,7 +172,8 @@ impl<'a> Run<'a> {
     fn idle(&self) -> bool {
         let status = self.ns.restamp(&["status", "-o", "json"]).output();
         let status = serde_json::from_str::<serde_json::Value>(&status.stdout).unwrap_or_default();
-        let delivered = |item: &&serde_json::Value| item["state"] == "Current" || item["state"] == "Rolling";
+        let delivered =
+            |item: &&serde_json::Value| item["state"] == "Current" || item["state"] == "Rolling";
         items(&status["items"]).iter().filter(delivered).count() == shop::WORKLOADS.len()
     }
 }

@@ -1,6 +1,8 @@
 //! `restamp migrate`, against Deployments shaped as the peers' charts make them.
 
-use restamp_kit::{ENABLED, Namespace, Object, config_map, cron_job, deployment, json, rule, scratch, secret};
+use restamp_kit::{
+    ENABLED, Namespace, Object, config_map, cron_job, deployment, json, rule, scratch, secret,
+};
 
 use crate::compat::{AUTO, WAVE};
 use crate::namespace;
@@ -9,23 +11,44 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/chart");
 
 /// Runs it with the right to read and nothing else.
 fn migrate(ns: &Namespace) -> String {
-    let reads = [("", "namespaces"), ("apps", "deployments statefulsets daemonsets"), ("batch", "jobs cronjobs")];
-    let account = ns.account("reader", &reads.map(|(group, resources)| rule(group, resources, "get list")));
-    ns.restamp(&["migrate", "-n", ns.name()]).env("KUBECONFIG", &account.kubeconfig).succeed().stdout
+    let reads = [
+        ("", "namespaces"),
+        ("apps", "deployments statefulsets daemonsets"),
+        ("batch", "jobs cronjobs"),
+    ];
+    let account = ns.account(
+        "reader",
+        &reads.map(|(group, resources)| rule(group, resources, "get list")),
+    );
+    ns.restamp(&["migrate", "-n", ns.name()])
+        .env("KUBECONFIG", &account.kubeconfig)
+        .succeed()
+        .stdout
 }
 
 #[track_caller]
 fn says(page: &str, workload: &str, words: &str) {
-    assert!(page.lines().any(|line| line.contains(workload) && line.contains(words)), "{workload}: {words}\n{page}");
+    assert!(
+        page.lines()
+            .any(|line| line.contains(workload) && line.contains(words)),
+        "{workload}: {words}\n{page}"
+    );
 }
 
 fn rendered(ns: &Namespace, values: &std::path::Path) -> Vec<Object> {
-    let manifests = ns.helm(&["template", "restamp", CHART, "-f"]).arg(values).succeed().stdout;
+    let manifests = ns
+        .helm(&["template", "restamp", CHART, "-f"])
+        .arg(values)
+        .succeed()
+        .stdout;
     restamp_kit::object::load(&scratch::file("rendered.yaml", manifests))
 }
 
 fn args(objects: &[Object], name: &str) -> Vec<String> {
-    let found = objects.iter().find(|object| object.kind() == "Deployment" && object.name() == name).unwrap();
+    let found = objects
+        .iter()
+        .find(|object| object.kind() == "Deployment" && object.name() == name)
+        .unwrap();
     serde_json::from_value(found.template()["spec"]["containers"][0]["args"].clone()).unwrap()
 }
 
@@ -33,7 +56,12 @@ fn args(objects: &[Object], name: &str) -> Vec<String> {
 fn a_reloader_becomes_values_that_the_chart_takes() {
     let ns = namespace();
     ns.label(ENABLED, None);
-    assert!(ns.restamp(&["migrate", "-n", ns.name()]).output().stderr.contains("found no Reloader or Wave"));
+    assert!(
+        ns.restamp(&["migrate", "-n", ns.name()])
+            .output()
+            .stderr
+            .contains("found no Reloader or Wave")
+    );
     let flags = json!([
         "--log-level=warning",
         "--resources-to-ignore=secrets",
@@ -50,9 +78,13 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
         {"name": "ALERT_WEBHOOK_URL", "value": "https://localhost/s3cr3t"},
     ]);
     let reloader = deployment("old").image("localhost:5000/stakater/reloader:v1.4.21");
-    let (config, web) = (config_map("app", &[]), |name| deployment(name).annotate(AUTO, "true"));
+    let (config, web) = (config_map("app", &[]), |name| {
+        deployment(name).annotate(AUTO, "true")
+    });
     ns.create_all(&[
-        reloader.with_pod("/containers/0/args", flags).with_pod("/containers/0/env", variables),
+        reloader
+            .with_pod("/containers/0/args", flags)
+            .with_pod("/containers/0/env", variables),
         web("same").env_from(&config),
         web("slow").annotate("deployment.reloader.stakater.com/pause-period", "5m"),
         web("typo").annotate("configmap.reloader.stakater.com/reload", "(\nkinds: {}"),
@@ -68,22 +100,43 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
     says(&page, "behave differently", ": 4");
     says(&page, "--reload-strategy", "no effect");
     assert!(!page.contains("s3cr3t"));
-    let steps =
-        ["restamp.dev/hold=true", "restamp.dev/enabled=annotated", "helm install", "scale deployment old", "hold-"];
+    let steps = [
+        "restamp.dev/hold=true",
+        "restamp.dev/enabled=annotated",
+        "helm install",
+        "scale deployment old",
+        "hold-",
+    ];
     assert!(steps.map(|step| page.find(step).expect(step)).is_sorted());
 
     // The daemon starts on the very flags that the chart makes of the page.
     let objects = rendered(&ns, &scratch::file("values.yaml", &page));
-    assert!(objects.iter().any(|object| object["rules"].to_string().contains("secretproviderclasspodstatuses")));
+    assert!(objects.iter().any(|object| {
+        object["rules"]
+            .to_string()
+            .contains("secretproviderclasspodstatuses")
+    }));
     let flags = args(&objects, "restamp-daemon");
-    for flag in ["--auto-reload-all", "--source-selector=team=shop", "--ignore-sources=secrets", "--log-level=warn"] {
+    for flag in [
+        "--auto-reload-all",
+        "--source-selector=team=shop",
+        "--ignore-sources=secrets",
+        "--log-level=warn",
+    ] {
         assert!(
-            [&flags, &args(&objects, "restamp-webhook")].iter().all(|all| all.iter().any(|arg| arg == flag)),
+            [&flags, &args(&objects, "restamp-webhook")]
+                .iter()
+                .all(|all| all.iter().any(|arg| arg == flag)),
             "{flag}"
         );
     }
-    let kept = flags[1..].iter().filter(|flag| !flag.contains("-listen") && !flag.starts_with("--log-"));
-    let _daemon = ns.launch("daemon").args(kept.map(|flag| flag.replace("$(POD_NAMESPACE)", ns.name()))).start();
+    let kept = flags[1..]
+        .iter()
+        .filter(|flag| !flag.contains("-listen") && !flag.starts_with("--log-"));
+    let _daemon = ns
+        .launch("daemon")
+        .args(kept.map(|flag| flag.replace("$(POD_NAMESPACE)", ns.name())))
+        .start();
     ns.wait_for_record(&web("same"));
 }
 
@@ -91,7 +144,9 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
 fn a_wave_lists_what_it_reads_differently() {
     let ns = namespace();
     ns.label(ENABLED, Some("annotated"));
-    let (config, wave) = (config_map("app", &[]), |name| deployment(name).annotate(WAVE, "true"));
+    let (config, wave) = (config_map("app", &[]), |name| {
+        deployment(name).annotate(WAVE, "true")
+    });
     let init = json!({"name": "init", "image": "localhost/app:1", "envFrom": [{"secretRef": {"name": "db"}}]});
     ns.create_all(&[
         deployment("old")
@@ -102,8 +157,13 @@ fn a_wave_lists_what_it_reads_differently() {
             .mount(&secret("db", &[]))
             .annotate("wave.pusher.com/extra-configmaps", "app,more"),
         wave("init").with_pod("/initContainers/-", init),
-        wave("unmounted").with_pod("/volumes/-", json!({"name": "v", "configMap": {"name": "app"}})),
-        wave("part").mount(&config).with_pod("/containers/0/volumeMounts/0/subPath", "x"),
+        wave("unmounted").with_pod(
+            "/volumes/-",
+            json!({"name": "v", "configMap": {"name": "app"}}),
+        ),
+        wave("part")
+            .mount(&config)
+            .with_pod("/containers/0/volumeMounts/0/subPath", "x"),
         wave("abroad").annotate("wave.pusher.com/extra-secrets", "vault/db"),
         wave("stuck").annotate("wave.pusher.com/scheduling-disabled", "default-scheduler"),
         deployment("other").annotate(AUTO, "true"),
@@ -122,10 +182,18 @@ fn a_wave_lists_what_it_reads_differently() {
 
 #[test]
 fn the_charts_own_values_for_reloader_render() {
-    let objects = rendered(&namespace(), &std::path::Path::new(CHART).join("values-reloader.yaml"));
+    let objects = rendered(
+        &namespace(),
+        &std::path::Path::new(CHART).join("values-reloader.yaml"),
+    );
     let flags = args(&objects, "restamp-daemon").join(" ");
-    assert!(flags.contains("--unlabelled-namespaces=annotated") && flags.contains("--reloader-telemetry"), "{flags}");
     assert!(
-        objects.iter().any(|object| object.kind() == "ClusterRole" && object["rules"].to_string().contains("cronjobs"))
+        flags.contains("--unlabelled-namespaces=annotated")
+            && flags.contains("--reloader-telemetry"),
+        "{flags}"
+    );
+    assert!(
+        objects.iter().any(|object| object.kind() == "ClusterRole"
+            && object["rules"].to_string().contains("cronjobs"))
     );
 }

@@ -25,7 +25,11 @@ fn a_rollout_ends_once_its_pods_are_marked_ready() {
         ns.apply(&web.clone().image(image));
         ns.finish_rollout(&web);
     }
-    let images: Vec<_> = ns.list("v1", "Pod").iter().map(|pod| pod["spec"]["containers"][0]["image"].clone()).collect();
+    let images: Vec<_> = ns
+        .list("v1", "Pod")
+        .iter()
+        .map(|pod| pod["spec"]["containers"][0]["image"].clone())
+        .collect();
     assert_eq!(images, ["two", "two"]);
 }
 
@@ -34,9 +38,17 @@ fn an_account_has_only_its_role_and_its_requests_are_seen() {
     let ns = namespace();
     ns.create(&config_map("app", &[]));
     let account = ns.account("reader", &[rule("", "configmaps", "get")]);
-    let get = |path: &str| ns.kubectl(&["get", "--raw", path]).env("KUBECONFIG", &account.kubeconfig).output();
+    let get = |path: &str| {
+        ns.kubectl(&["get", "--raw", path])
+            .env("KUBECONFIG", &account.kubeconfig)
+            .output()
+    };
     assert!(get(&ns.path(&config_map("app", &[]))).status.success());
-    assert!(get(&format!("/api/v1/namespaces/{}/secrets", ns.name())).stderr.contains("Forbidden"));
+    assert!(
+        get(&format!("/api/v1/namespaces/{}/secrets", ns.name()))
+            .stderr
+            .contains("Forbidden")
+    );
     assert_eq!(account.requests(), ["get configmaps/app", "list secrets/"]);
 }
 
@@ -44,10 +56,19 @@ fn an_account_has_only_its_role_and_its_requests_are_seen() {
 fn a_registered_webhook_is_in_force_at_once_and_only_in_its_namespace() {
     let (ns, other) = (namespace(), namespace());
     let authority = restamp_kit::pki::Authority::generate();
-    let broken = restamp_kit::receiver::Receiver::start(Some(&authority.issue()), |_| (500, Vec::new()));
-    let _registration = ns.register("broken", &broken.url(), &authority.pem(), &restamp_kit::json!({}));
+    let broken =
+        restamp_kit::receiver::Receiver::start(Some(&authority.issue()), |_| (500, Vec::new()));
+    let _registration = ns.register(
+        "broken",
+        &broken.url(),
+        &authority.pem(),
+        &restamp_kit::json!({}),
+    );
     let refusal = ns.post(&deployment("web"), "");
-    assert!(refusal.body.contains("an error on the server"), "{refusal:?}");
+    assert!(
+        refusal.body.contains("an error on the server"),
+        "{refusal:?}"
+    );
     other.create(&deployment("web"));
 }
 
@@ -56,5 +77,8 @@ fn an_installed_crd_is_served() {
     let ns = namespace();
     ns.api().install_crd(&crd("kit.restamp.test/v1", "Gadget"));
     ns.create(&Object::new("kit.restamp.test/v1", "Gadget", "one").with("/spec/size", 3));
-    assert_eq!(ns.list("kit.restamp.test/v1", "Gadget")[0]["spec"]["size"], 3);
+    assert_eq!(
+        ns.list("kit.restamp.test/v1", "Gadget")[0]["spec"]["size"],
+        3
+    );
 }

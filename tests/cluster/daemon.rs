@@ -3,7 +3,8 @@
 use restamp_kit::pki::Authority;
 use restamp_kit::receiver::Receiver;
 use restamp_kit::{
-    Object, RECORD, Value, config_map, cron_job, daemon_set, deployment, job, json, secret, stateful_set,
+    Object, RECORD, Value, config_map, cron_job, daemon_set, deployment, job, json, secret,
+    stateful_set,
 };
 
 use crate::{App, adopt, install, namespace};
@@ -12,7 +13,10 @@ use crate::{App, adopt, install, namespace};
 fn a_workload_without_a_record_is_adopted_and_not_restarted() {
     let ns = namespace();
     let App { config, web, .. } = App::create(&ns);
-    let (db, agent) = (stateful_set("db").env_from(&config), daemon_set("agent").mount(&config));
+    let (db, agent) = (
+        stateful_set("db").env_from(&config),
+        daemon_set("agent").mount(&config),
+    );
     ns.create_all([&db, &agent]);
     let _daemon = ns.daemon();
     for workload in [&web, &db, &agent] {
@@ -26,9 +30,16 @@ fn a_workload_without_a_record_is_adopted_and_not_restarted() {
 fn a_change_restarts_each_reader_once_and_says_why() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let App { config, password, web } = App::adopted(&ns);
-    let (db, agent, idle) =
-        (stateful_set("db").env_from(&config), daemon_set("agent").mount(&config), deployment("idle"));
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
+    let (db, agent, idle) = (
+        stateful_set("db").env_from(&config),
+        daemon_set("agent").mount(&config),
+        deployment("idle"),
+    );
     ns.create(&idle);
     adopt(&ns, &[&db, &agent]);
 
@@ -37,7 +48,10 @@ fn a_change_restarts_each_reader_once_and_says_why() {
     ns.set(&password, "password", "second");
     ns.expect_rollouts(&[(&web, 3), (&db, 2), (&agent, 2), (&idle, 1)]);
 
-    assert!(!ns.wait_for_event(&web, "Restarted", "configmap/settings").contains("secret/db"));
+    assert!(
+        !ns.wait_for_event(&web, "Restarted", "configmap/settings")
+            .contains("secret/db")
+    );
     ns.wait_for_event(&web, "Restarted", "secret/db");
 }
 
@@ -45,15 +59,26 @@ fn a_change_restarts_each_reader_once_and_says_why() {
 fn it_writes_as_restamp_and_leaves_nothing_but_annotations() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let App { config, password, web } = App::adopted(&ns);
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
     ns.set(&config, "colour", "green");
     ns.expect_rollouts(&[(&web, 2)]);
 
     let live = ns.get(&web);
-    assert!(restamp_kit::api::items(&live["metadata"]["managedFields"]).iter().any(|set| set["manager"] == "restamp"));
+    assert!(
+        restamp_kit::api::items(&live["metadata"]["managedFields"])
+            .iter()
+            .any(|set| set["manager"] == "restamp")
+    );
     for object in [live, ns.get(&config), ns.get(&password)] {
         assert_eq!(
-            (&object["metadata"]["finalizers"], &object["metadata"]["ownerReferences"]),
+            (
+                &object["metadata"]["finalizers"],
+                &object["metadata"]["ownerReferences"]
+            ),
             (&Value::Null, &Value::Null)
         );
     }
@@ -96,10 +121,20 @@ fn restarting_or_reconfiguring_it_restarts_and_rewrites_nothing() {
     let before = ns.get(&web);
     assert!(daemon.terminate().status.success());
 
-    let _daemon = ns.daemon_with(&["--debounce", "100ms", "--max-wait", "10s", "--unlabelled-namespaces", "all"]);
+    let _daemon = ns.daemon_with(&[
+        "--debounce",
+        "100ms",
+        "--max-wait",
+        "10s",
+        "--unlabelled-namespaces",
+        "all",
+    ]);
     let _webhook = ns.webhook();
     ns.expect_rollouts(&[(&web, 2)]);
-    assert_eq!(ns.get(&web)["metadata"]["generation"], before["metadata"]["generation"]);
+    assert_eq!(
+        ns.get(&web)["metadata"]["generation"],
+        before["metadata"]["generation"]
+    );
 }
 
 #[test]
@@ -145,9 +180,14 @@ fn a_workload_owned_by_another_is_left_to_its_owner() {
             "apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(),
             "uid": owner["metadata"]["uid"], "controller": true,
         });
-        deployment(name).env_from(&config).with("/metadata/ownerReferences/-", link)
+        deployment(name)
+            .env_from(&config)
+            .with("/metadata/ownerReferences/-", link)
     };
-    let (child, operated) = (owned_by("child", ns.get(&web)), owned_by("operated", ns.get(&config)));
+    let (child, operated) = (
+        owned_by("child", ns.get(&web)),
+        owned_by("operated", ns.get(&config)),
+    );
     ns.create(&child);
     adopt(&ns, &[&operated]);
     ns.set(&config, "colour", "green");
@@ -158,9 +198,14 @@ fn a_workload_owned_by_another_is_left_to_its_owner() {
 fn an_optional_source_or_key_appearing_or_going_is_a_change() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let (extra, flags) = (secret("extra", &[("k", "v")]), config_map("flags", &[("other", "x")]));
-    let (whole, keyed) =
-        (deployment("whole").optional_env_from(&extra), deployment("keyed").optional_env(&flags, "beta"));
+    let (extra, flags) = (
+        secret("extra", &[("k", "v")]),
+        config_map("flags", &[("other", "x")]),
+    );
+    let (whole, keyed) = (
+        deployment("whole").optional_env_from(&extra),
+        deployment("keyed").optional_env(&flags, "beta"),
+    );
     adopt(&ns, &[&flags, &whole, &keyed]);
 
     ns.create(&extra);
@@ -175,7 +220,11 @@ fn an_optional_source_or_key_appearing_or_going_is_a_change() {
 fn a_required_source_or_key_that_is_gone_holds_every_restart() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let App { config, password, web } = App::adopted(&ns);
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
     let keyed = deployment("keyed").env(&config, "colour");
     adopt(&ns, &[&keyed]);
 
@@ -196,7 +245,11 @@ fn a_source_made_after_its_workload_is_recorded_without_a_restart() {
     for with_webhook in [false, true] {
         let ns = namespace();
         let (_daemon, _webhook) = (ns.daemon(), with_webhook.then(|| ns.webhook()));
-        let App { config, password, web } = App::new();
+        let App {
+            config,
+            password,
+            web,
+        } = App::new();
         adopt(&ns, &[&config, &web]);
         ns.create(&password);
         ns.expect_rollouts(&[(&web, 1)]);
@@ -241,14 +294,21 @@ fn jobs_and_cron_jobs_are_not_run_again() {
     let ns = namespace();
     let _servers = install(&ns);
     let password = ns.create(&secret("db", &[("password", "first")]));
-    let batch = [job("once"), cron_job("nightly"), cron_job("suspended").with("/spec/suspend", true)];
+    let batch = [
+        job("once"),
+        cron_job("nightly"),
+        cron_job("suspended").with("/spec/suspend", true),
+    ];
     let before = batch.map(|workload| ns.create(&workload.env_from(&password)));
     ns.barrier();
     ns.set(&password, "password", "second");
     ns.barrier();
     for before in before {
         let now = ns.get(&before);
-        assert_eq!((&now["metadata"]["uid"], &now["spec"]), (&before["metadata"]["uid"], &before["spec"]));
+        assert_eq!(
+            (&now["metadata"]["uid"], &now["spec"]),
+            (&before["metadata"]["uid"], &before["spec"])
+        );
     }
     assert_eq!(ns.list("batch/v1", "Job").len(), 1);
 }
@@ -274,7 +334,9 @@ fn one_workload_that_cannot_be_written_delays_no_other_and_is_retried() {
     let ns = namespace();
     let _daemon = ns.daemon();
     let App { config, web, .. } = App::adopted(&ns);
-    let locked = deployment("a-locked").label("locked", "true").env_from(&config);
+    let locked = deployment("a-locked")
+        .label("locked", "true")
+        .env_from(&config);
     adopt(&ns, &[&locked]);
     ns.wait_for_rollouts(&locked, 1);
     let only_locked = json!({"objectSelector": {"matchLabels": {"locked": "true"}}});
@@ -309,10 +371,16 @@ fn an_operator_that_rewrites_its_stateful_set_does_not_undo_the_restart() {
 fn nothing_hangs_once_restamp_is_gone() {
     let ns = namespace();
     let servers = install(&ns);
-    let App { config, password, web } = App::adopted(&ns);
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
     drop(servers);
     ns.delete(&web);
-    restamp_kit::until("the ReplicaSets to be collected", || ns.list("apps/v1", "ReplicaSet").is_empty());
+    restamp_kit::until("the ReplicaSets to be collected", || {
+        ns.list("apps/v1", "ReplicaSet").is_empty()
+    });
     assert!(ns.find(&web).is_none() && ns.find(&config).is_some() && ns.find(&password).is_some());
     ns.remove();
 }

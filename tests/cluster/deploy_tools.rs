@@ -10,7 +10,10 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/fixtures
 
 fn kubectl(ns: &Namespace, args: &[&str], objects: &[&Object]) -> Output {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects.iter().map(|o| &o.0).collect::<Vec<_>>()});
-    ns.kubectl(args).args(["--validate=false", "-f", "-"]).stdin(list.to_string()).succeed()
+    ns.kubectl(args)
+        .args(["--validate=false", "-f", "-"])
+        .stdin(list.to_string())
+        .succeed()
 }
 
 /// Runs a release while the daemon is frozen. However slow the machine, the release then fits in one quiet period, and
@@ -28,7 +31,9 @@ fn a_helm_upgrade_of_image_and_config_is_one_rollout() {
     let (mut daemon, _webhook) = install(&ns);
     let web = deployment("web");
     let helm = |values: &str| {
-        let output = ns.helm(&["upgrade", "--install", "shop", CHART, "--set", values]).succeed();
+        let output = ns
+            .helm(&["upgrade", "--install", "shop", CHART, "--set", values])
+            .succeed();
         assert_eq!(output.stderr, "", "Helm was warned");
     };
     helm("tag=1,colour=red,password=first");
@@ -43,9 +48,15 @@ fn a_helm_upgrade_of_image_and_config_is_one_rollout() {
     helm("tag=2,colour=blue,password=second");
     ns.expect_rollouts(&[(&web, 3)]);
 
-    release(&mut daemon, || ns.helm(&["rollback", "shop", "1"]).succeed());
+    release(&mut daemon, || {
+        ns.helm(&["rollback", "shop", "1"]).succeed()
+    });
     ns.expect_rollouts(&[(&web, 4)]);
-    assert_eq!(ns.revisions(&web).len(), 3, "the first image and config are the first ReplicaSet");
+    assert_eq!(
+        ns.revisions(&web).len(),
+        3,
+        "the first image and config are the first ReplicaSet"
+    );
 }
 
 #[test]
@@ -53,12 +64,26 @@ fn kubectl_apply_and_replace_are_one_rollout_per_release() {
     for verb in [&["apply"][..], &["apply", "--server-side"], &["replace"]] {
         let ns = namespace();
         let (mut daemon, _webhook) = install(&ns);
-        let App { config, password, web } = App::new();
-        kubectl(&ns, if verb == ["replace"] { &["create"] } else { verb }, &[&config, &password, &web]);
+        let App {
+            config,
+            password,
+            web,
+        } = App::new();
+        kubectl(
+            &ns,
+            if verb == ["replace"] {
+                &["create"]
+            } else {
+                verb
+            },
+            &[&config, &password, &web],
+        );
         ns.wait_for_rollouts(&web, 1);
 
         let (config, web) = (config.key("colour", "green"), web.image("localhost/app:2"));
-        release(&mut daemon, || kubectl(&ns, verb, &[&config, &password, &web]));
+        release(&mut daemon, || {
+            kubectl(&ns, verb, &[&config, &password, &web])
+        });
         ns.expect_rollouts(&[(&web, 2)]);
 
         // After the daemon's own restart, sending the same manifests again must not take its stamp away.
@@ -87,7 +112,10 @@ fn rollout_undo_restores_the_image_with_the_present_config() {
     assert!(undo.stderr.contains("restamp undo"), "{undo}");
     ns.expect_rollouts(&[(&web, 3)]);
     let live = ns.get(&web);
-    assert_eq!(live.template()["spec"]["containers"][0]["image"], "localhost/app:1");
+    assert_eq!(
+        live.template()["spec"]["containers"][0]["image"],
+        "localhost/app:1"
+    );
     assert_eq!(live.stamp(), second.stamp());
 }
 
@@ -112,7 +140,8 @@ fn rollout_restart_delivers_a_waiting_change() {
     let App { config, web, .. } = App::create(&ns);
     ns.wait_for_rollouts(&web, 1);
     ns.set(&config, "colour", "green");
-    ns.kubectl(&["rollout", "restart", "deployment/web"]).succeed();
+    ns.kubectl(&["rollout", "restart", "deployment/web"])
+        .succeed();
     let _daemon = ns.daemon();
     ns.expect_rollouts(&[(&web, 2)]);
 }
@@ -122,15 +151,26 @@ fn rollout_restart_delivers_a_waiting_change() {
 fn a_forced_dry_run_apply_shows_no_drift() {
     let ns = namespace();
     let (daemon, _webhook) = install(&ns);
-    let App { config, password, web } = App::new();
+    let App {
+        config,
+        password,
+        web,
+    } = App::new();
     let db = stateful_set("db").env_from(&config);
     ns.create_all([&config, &password]);
     let assert_no_drift = |when: &str| {
         for workload in [&web, &db] {
             ns.revisions(workload);
-            let reply = ns.api().apply(ns.name(), workload, "fieldManager=test&dryRun=All");
+            let reply = ns
+                .api()
+                .apply(ns.name(), workload, "fieldManager=test&dryRun=All");
             let (dry, live) = (Object(reply.json()), ns.get(workload));
-            assert_eq!((&dry["spec"], dry.record()), (&live["spec"], live.record()), "{} {when}", workload.id());
+            assert_eq!(
+                (&dry["spec"], dry.record()),
+                (&live["spec"], live.record()),
+                "{} {when}",
+                workload.id()
+            );
             assert_eq!(reply.warnings, [""; 0]);
         }
     };
@@ -151,27 +191,39 @@ fn a_forced_dry_run_apply_shows_no_drift() {
 /// A webhook that gives each pod a proxy container reading the ConfigMap `proxy`, as a service mesh might.
 fn injector(request: &[u8]) -> Vec<u8> {
     let review: Value = serde_json::from_slice(request).unwrap();
-    let (uid, object) = (&review["request"]["uid"], Object(review["request"]["object"].clone()));
+    let (uid, object) = (
+        &review["request"]["uid"],
+        Object(review["request"]["object"].clone()),
+    );
     let mut response = json!({"uid": uid, "allowed": true});
     if object.template()["spec"]["containers"][1].is_null() {
         let proxy = json!({"name": "proxy", "image": "proxy:1", "envFrom": [{"configMapRef": {"name": "proxy"}}]});
-        let patch = json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": proxy}]);
-        response["patch"] = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, patch.to_string()).into();
+        let patch =
+            json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": proxy}]);
+        response["patch"] =
+            base64::Engine::encode(&base64::prelude::BASE64_STANDARD, patch.to_string()).into();
         response["patchType"] = "JSONPatch".into();
     }
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string().into()
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        .to_string()
+        .into()
 }
 
 fn shares_the_chain_with_an_injector(name: &str) {
     let ns = namespace();
     let (daemon, _webhook) = install(&ns);
     let authority = Authority::generate();
-    let other = Receiver::start(Some(&authority.issue()), |request| (200, injector(&request.body)));
+    let other = Receiver::start(Some(&authority.issue()), |request| {
+        (200, injector(&request.body))
+    });
     let _registration = ns.register(name, &other.url(), &authority.pem(), &json!({}));
     let proxy = config_map("proxy", &[("level", "info")]);
     ns.create(&proxy);
     let App { config, web, .. } = App::create(&ns);
-    assert_eq!(ns.get(&web).template()["spec"]["containers"][1]["name"], "proxy");
+    assert_eq!(
+        ns.get(&web).template()["spec"]["containers"][1]["name"],
+        "proxy"
+    );
     ns.expect_rollouts(&[(&web, 1)]);
 
     ns.set(&proxy, "level", "debug");
@@ -184,7 +236,11 @@ fn shares_the_chain_with_an_injector(name: &str) {
     drop(daemon);
     ns.set(&config, "colour", "green");
     ns.replace(&web);
-    assert_eq!(ns.rollouts(&web), 2, "a replace that changes nothing must not deliver a waiting change");
+    assert_eq!(
+        ns.rollouts(&web),
+        2,
+        "a replace that changes nothing must not deliver a waiting change"
+    );
     ns.replace(&web.clone().image("localhost/app:2"));
     let _daemon = ns.daemon();
     ns.expect_rollouts(&[(&web, 3)]);

@@ -13,8 +13,16 @@ const ARGO: &str = "argocd-controller";
 pub type Commit = (&'static str, &'static str);
 
 pub fn manifests((tag, colour): Commit) -> [Object; 3] {
-    let App { config, password, web } = App::new();
-    [password, config.key("colour", colour), web.image(&format!("localhost/app:{tag}"))]
+    let App {
+        config,
+        password,
+        web,
+    } = App::new();
+    [
+        password,
+        config.key("colour", colour),
+        web.image(&format!("localhost/app:{tag}")),
+    ]
 }
 
 /// Takes a tool through its releases. `drifts` is its verdict on the Deployment.
@@ -49,15 +57,25 @@ fn covers(whole: &Value, part: &Value) -> bool {
     match part {
         Value::Object(map) => map.iter().all(|(key, part)| covers(&whole[key], part)),
         Value::Array(list) => {
-            list.len() == items(whole).len() && list.iter().zip(items(whole)).all(|(part, whole)| covers(whole, part))
+            list.len() == items(whole).len()
+                && list
+                    .iter()
+                    .zip(items(whole))
+                    .all(|(part, whole)| covers(whole, part))
         }
         _ => whole == part,
     }
 }
 
 fn apply(ns: &Namespace, object: &Object, manager: &str) {
-    let reply = ns.api().apply(ns.name(), object, &format!("fieldManager={manager}"));
-    assert!(reply.is_success() && reply.warnings.is_empty(), "{:?}", reply.warnings);
+    let reply = ns
+        .api()
+        .apply(ns.name(), object, &format!("fieldManager={manager}"));
+    assert!(
+        reply.is_success() && reply.warnings.is_empty(),
+        "{:?}",
+        reply.warnings
+    );
 }
 
 fn apply_all(ns: &Namespace, commit: Commit, manager: &str) {
@@ -67,17 +85,30 @@ fn apply_all(ns: &Namespace, commit: Commit, manager: &str) {
 }
 
 fn dry_run(ns: &Namespace, object: &Object, manager: &str) -> Value {
-    ns.api().apply(ns.name(), object, &format!("fieldManager={manager}&dryRun=All")).json()
+    ns.api()
+        .apply(
+            ns.name(),
+            object,
+            &format!("fieldManager={manager}&dryRun=All"),
+        )
+        .json()
 }
 
 /// Whether a forced dry run, with all that webhooks do to it, differs from the live object.
 fn dry_run_differs(ns: &Namespace, object: &Object, manager: &str) -> bool {
     let compared = |object: &Value| {
-        json!([object["metadata"]["labels"], object["metadata"]["annotations"], object["spec"], object["data"]])
+        json!([
+            object["metadata"]["labels"],
+            object["metadata"]["annotations"],
+            object["spec"],
+            object["data"]
+        ])
     };
     // The pair counts only if no controller wrote between the two.
     restamp_kit::eventually("a dry run of the live version", || {
-        let (predicted, Some(live)) = (dry_run(ns, object, manager), ns.find(object)) else { return Some(true) };
+        let (predicted, Some(live)) = (dry_run(ns, object, manager), ns.find(object)) else {
+            return Some(true);
+        };
         (predicted["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"])
             .then(|| compared(&predicted) != compared(&live))
     })
@@ -88,13 +119,24 @@ fn argo_cd_with_client_side_apply() {
     let ns = namespace();
     let sync = |commit| {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": manifests(commit).map(|object| object.0)});
-        ns.kubectl(&["apply", "--validate=false", "--field-manager", ARGO, "-f", "-"])
-            .stdin(list.to_string())
-            .succeed();
+        ns.kubectl(&[
+            "apply",
+            "--validate=false",
+            "--field-manager",
+            ARGO,
+            "-f",
+            "-",
+        ])
+        .stdin(list.to_string())
+        .succeed();
     };
     releases(&ns, sync, |web| {
         let live = ns.get(web);
-        let last: Value = live.annotation("kubectl.kubernetes.io/last-applied-configuration").unwrap().parse().unwrap();
+        let last: Value = live
+            .annotation("kubectl.kubernetes.io/last-applied-configuration")
+            .unwrap()
+            .parse()
+            .unwrap();
         !covers(&live, web) || last["spec"] != web["spec"]
     });
 }
@@ -107,8 +149,10 @@ fn argo_cd_with_server_side_apply() {
         |commit| apply_all(&ns, commit, ARGO),
         |web| {
             let live = ns.get(web);
-            let owned =
-                items(&live["metadata"]["managedFields"]).iter().find(|entry| entry["manager"] == ARGO).unwrap();
+            let owned = items(&live["metadata"]["managedFields"])
+                .iter()
+                .find(|entry| entry["manager"] == ARGO)
+                .unwrap();
             !covers(&live, web) || owned.to_string().contains("restamp.dev")
         },
     );
@@ -127,7 +171,11 @@ fn argo_cd_with_server_side_diff() {
 #[test]
 fn argo_cd_with_mutations_in_its_diff() {
     let ns = namespace();
-    releases(&ns, |commit| apply_all(&ns, commit, ARGO), |web| dry_run_differs(&ns, web, ARGO));
+    releases(
+        &ns,
+        |commit| apply_all(&ns, commit, ARGO),
+        |web| dry_run_differs(&ns, web, ARGO),
+    );
 }
 
 #[test]
@@ -135,18 +183,26 @@ fn argo_cd_with_replace() {
     let ns = namespace();
     let sync = |commit| {
         for object in &manifests(commit) {
-            drop(if ns.find(object).is_some() { ns.replace(object) } else { ns.create(object) });
+            drop(if ns.find(object).is_some() {
+                ns.replace(object)
+            } else {
+                ns.create(object)
+            });
         }
     };
-    releases(&ns, sync, |web| !covers(&ns.get(web), web) || dry_run_differs(&ns, web, ARGO));
+    releases(&ns, sync, |web| {
+        !covers(&ns.get(web), web) || dry_run_differs(&ns, web, ARGO)
+    });
 }
 
 #[test]
 fn flux_kustomize_controller() {
     let (ns, manager) = (namespace(), "kustomize-controller");
     let sync = |commit| {
-        let drifted: Vec<_> =
-            manifests(commit).into_iter().filter(|object| dry_run_differs(&ns, object, manager)).collect();
+        let drifted: Vec<_> = manifests(commit)
+            .into_iter()
+            .filter(|object| dry_run_differs(&ns, object, manager))
+            .collect();
         for object in &drifted {
             apply(&ns, object, manager);
         }
@@ -157,7 +213,11 @@ fn flux_kustomize_controller() {
 #[test]
 fn flux_helm_controller_with_drift_detection() {
     let (ns, manager) = (namespace(), "helm-controller");
-    releases(&ns, |commit| apply_all(&ns, commit, manager), |web| dry_run_differs(&ns, web, manager));
+    releases(
+        &ns,
+        |commit| apply_all(&ns, commit, manager),
+        |web| dry_run_differs(&ns, web, manager),
+    );
 }
 
 /// Helm looks for no drift, but a later upgrade must neither conflict nor restart.
@@ -165,8 +225,11 @@ fn helm(tool: Tool, flags: &[&str]) {
     let ns = namespace();
     let sync = |(tag, colour)| {
         let values = format!("tag={tag},colour={colour},password=first");
-        let output =
-            ns.tool(tool).args(["upgrade", "--install", "shop", CHART, "--set", &values]).args(flags).succeed();
+        let output = ns
+            .tool(tool)
+            .args(["upgrade", "--install", "shop", CHART, "--set", &values])
+            .args(flags)
+            .succeed();
         assert_eq!(output.stderr, "");
     };
     let image = |web: &Object| web.template()["spec"]["containers"][0]["image"].clone();

@@ -24,7 +24,8 @@ pub fn install(ns: &Namespace) {
             ("flux-helmrelease.yaml", crd(HELM, "HelmRelease")),
         ] {
             let real = |shared| load(&Path::new(&shared).join("crds").join(file)).remove(0);
-            ns.api().install_crd(&std::env::var_os("RESTAMP_SHARED").map_or(own, real));
+            ns.api()
+                .install_crd(&std::env::var_os("RESTAMP_SHARED").map_or(own, real));
         }
         ns.api().install_crd(&crd(ARGO, "ApplicationSet"));
     });
@@ -50,8 +51,10 @@ pub fn application(name: &str) -> Object {
 
 /// An Application in the middle of a sync.
 pub fn syncing(app: Object) -> Object {
-    let state = json!({"phase": "Running", "startedAt": "2026-01-01T00:00:00Z", "operation": {"sync": {}}});
-    app.with("/operation", json!({"sync": {}})).with("/status/operationState", state)
+    let state =
+        json!({"phase": "Running", "startedAt": "2026-01-01T00:00:00Z", "operation": {"sync": {}}});
+    app.with("/operation", json!({"sync": {}}))
+        .with("/status/operationState", state)
 }
 
 pub fn kustomization(name: &str) -> Object {
@@ -65,12 +68,21 @@ pub fn helm_release(name: &str) -> Object {
 }
 
 fn group(object: &Object) -> &str {
-    object.api_version().rsplit_once('/').map_or("", |(group, _)| group)
+    object
+        .api_version()
+        .rsplit_once('/')
+        .map_or("", |(group, _)| group)
 }
 
 /// `object` with Argo CD's tracking annotation. `instance` is `APP` or `NAMESPACE_APP`.
 pub fn tracked(ns: &Namespace, object: Object, instance: &str) -> Object {
-    let id = format!("{instance}:{}/{}:{}/{}", group(&object), object.kind(), ns.name(), object.name());
+    let id = format!(
+        "{instance}:{}/{}:{}/{}",
+        group(&object),
+        object.kind(),
+        ns.name(),
+        object.name()
+    );
     object.annotate("argocd.argoproj.io/tracking-id", &id)
 }
 
@@ -90,7 +102,10 @@ pub fn from_flux(ns: &Namespace, object: Object, owner: &Object) -> Object {
 #[track_caller]
 pub fn refused(run: Run, words: &str) -> String {
     let output = run.output();
-    assert!(output.status.code() == Some(1) && output.stderr.contains(words), "expected {words:?}: {output}");
+    assert!(
+        output.status.code() == Some(1) && output.stderr.contains(words),
+        "expected {words:?}: {output}"
+    );
     output.stdout + &output.stderr
 }
 

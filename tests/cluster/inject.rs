@@ -13,12 +13,21 @@ use crate::namespace;
 pub fn injector(ns: &Namespace) -> (Registration, Webhook) {
     let webhook = ns.webhook();
     let rules = json!([{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}]);
-    (ns.register("pods", &webhook.url(), &webhook.authority.pem(), &json!({"rules": rules})), webhook)
+    (
+        ns.register(
+            "pods",
+            &webhook.url(),
+            &webhook.authority.pem(),
+            &json!({"rules": rules}),
+        ),
+        webhook,
+    )
 }
 
 fn signalled() -> Object {
-    let web =
-        deployment("web").mount(&config_map("settings", &[])).annotate_template("restamp.dev/reload", "signal:HUP@app");
+    let web = deployment("web")
+        .mount(&config_map("settings", &[]))
+        .annotate_template("restamp.dev/reload", "signal:HUP@app");
     let restricted = json!({
         "runAsNonRoot": true,
         "allowPrivilegeEscalation": false,
@@ -31,7 +40,10 @@ fn signalled() -> Object {
 fn pod_of(workload: &Object) -> Object {
     let template = workload.template();
     let pod = Object::new("v1", "Pod", "web").with("/spec", template["spec"].clone());
-    pod.with("/metadata/annotations", template["metadata"]["annotations"].clone())
+    pod.with(
+        "/metadata/annotations",
+        template["metadata"]["annotations"].clone(),
+    )
 }
 
 #[test]
@@ -41,21 +53,42 @@ fn the_sidecar_passes_the_restricted_level_and_gets_no_token() {
     ns.label("pod-security.kubernetes.io/warn", Some("restricted"));
     ns.label("pod-security.kubernetes.io/enforce", Some("restricted"));
     ns.create(&Object::new("v1", "ServiceAccount", "web"));
-    let web = signalled().with_pod("/serviceAccountName", "web").with_pod("/securityContext/runAsUser", 1000);
+    let web = signalled()
+        .with_pod("/serviceAccountName", "web")
+        .with_pod("/securityContext/runAsUser", 1000);
     let pod = ns.create(&pod_of(&web));
 
-    let [sidecar] = items(&pod["spec"]["initContainers"]) else { panic!("{}", pod["spec"]) };
-    let mounts = items(&sidecar["volumeMounts"]).iter().map(|mount| text(&mount["name"]));
-    assert_eq!(mounts.collect::<Vec<_>>(), ["settings", "restamp-sidecar-key", "restamp-sidecar-key"]);
-    assert!(!pod["spec"]["containers"].to_string().contains("restamp"), "only the sidecar has the key");
+    let [sidecar] = items(&pod["spec"]["initContainers"]) else {
+        panic!("{}", pod["spec"])
+    };
+    let mounts = items(&sidecar["volumeMounts"])
+        .iter()
+        .map(|mount| text(&mount["name"]));
     assert_eq!(
-        (&sidecar["securityContext"]["runAsUser"], &pod["spec"]["shareProcessNamespace"]),
+        mounts.collect::<Vec<_>>(),
+        ["settings", "restamp-sidecar-key", "restamp-sidecar-key"]
+    );
+    assert!(
+        !pod["spec"]["containers"].to_string().contains("restamp"),
+        "only the sidecar has the key"
+    );
+    assert_eq!(
+        (
+            &sidecar["securityContext"]["runAsUser"],
+            &pod["spec"]["shareProcessNamespace"]
+        ),
         (&json!(1000), &json!(true))
     );
 
     let copy = Object::new("v1", "Pod", "copy").with("/spec", pod["spec"].clone());
-    let copy = ns.create(&copy.with("/metadata/annotations", pod["metadata"]["annotations"].clone()));
-    assert_eq!((&copy["spec"], &copy["metadata"]["annotations"]), (&pod["spec"], &pod["metadata"]["annotations"]));
+    let copy = ns.create(&copy.with(
+        "/metadata/annotations",
+        pod["metadata"]["annotations"].clone(),
+    ));
+    assert_eq!(
+        (&copy["spec"], &copy["metadata"]["annotations"]),
+        (&pod["spec"], &pod["metadata"]["annotations"])
+    );
 }
 
 #[test]
@@ -66,7 +99,10 @@ fn without_a_user_both_the_pod_and_its_workload_get_a_warning() {
     let web = signalled().with_pod("/serviceAccountName", "web");
     for object in [pod_of(&web), web] {
         let reply = ns.post(&object, "");
-        assert!(reply.is_success() && reply.warns(&["no sidecar", "runAsUser"]), "{reply:?}");
+        assert!(
+            reply.is_success() && reply.warns(&["no sidecar", "runAsUser"]),
+            "{reply:?}"
+        );
         assert!(!reply.body.contains("restamp-sidecar"), "{reply:?}");
     }
 }

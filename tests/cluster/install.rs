@@ -13,15 +13,27 @@ use std::path::PathBuf;
 
 use restamp_kit::api::{items, text};
 use restamp_kit::server::Launch;
-use restamp_kit::{Account, Cluster, Namespace, Object, Run, Server, Tool, Value, json, object, scratch, until};
+use restamp_kit::{
+    Account, Cluster, Namespace, Object, Run, Server, Tool, Value, json, object, scratch, until,
+};
 
 fn shipped(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
 fn helm_template(namespace: &str, values: &Value) -> Run {
-    let helm = Run::new(Tool::Helm.find().unwrap()).args(["template", "restamp"]).arg(shipped("manifests/chart"));
-    helm.args(["--namespace", namespace, "--kube-version", "1.34.0", "--values", "-"]).stdin(values.to_string())
+    let helm = Run::new(Tool::Helm.find().unwrap())
+        .args(["template", "restamp"])
+        .arg(shipped("manifests/chart"));
+    helm.args([
+        "--namespace",
+        namespace,
+        "--kube-version",
+        "1.34.0",
+        "--values",
+        "-",
+    ])
+    .stdin(values.to_string())
 }
 
 /// The objects that a command prints as YAML.
@@ -30,12 +42,18 @@ fn printed(command: Run) -> Vec<Object> {
 }
 
 fn find<'a>(objects: &'a [Object], kind: &str, name: &str) -> &'a Object {
-    let found = objects.iter().find(|object| object.kind() == kind && object.name() == name);
+    let found = objects
+        .iter()
+        .find(|object| object.kind() == kind && object.name() == name);
     found.unwrap_or_else(|| panic!("no {kind} {name}"))
 }
 
 fn registration(name: &str) -> Object {
-    Object::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", name)
+    Object::new(
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration",
+        name,
+    )
 }
 
 /// The chart on a control plane of its own. With no node to run its pods, the test runs their commands.
@@ -50,28 +68,49 @@ struct Release {
 impl Release {
     fn install(values: &Value) -> Self {
         let cluster = Cluster::start().unwrap();
-        let [home, team] = ["restamp", "team"].map(|name| Namespace::named(&cluster, crate::RESTAMP, name));
+        let [home, team] =
+            ["restamp", "team"].map(|name| Namespace::named(&cluster, crate::RESTAMP, name));
         home.label(restamp_kit::ENABLED, None);
         let objects = printed(helm_template("restamp", values));
         for object in &objects {
-            home.api().apply(text(&object["metadata"]["namespace"]), object, "fieldManager=test").json();
+            home.api()
+                .apply(
+                    text(&object["metadata"]["namespace"]),
+                    object,
+                    "fieldManager=test",
+                )
+                .json();
         }
-        Self { home, team, objects }
+        Self {
+            home,
+            team,
+            objects,
+        }
     }
 
     /// A component's command line and account, as its Deployment has them, but on free ports.
     fn launch(&self, component: &str) -> (Launch<'_>, Account<'_>) {
         let deployment = find(&self.objects, "Deployment", &format!("restamp-{component}"));
-        let ns = if deployment["metadata"]["namespace"] == "team" { &self.team } else { &self.home };
+        let ns = if deployment["metadata"]["namespace"] == "team" {
+            &self.team
+        } else {
+            &self.home
+        };
         let pod = &deployment.template()["spec"];
         let account = ns.account(text(&pod["serviceAccountName"]), &[]);
-        let args = items(&pod["containers"][0]["args"])[1..].iter().map(|arg| match text(arg).split_once('=') {
-            Some((flag, _)) if flag.ends_with("listen") => format!("{flag}=127.0.0.1:0"),
-            Some(("--log-format", _)) => "--log-format=json".into(),
-            _ => text(arg).replace("$(POD_NAMESPACE)", ns.name()),
+        let args = items(&pod["containers"][0]["args"])[1..].iter().map(|arg| {
+            match text(arg).split_once('=') {
+                Some((flag, _)) if flag.ends_with("listen") => format!("{flag}=127.0.0.1:0"),
+                Some(("--log-format", _)) => "--log-format=json".into(),
+                _ => text(arg).replace("$(POD_NAMESPACE)", ns.name()),
+            }
         });
-        let env = items(&pod["containers"][0]["env"]).iter().filter(|variable| variable["value"].is_string());
-        let launch = env.fold(ns.launch(component), |launch, set| launch.env(text(&set["name"]), text(&set["value"])));
+        let env = items(&pod["containers"][0]["env"])
+            .iter()
+            .filter(|variable| variable["value"].is_string());
+        let launch = env.fold(ns.launch(component), |launch, set| {
+            launch.env(text(&set["name"]), text(&set["value"]))
+        });
         (launch.args(args).account(&account), account)
     }
 
@@ -79,12 +118,23 @@ impl Release {
     fn webhook(&self) -> (Server, Account<'_>) {
         let point_at = |address: &str| {
             let config = json!({"service": null, "url": format!("https://{address}/mutate")});
-            let webhooks = items(&find(&self.objects, "MutatingWebhookConfiguration", "restamp")["webhooks"]).iter();
             let webhooks =
-                webhooks.map(|hook| json!({"name": hook["name"], "clientConfig": config, "timeoutSeconds": 30}));
+                items(&find(&self.objects, "MutatingWebhookConfiguration", "restamp")["webhooks"])
+                    .iter();
+            let webhooks = webhooks.map(
+                |hook| json!({"name": hook["name"], "clientConfig": config, "timeoutSeconds": 30}),
+            );
             let patch = json!({"webhooks": webhooks.collect::<Value>()});
             let url = self.home.path(&registration("restamp"));
-            self.home.api().send("PATCH", &url, "application/strategic-merge-patch+json", &patch).json();
+            self.home
+                .api()
+                .send(
+                    "PATCH",
+                    &url,
+                    "application/strategic-merge-patch+json",
+                    &patch,
+                )
+                .json();
         };
         // Before it starts too, since its certificate is made for the registered host.
         point_at("127.0.0.1:1");
@@ -99,6 +149,9 @@ impl Release {
 /// Whether a dry run in this namespace comes back with a stamp.
 fn is_stamped(ns: &Namespace) -> bool {
     let source = ns.apply(&restamp_kit::config_map("probe", &[("key", "value")]));
-    let reply = ns.post(&restamp_kit::deployment("probe").env_from(&source), "dryRun=All");
+    let reply = ns.post(
+        &restamp_kit::deployment("probe").env_from(&source),
+        "dryRun=All",
+    );
     reply.is_success() && Object(reply.json()).stamp().is_some()
 }

@@ -6,7 +6,8 @@
 use std::{path::Path, sync::OnceLock};
 
 use restamp_kit::{
-    Cluster, Namespace, Object, RECORD, STAMP, Value, Webhook, api::crd, config_map, deployment, json, object::load,
+    Cluster, Namespace, Object, RECORD, STAMP, Value, Webhook, api::crd, config_map, deployment,
+    json, object::load,
 };
 
 use crate::{RESTAMP, namespace};
@@ -14,7 +15,10 @@ use crate::{RESTAMP, namespace};
 const STRATEGY: &str = "restamp.dev/strategy";
 const CUSTOM: [&str; 2] = ["--custom-kind", "example.com/Widget=spec.workers.pod"];
 const ROLLOUT: (&str, &str) = ("argoproj.io/v1alpha1", "Rollout");
-const CSI: (&str, &str) = ("secrets-store.csi.x-k8s.io/v1", "SecretProviderClassPodStatus");
+const CSI: (&str, &str) = (
+    "secrets-store.csi.x-k8s.io/v1",
+    "SecretProviderClassPodStatus",
+);
 
 /// Each kind's API version, name, and where its template is.
 const KINDS: [(&str, &str, &str); 11] = [
@@ -27,7 +31,11 @@ const KINDS: [(&str, &str, &str); 11] = [
     ("apps.kruise.io/v1beta1", "DaemonSet", "/spec/template"),
     ("apps.openshift.io/v1", "DeploymentConfig", "/spec/template"),
     ("serving.knative.dev/v1", "Service", "/spec/template"),
-    ("keda.sh/v1alpha1", "ScaledJob", "/spec/jobTargetRef/template"),
+    (
+        "keda.sh/v1alpha1",
+        "ScaledJob",
+        "/spec/jobTargetRef/template",
+    ),
     ("example.com/v1", "Widget", "/spec/workers/pod"),
 ];
 
@@ -38,14 +46,24 @@ pub fn with_kinds() -> Namespace {
     let start = || {
         let cluster = Cluster::start().unwrap();
         let real = |kind: &str| {
-            let files =
-                [("Rollout", "argo-rollout"), ("CloneSet", "kruise-cloneset"), (CSI.1, "secretproviderclasspodstatus")];
-            let file = format!("crds/{}.yaml", files.iter().find(|(name, _)| *name == kind)?.1);
+            let files = [
+                ("Rollout", "argo-rollout"),
+                ("CloneSet", "kruise-cloneset"),
+                (CSI.1, "secretproviderclasspodstatus"),
+            ];
+            let file = format!(
+                "crds/{}.yaml",
+                files.iter().find(|(name, _)| *name == kind)?.1
+            );
             load(&Path::new(&std::env::var_os("RESTAMP_SHARED")?).join(file)).pop()
         };
         for (api_version, kind) in KINDS[3..].iter().map(|kind| (kind.0, kind.1)).chain([CSI]) {
             let ours = crd(api_version, kind);
-            let ours = if kind == CSI.1 { ours.with("/spec/versions/0/subresources", json!({})) } else { ours };
+            let ours = if kind == CSI.1 {
+                ours.with("/spec/versions/0/subresources", json!({}))
+            } else {
+                ours
+            };
             cluster.api().install_crd(&real(kind).unwrap_or(ours));
         }
         cluster
@@ -54,14 +72,20 @@ pub fn with_kinds() -> Namespace {
 }
 
 /// A workload that reads `source`.
-fn workload((api_version, kind, pointer): (&str, &str, &str), name: &str, source: &Object) -> Object {
+fn workload(
+    (api_version, kind, pointer): (&str, &str, &str),
+    name: &str,
+    source: &Object,
+) -> Object {
     let template = deployment(name).env_from(source).template().clone();
     let object = Object::new(api_version, kind, name).with(pointer, template);
     match kind {
         "ScaledJob" => object.with("/spec/rollout/strategy", "gradual"),
         "Service" | "Widget" => object,
         "DaemonSet" => object.with("/spec/selector/matchLabels/app", name),
-        _ => object.with("/spec/selector/matchLabels/app", name).with("/spec/replicas", 0),
+        _ => object
+            .with("/spec/selector/matchLabels/app", name)
+            .with("/spec/replicas", 0),
     }
 }
 
@@ -73,7 +97,9 @@ pub fn rollout(name: &str, source: &Object) -> Object {
 pub fn borrower(name: &str, holder: &Object) -> Object {
     let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": holder.name()});
     let rollout = Object::new(ROLLOUT.0, ROLLOUT.1, name).with("/spec/workloadRef", reference);
-    rollout.with("/spec/selector", holder["spec"]["selector"].clone()).with("/spec/strategy/canary", json!({}))
+    rollout
+        .with("/spec/selector", holder["spec"]["selector"].clone())
+        .with("/spec/strategy/canary", json!({}))
 }
 
 fn stamp(object: &Object) -> Value {
@@ -84,7 +110,11 @@ fn stamp(object: &Object) -> Value {
 fn status(ns: &Namespace, object: &Object) -> Value {
     let group = object.api_version().split('/').next().unwrap();
     let target = format!("{}.{group}/{}", object.kind(), object.name());
-    ns.restamp(&["status", &target, "-o", "json"]).args(CUSTOM).succeed().json()["items"][0].take()
+    ns.restamp(&["status", &target, "-o", "json"])
+        .args(CUSTOM)
+        .succeed()
+        .json()["items"][0]
+        .take()
 }
 
 /// A webhook that is registered for every kind.
@@ -92,14 +122,22 @@ pub fn webhook(ns: &Namespace) -> (Webhook, restamp_kit::webhook::Registration) 
     let webhook = ns.launch("webhook").args(CUSTOM).serve();
     let groups = KINDS.map(|kind| kind.0.split('/').next().unwrap());
     let groups: std::collections::BTreeSet<_> = groups.into();
-    let rule =
-        json!({"operations": ["CREATE", "UPDATE"], "apiGroups": groups, "apiVersions": ["*"], "resources": ["*"]});
-    let registration = ns.register("kinds", &webhook.url(), &webhook.authority.pem(), &json!({"rules": [rule]}));
+    let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": groups, "apiVersions": ["*"], "resources": ["*"]});
+    let registration = ns.register(
+        "kinds",
+        &webhook.url(),
+        &webhook.authority.pem(),
+        &json!({"rules": [rule]}),
+    );
     (webhook, registration)
 }
 
 fn set_status(ns: &Namespace, object: &Object, status: &Value) {
-    let reply = ns.api().request("PATCH", &format!("{}/status", ns.path(object)), &json!({"status": status}));
+    let reply = ns.api().request(
+        "PATCH",
+        &format!("{}/status", ns.path(object)),
+        &json!({"status": status}),
+    );
     assert!(reply.is_success(), "{reply:?}");
 }
 
@@ -108,13 +146,26 @@ fn every_kind_keeps_the_same_promises() {
     let ns = with_kinds();
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
     let all = |suffix: &str| -> Vec<_> {
-        KINDS.iter().enumerate().map(|(n, kind)| workload(*kind, &format!("{suffix}-{n}"), &config)).collect()
+        KINDS
+            .iter()
+            .enumerate()
+            .map(|(n, kind)| workload(*kind, &format!("{suffix}-{n}"), &config))
+            .collect()
     };
-    let stamps = |objects: &[Object]| -> Vec<_> { objects.iter().map(|object| stamp(&ns.get(object))).collect() };
+    let stamps = |objects: &[Object]| -> Vec<_> {
+        objects
+            .iter()
+            .map(|object| stamp(&ns.get(object)))
+            .collect()
+    };
     let restamped = |objects: &[Object], from: &Value| {
-        let changed = |object| stamp(&ns.wait_for(object, "to be restamped", |live| stamp(live) != *from));
+        let changed =
+            |object| stamp(&ns.wait_for(object, "to be restamped", |live| stamp(live) != *from));
         let seen: Vec<_> = objects.iter().map(changed).collect();
-        assert!(seen.iter().all(|stamp| *stamp == seen[0]), "a stamp depends on content alone: {seen:?}");
+        assert!(
+            seen.iter().all(|stamp| *stamp == seen[0]),
+            "a stamp depends on content alone: {seen:?}"
+        );
         seen[0].clone()
     };
 
@@ -123,7 +174,12 @@ fn every_kind_keeps_the_same_promises() {
     ns.create_all(&old);
     let daemon = ns.daemon_with(&CUSTOM);
     for object in &old {
-        assert_eq!(stamp(&ns.wait_for_record(object)), Value::Null, "{}", object.kind());
+        assert_eq!(
+            stamp(&ns.wait_for_record(object)),
+            Value::Null,
+            "{}",
+            object.kind()
+        );
     }
     drop(daemon);
 
@@ -137,23 +193,39 @@ fn every_kind_keeps_the_same_promises() {
     ns.barrier();
     assert_eq!(stamps(&new), vec![green.clone(); KINDS.len()]);
     let restarts = |daemon: &restamp_kit::Server| {
-        daemon.log().lines().filter(|line| line.contains("Restarted") && line.contains("settings")).count()
+        daemon
+            .log()
+            .lines()
+            .filter(|line| line.contains("Restarted") && line.contains("settings"))
+            .count()
     };
     assert_eq!(restarts(&daemon), KINDS.len());
 
     // Replacing an object from its manifest is no drift, and one more change is one more restart.
     for object in &new {
-        let versioned =
-            object.clone().with("/metadata/resourceVersion", ns.get(object)["metadata"]["resourceVersion"].clone());
-        let replaced = ns.replace(if object.api_version() == "apps/v1" { object } else { &versioned });
-        assert!(stamp(&replaced) == green && replaced.record().is_some(), "{}", object.kind());
+        let versioned = object.clone().with(
+            "/metadata/resourceVersion",
+            ns.get(object)["metadata"]["resourceVersion"].clone(),
+        );
+        let replaced = ns.replace(if object.api_version() == "apps/v1" {
+            object
+        } else {
+            &versioned
+        });
+        assert!(
+            stamp(&replaced) == green && replaced.record().is_some(),
+            "{}",
+            object.kind()
+        );
     }
     ns.set(&config, "colour", "blue");
     assert_eq!(restamped(&old, &green), restamped(&new, &green));
     ns.barrier();
     assert_eq!(restarts(&daemon), 3 * KINDS.len());
     for object in &new {
-        restamp_kit::until("it to be current", || status(&ns, object)["state"] == "Current");
+        restamp_kit::until("it to be current", || {
+            status(&ns, object)["state"] == "Current"
+        });
     }
 }
 
@@ -163,21 +235,62 @@ fn a_kind_that_a_stamp_would_harm_or_not_restart_is_held_and_says_why() {
     let _daemon = ns.daemon();
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
     let traps = [
-        (4, "/spec/updateStrategy/rollingUpdate/podUpdatePolicy", json!("InPlaceIfPossible"), "in place"),
-        (5, "/spec/updateStrategy/rollingUpdate/podUpdatePolicy", json!("InPlaceOnly"), "in place"),
-        (6, "/spec/updateStrategy/rollingUpdate/rollingUpdateType", json!("InPlaceIfPossible"), "in place"),
-        (7, "/spec/triggers", json!([{"type": "ImageChange"}]), "ConfigChange"),
-        (8, "/spec/template/metadata/name", json!("web-v1"), "names its Revision"),
-        (8, "/spec/traffic", json!([{"revisionName": "web-v1", "percent": 100}]), "pinned"),
-        (9, "/spec/rollout/strategy", json!("default"), "running Jobs"),
+        (
+            4,
+            "/spec/updateStrategy/rollingUpdate/podUpdatePolicy",
+            json!("InPlaceIfPossible"),
+            "in place",
+        ),
+        (
+            5,
+            "/spec/updateStrategy/rollingUpdate/podUpdatePolicy",
+            json!("InPlaceOnly"),
+            "in place",
+        ),
+        (
+            6,
+            "/spec/updateStrategy/rollingUpdate/rollingUpdateType",
+            json!("InPlaceIfPossible"),
+            "in place",
+        ),
+        (
+            7,
+            "/spec/triggers",
+            json!([{"type": "ImageChange"}]),
+            "ConfigChange",
+        ),
+        (
+            8,
+            "/spec/template/metadata/name",
+            json!("web-v1"),
+            "names its Revision",
+        ),
+        (
+            8,
+            "/spec/traffic",
+            json!([{"revisionName": "web-v1", "percent": 100}]),
+            "pinned",
+        ),
+        (
+            9,
+            "/spec/rollout/strategy",
+            json!("default"),
+            "running Jobs",
+        ),
     ];
     let objects: Vec<_> = (traps.iter().enumerate())
         .map(|(n, (kind, pointer, value, _))| {
-            ns.create(&workload(KINDS[*kind], &format!("trap-{n}"), &config).with(pointer, value.clone()))
+            ns.create(
+                &workload(KINDS[*kind], &format!("trap-{n}"), &config).with(pointer, value.clone()),
+            )
         })
         .collect();
     let owner = json!([{"apiVersion": "serving.knative.dev/v1", "kind": "Revision", "name": "web-v1", "uid": "1"}]);
-    let knatives = ns.create(&deployment("web-v1").env_from(&config).with("/metadata/ownerReferences", owner));
+    let knatives = ns.create(
+        &deployment("web-v1")
+            .env_from(&config)
+            .with("/metadata/ownerReferences", owner),
+    );
     for object in &objects {
         ns.wait_for_record(object);
     }
@@ -186,12 +299,20 @@ fn a_kind_that_a_stamp_would_harm_or_not_restart_is_held_and_says_why() {
     for (object, (.., why)) in objects.iter().zip(&traps) {
         ns.wait_for_event(object, "Held", why);
         let status = status(&ns, object);
-        assert!(status["state"] == "Held" && status["reason"].to_string().contains(why), "{status}");
+        assert!(
+            status["state"] == "Held" && status["reason"].to_string().contains(why),
+            "{status}"
+        );
         assert_eq!(stamp(&ns.get(object)), Value::Null);
     }
     assert_eq!(ns.get(&knatives).record(), None);
-    ns.patch(&objects[6], &json!({"spec": {"rollout": {"strategy": "gradual"}}}));
-    ns.wait_for(&objects[6], "to be restamped", |live| stamp(live).is_string());
+    ns.patch(
+        &objects[6],
+        &json!({"spec": {"rollout": {"strategy": "gradual"}}}),
+    );
+    ns.wait_for(&objects[6], "to be restamped", |live| {
+        stamp(live).is_string()
+    });
 }
 
 #[test]
@@ -199,12 +320,18 @@ fn restart_sets_restart_at_and_leaves_the_template_alone() {
     let ns = with_kinds();
     let _daemon = ns.daemon();
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
-    let before = ns.wait_for_record(&ns.create(&rollout("web", &config).annotate(STRATEGY, "restart")));
+    let before =
+        ns.wait_for_record(&ns.create(&rollout("web", &config).annotate(STRATEGY, "restart")));
     ns.set(&config, "colour", "green");
-    let after = ns.wait_for(&before, "a new record", |live| live.record() != before.record());
+    let after = ns.wait_for(&before, "a new record", |live| {
+        live.record() != before.record()
+    });
     assert!(after["spec"]["restartAt"].is_string(), "both are one patch");
     ns.barrier();
-    assert_eq!((ns.get(&before)["spec"].clone(), after.template()), (after["spec"].clone(), before.template()));
+    assert_eq!(
+        (ns.get(&before)["spec"].clone(), after.template()),
+        (after["spec"].clone(), before.template())
+    );
 }
 
 #[test]
@@ -214,13 +341,22 @@ fn a_workload_ref_restarts_once_whichever_object_opts_in() {
     let (_daemon, _webhook) = (ns.daemon(), webhook(&ns));
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
     let pairs = [(true, false), (false, true), (true, true)].map(|(first, second)| {
-        let opt =
-            |object: Object, opts: bool| if opts { object.annotate(restamp_kit::ENABLED, "true") } else { object };
-        let holder = opt(deployment(&format!("web-{first}-{second}")).env_from(&config), first);
+        let opt = |object: Object, opts: bool| {
+            if opts {
+                object.annotate(restamp_kit::ENABLED, "true")
+            } else {
+                object
+            }
+        };
+        let holder = opt(
+            deployment(&format!("web-{first}-{second}")).env_from(&config),
+            first,
+        );
         let rollout = opt(borrower(holder.name(), &holder), second);
         ns.create_all([&holder, &rollout]);
         ns.wait_for(&holder, "to know its Rollout", |live| {
-            live.record().is_some_and(|record| record.contains("Rollout"))
+            live.record()
+                .is_some_and(|record| record.contains("Rollout"))
         });
         (holder, rollout)
     });
@@ -235,10 +371,16 @@ fn a_workload_ref_restarts_once_whichever_object_opts_in() {
     // The webhook too knows of an opt-in on the Rollout alone.
     let (holder, rollout) = &pairs[1];
     ns.annotate(rollout, "restamp.dev/debounce", Some("1h"));
-    ns.wait_for(holder, "to take that on", |live| live.record().is_some_and(|record| record.contains("debounce")));
+    ns.wait_for(holder, "to take that on", |live| {
+        live.record()
+            .is_some_and(|record| record.contains("debounce"))
+    });
     ns.set(&config, "colour", "blue");
     let before = ns.get(holder);
-    assert_ne!(ns.apply(&holder.clone().image("localhost/app:2")).stamp(), before.stamp());
+    assert_ne!(
+        ns.apply(&holder.clone().image("localhost/app:2")).stamp(),
+        before.stamp()
+    );
     ns.annotate(rollout, "restamp.dev/debounce", None);
     ns.expect_rollouts(&[(holder, 3)]);
 }
@@ -250,15 +392,27 @@ fn a_users_canary_is_waited_for_up_to_a_limit_and_an_aborted_one_is_not_launched
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
     let unfinished = |name: &str, stable_image: &str, abort: bool| {
         let rollout = ns.create(&rollout(name, &config));
-        let owner =
-            json!([{"apiVersion": ROLLOUT.0, "kind": ROLLOUT.1, "name": name, "uid": rollout["metadata"]["uid"]}]);
-        let stable = deployment(name).env_from(&config).image(stable_image).with("/kind", "ReplicaSet");
-        ns.create(&stable.label("rollouts-pod-template-hash", "old").with("/metadata/ownerReferences", owner));
-        set_status(&ns, &rollout, &json!({"stableRS": "old", "currentPodHash": "new", "abort": abort}));
+        let owner = json!([{"apiVersion": ROLLOUT.0, "kind": ROLLOUT.1, "name": name, "uid": rollout["metadata"]["uid"]}]);
+        let stable = deployment(name)
+            .env_from(&config)
+            .image(stable_image)
+            .with("/kind", "ReplicaSet");
+        ns.create(
+            &stable
+                .label("rollouts-pod-template-hash", "old")
+                .with("/metadata/ownerReferences", owner),
+        );
+        set_status(
+            &ns,
+            &rollout,
+            &json!({"stableRS": "old", "currentPodHash": "new", "abort": abort}),
+        );
         ns.wait_for_record(&rollout)
     };
-    let (canary, aborted) =
-        (unfinished("canary", "localhost/app:0", false), unfinished("aborted", "localhost/app:0", true));
+    let (canary, aborted) = (
+        unfinished("canary", "localhost/app:0", false),
+        unfinished("aborted", "localhost/app:0", true),
+    );
     let ours = unfinished("ours", "localhost/app:1", true);
     ns.barrier();
 
@@ -280,8 +434,7 @@ fn a_csi_rotation_restarts_once_and_the_new_pods_set_off_no_more() {
     let ns = with_kinds();
     let _daemon = ns.daemon();
     let report = |pod: &str, class: &str, version: &str| {
-        let status =
-            json!({"podName": pod, "secretProviderClassName": class, "objects": [{"id": "db", "version": version}]});
+        let status = json!({"podName": pod, "secretProviderClassName": class, "objects": [{"id": "db", "version": version}]});
         ns.apply(&Object::new(CSI.0, CSI.1, &format!("{pod}-{class}")).with("/status", status))
     };
     let mounting = |name: &str| {
@@ -292,9 +445,15 @@ fn a_csi_rotation_restarts_once_and_the_new_pods_set_off_no_more() {
             .with_pod("/containers/0/volumeMounts/-", mount)
     };
     let (web, other) = (mounting("vault"), mounting("other"));
-    let old = [report("a", "vault", "1"), report("b", "vault", "1"), report("c", "other", "1")];
+    let old = [
+        report("a", "vault", "1"),
+        report("b", "vault", "1"),
+        report("c", "other", "1"),
+    ];
     ns.create_all([&web, &other]);
-    ns.wait_for(&web, "to record the class", |live| live.record().is_some_and(|record| record.contains("vault")));
+    ns.wait_for(&web, "to record the class", |live| {
+        live.record().is_some_and(|record| record.contains("vault"))
+    });
 
     report("a", "vault", "2");
     ns.expect_rollouts(&[(&web, 2)]);
@@ -311,21 +470,37 @@ fn a_csi_rotation_restarts_once_and_the_new_pods_set_off_no_more() {
 #[test]
 fn a_crd_is_picked_up_when_it_appears_and_is_one_log_line_when_it_does_not() {
     let ns = namespace();
-    let daemon = ns.daemon_with(&["--custom-kind", "late.example.com/Gadget=spec.template", "--disable-kind", "sts"]);
+    let daemon = ns.daemon_with(&[
+        "--custom-kind",
+        "late.example.com/Gadget=spec.template",
+        "--disable-kind",
+        "sts",
+    ]);
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
     let disabled = ns.create(&restamp_kit::stateful_set("db").env_from(&config));
-    let absences = || daemon.log().lines().filter(|line| line.contains("Gadget is not installed")).count();
+    let absences = || {
+        daemon
+            .log()
+            .lines()
+            .filter(|line| line.contains("Gadget is not installed"))
+            .count()
+    };
     assert_eq!(absences(), 1);
 
     let definition = crd("late.example.com/v1", "Gadget");
     ns.api().install_crd(&definition);
-    let gadget =
-        ns.wait_for_record(&ns.create(&workload(("late.example.com/v1", "Gadget", "/spec/template"), "web", &config)));
+    let gadget = ns.wait_for_record(&ns.create(&workload(
+        ("late.example.com/v1", "Gadget", "/spec/template"),
+        "web",
+        &config,
+    )));
     ns.set(&config, "colour", "green");
     ns.wait_for(&gadget, "to be restamped", |live| live.stamp().is_some());
     assert_eq!((ns.get(&disabled).record(), absences()), (None, 1));
 
     ns.delete(&definition);
-    restamp_kit::until("the daemon to notice", || absences() == 2 && daemon.is_ready());
+    restamp_kit::until("the daemon to notice", || {
+        absences() == 2 && daemon.is_ready()
+    });
     assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
 }

@@ -73,8 +73,15 @@ struct App {
 
 impl App {
     fn new() -> Self {
-        let (config, password) = (config_map("settings", &[("colour", "red")]), secret("db", &[("password", "first")]));
-        Self { web: deployment("web").env_from(&config).mount(&password), config, password }
+        let (config, password) = (
+            config_map("settings", &[("colour", "red")]),
+            secret("db", &[("password", "first")]),
+        );
+        Self {
+            web: deployment("web").env_from(&config).mount(&password),
+            config,
+            password,
+        }
     }
 
     fn create(ns: &Namespace) -> Self {

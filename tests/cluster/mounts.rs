@@ -19,8 +19,11 @@ fn a_change_restarts_its_subscribers_once_even_if_the_daemon_was_down() {
     let (ns, certs) = (namespace(), scratch::dir("certs"));
     scratch::project(&certs, &[("ca", "1"), ("leaf", "1")]);
     let running = daemon(&ns, &certs);
-    let (all, any, ca) =
-        (subscriber("all", "mount/certs"), subscriber("any", "mount/*"), subscriber("ca", "mount/certs:ca"));
+    let (all, any, ca) = (
+        subscriber("all", "mount/certs"),
+        subscriber("any", "mount/*"),
+        subscriber("ca", "mount/certs:ca"),
+    );
     adopt(&ns, &[&all, &any, &ca]);
 
     scratch::project(&certs, &[("ca", "1"), ("leaf", "2")]);
@@ -49,7 +52,13 @@ fn an_unreadable_mount_holds_and_is_no_change() {
 
     fs::rename(&certs, &away).unwrap();
     let held = ns.wait_for_state(&web, "Held");
-    assert!(held["reason"].as_str().unwrap().contains("mount/certs cannot be read"), "{held}");
+    assert!(
+        held["reason"]
+            .as_str()
+            .unwrap()
+            .contains("mount/certs cannot be read"),
+        "{held}"
+    );
     fs::rename(&away, &certs).unwrap();
     ns.wait_for_state(&web, "Current");
     ns.expect_rollouts(&[(&web, 1)]);
@@ -69,7 +78,13 @@ fn bad_mounts_are_refused_at_start() {
         (vec!["-n", ns.name(), "--mount=certs"], "NAME=DIR"),
         (vec!["-n", ns.name(), "--mount=Certs=certs"], "lower-case"),
     ] {
-        let output = ns.restamp(&["daemon", "--admin-listen=127.0.0.1:0"]).args(flags).output();
-        assert!(!output.status.success() && output.stderr.contains(cause), "{output}");
+        let output = ns
+            .restamp(&["daemon", "--admin-listen=127.0.0.1:0"])
+            .args(flags)
+            .output();
+        assert!(
+            !output.status.success() && output.stderr.contains(cause),
+            "{output}"
+        );
     }
 }

@@ -18,17 +18,33 @@ fn a_bad_flag_exits_with_one_clear_line() {
         ("daemon -n x --max-concurrent many", "--max-concurrent"),
         ("daemon -n x --all-namespaces", "--all-namespaces"),
         ("daemon -n ../x", "../x"),
-        ("daemon -n x --unlabelled-namespaces some", "--unlabelled-namespaces"),
+        (
+            "daemon -n x --unlabelled-namespaces some",
+            "--unlabelled-namespaces",
+        ),
         ("daemon -n x --debonce 5s", "--debonce"),
-        ("daemon -n x --kubeconfig /absent/kubeconfig", "/absent/kubeconfig"),
+        (
+            "daemon -n x --kubeconfig /absent/kubeconfig",
+            "/absent/kubeconfig",
+        ),
         ("webhook --listen nowhere", "--listen"),
-        ("webhook --listen 127.0.0.1:0 --tls-cert /absent/tls.crt --tls-key /absent/tls.key", "/absent/tls."),
+        (
+            "webhook --listen 127.0.0.1:0 --tls-cert /absent/tls.crt --tls-key /absent/tls.key",
+            "/absent/tls.",
+        ),
         ("status -o xml", "xml"),
         ("status --context absent", "absent"),
     ] {
         let args: Vec<_> = line.split(' ').collect();
-        let output = ns.restamp(&args).env("RESTAMP_ADMIN_LISTEN", "127.0.0.1:0").env("RUST_LOG", "warn").output();
-        assert!(!output.status.success() && output.stderr.contains(cause), "{output}");
+        let output = ns
+            .restamp(&args)
+            .env("RESTAMP_ADMIN_LISTEN", "127.0.0.1:0")
+            .env("RUST_LOG", "warn")
+            .output();
+        assert!(
+            !output.status.success() && output.stderr.contains(cause),
+            "{output}"
+        );
         assert_eq!(output.stderr.trim().lines().count(), 1, "{output}");
     }
 }
@@ -36,7 +52,12 @@ fn a_bad_flag_exits_with_one_clear_line() {
 #[test]
 fn help_needs_no_cluster() {
     let help = Run::new(RESTAMP).arg("--help").succeed().stdout;
-    assert!(["webhook", "daemon", "status"].iter().all(|command| help.contains(command)), "{help}");
+    assert!(
+        ["webhook", "daemon", "status"]
+            .iter()
+            .all(|command| help.contains(command)),
+        "{help}"
+    );
 }
 
 #[test]
@@ -46,15 +67,22 @@ fn both_servers_answer_probes_and_count_their_work() {
     let App { config, web, .. } = App::create(&ns);
     ns.set(&config, "colour", "green");
     ns.wait_for_event(&web, "Restarted", "");
-    until("the restart to be counted", || daemon.metric("restamp_restarts_total", &[]) >= 1.0);
+    until("the restart to be counted", || {
+        daemon.metric("restamp_restarts_total", &[]) >= 1.0
+    });
     assert!(webhook.server.metric("restamp_admissions_total", &[]) >= 2.0);
 
     for server in [&daemon, &webhook.server] {
-        let statuses = ["/healthz", "/readyz", "/metrics", "/other"].map(|path| server.admin(path).status);
+        let statuses =
+            ["/healthz", "/readyz", "/metrics", "/other"].map(|path| server.admin(path).status);
         assert_eq!(statuses, [200, 200, 200, 404]);
         for line in server.log().lines() {
-            let entry: Value = serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
-            assert!(entry["level"] != "ERROR" && entry["message"].is_string(), "{line}");
+            let entry: Value =
+                serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
+            assert!(
+                entry["level"] != "ERROR" && entry["message"].is_string(),
+                "{line}"
+            );
         }
     }
 }
@@ -62,9 +90,13 @@ fn both_servers_answer_probes_and_count_their_work() {
 #[test]
 fn logs_are_plain_text_by_default() {
     let ns = namespace();
-    let daemon = ns.restamp(&["daemon", "-n", ns.name(), "--admin-listen", "127.0.0.1:0"]).spawn();
+    let daemon = ns
+        .restamp(&["daemon", "-n", ns.name(), "--admin-listen", "127.0.0.1:0"])
+        .spawn();
     App::adopted(&ns);
-    until("the adoption to be logged", || daemon.stderr().contains("Deployment/web"));
+    until("the adoption to be logged", || {
+        daemon.stderr().contains("Deployment/web")
+    });
     let log = daemon.stderr();
     assert!(!log.starts_with('{') && !log.contains('\x1b'), "{log}");
 }
@@ -82,9 +114,19 @@ fn metrics_can_move_to_a_port_of_their_own() {
 fn a_daemon_that_cannot_reach_its_cluster_is_alive_but_not_ready() {
     let ns = namespace();
     let stranger = ns.cluster().kubeconfig_for("not-a-token", ns.name());
-    let mut daemon = ns.launch("daemon").args(["-n", ns.name()]).env("KUBECONFIG", stranger).spawn();
+    let mut daemon = ns
+        .launch("daemon")
+        .args(["-n", ns.name()])
+        .env("KUBECONFIG", stranger)
+        .spawn();
     daemon.wait_for_log(&["unauthorized"]);
-    assert_eq!([daemon.admin("/healthz").status, daemon.admin("/readyz").status], [200, 503]);
+    assert_eq!(
+        [
+            daemon.admin("/healthz").status,
+            daemon.admin("/readyz").status
+        ],
+        [200, 503]
+    );
     assert!(daemon.terminate().status.success());
 }
 
@@ -104,21 +146,31 @@ fn a_change_that_is_waiting_at_shutdown_is_delivered_by_the_next_daemon() {
 #[test]
 fn on_sigterm_the_webhook_turns_unready_and_keeps_serving() {
     let ns = namespace();
-    let mut webhook = ns.launch("webhook").args(["--shutdown-delay", "1h"]).serve().registered(&ns, "Fail");
+    let mut webhook = ns
+        .launch("webhook")
+        .args(["--shutdown-delay", "1h"])
+        .serve()
+        .registered(&ns, "Fail");
     webhook.server.process.signal("TERM");
-    until("/readyz to fail", || webhook.server.admin("/readyz").status == 503);
+    until("/readyz to fail", || {
+        webhook.server.admin("/readyz").status == 503
+    });
     assert!(ns.get(&App::create(&ns).web).record().is_some());
 }
 
 #[test]
 fn the_webhook_finishes_a_request_in_flight_before_it_exits() {
     let ns = namespace();
-    let mut webhook = ns.launch("webhook").args(["--shutdown-delay", "0s"]).serve();
+    let mut webhook = ns
+        .launch("webhook")
+        .args(["--shutdown-delay", "0s"])
+        .serve();
     let body = review("in-flight", ns.name(), &deployment("web"), None).to_string();
     let (_idle, mut busy) = (webhook.connect(), webhook.connect());
     let head = "POST /mutate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nExpect: 100-continue";
     write!(busy, "{head}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
-    busy.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+    busy.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()])
+        .unwrap();
 
     webhook.server.process.signal("TERM");
     until("readiness to end", || !webhook.server.is_ready());
@@ -126,7 +178,10 @@ fn the_webhook_finishes_a_request_in_flight_before_it_exits() {
     let mut answer = Vec::new();
     let _ = busy.read_to_end(&mut answer);
     let answer = String::from_utf8_lossy(&answer);
-    assert!(answer.starts_with("HTTP/1.1 200") && answer.contains("in-flight"), "{answer}");
+    assert!(
+        answer.starts_with("HTTP/1.1 200") && answer.contains("in-flight"),
+        "{answer}"
+    );
     assert!(webhook.server.process.wait().status.success());
 }
 
@@ -171,14 +226,24 @@ fn certificates_are_reloaded_when_plain_files_are_rewritten() {
 fn a_bad_certificate_is_reported_and_the_old_pair_stays() {
     let ns = namespace();
     let webhook = ns.launch("webhook").serve();
-    let (other, complaints) = (webhook.authority.issue(), || webhook.server.log().matches("WARN").count());
-    for (cert, key) in [(Some("not PEM"), None), (None, Some(other.key.as_str())), (None, Some(""))] {
+    let (other, complaints) = (webhook.authority.issue(), || {
+        webhook.server.log().matches("WARN").count()
+    });
+    for (cert, key) in [
+        (Some("not PEM"), None),
+        (None, Some(other.key.as_str())),
+        (None, Some("")),
+    ] {
         let good = webhook.authority.issue();
         swap(&webhook, &good.cert, &good.key);
         until("the good certificate", || serves(&webhook, &good));
 
         let (before, next) = (complaints(), webhook.authority.issue());
-        swap(&webhook, cert.unwrap_or(&next.cert), key.unwrap_or(&next.key));
+        swap(
+            &webhook,
+            cert.unwrap_or(&next.cert),
+            key.unwrap_or(&next.key),
+        );
         until("a warning", || complaints() > before);
         assert!(serves(&webhook, &good) && webhook.server.is_ready());
     }

@@ -9,12 +9,21 @@ fn the_key_is_immutable_and_makes_equal_secrets_look_different_in_each_namespace
     let stamps = [namespace(), namespace()].map(|ns| {
         let _servers = install(&ns);
         assert_eq!(ns.wait_for_key()["immutable"], true);
-        let App { config, password, .. } = App::new();
+        let App {
+            config, password, ..
+        } = App::new();
         ns.create_all([&config, &password]);
-        [config, password]
-            .map(|source| ns.create(&deployment(source.name()).env_from(&source)).stamp().expect("a stamp").to_owned())
+        [config, password].map(|source| {
+            ns.create(&deployment(source.name()).env_from(&source))
+                .stamp()
+                .expect("a stamp")
+                .to_owned()
+        })
     });
-    assert_eq!(stamps[0][0], stamps[1][0], "a ConfigMap's stamp depends on content alone");
+    assert_eq!(
+        stamps[0][0], stamps[1][0],
+        "a ConfigMap's stamp depends on content alone"
+    );
     assert_ne!(stamps[0][1], stamps[1][1]);
 }
 
@@ -92,9 +101,15 @@ fn a_record_in_a_newer_format_is_left_alone_with_a_warning() {
     let (_daemon, _webhook) = install(&ns);
     ns.set(&config, "colour", "green");
     ns.expect_rollouts(&[(&web, 1)]);
-    assert!(ns.status(&web)["reason"].to_string().contains("newer"), "{}", ns.status(&web));
+    assert!(
+        ns.status(&web)["reason"].to_string().contains("newer"),
+        "{}",
+        ns.status(&web)
+    );
 
-    let reply = ns.api().request("PUT", &ns.path(&web), &web.clone().image("localhost/app:2"));
+    let reply = ns
+        .api()
+        .request("PUT", &ns.path(&web), &web.clone().image("localhost/app:2"));
     assert!(reply.warns(&["newer"]), "{:?}", reply.warnings);
     assert_eq!(Object(reply.json()).record(), Some(record.as_str()));
 }
@@ -103,10 +118,14 @@ fn a_record_in_a_newer_format_is_left_alone_with_a_warning() {
 fn an_unreadable_record_is_replaced_without_a_restart() {
     let ns = namespace();
     let config = config_map("settings", &[("colour", "red")]);
-    let web = deployment("web").env_from(&config).annotate(RECORD, "{not json");
+    let web = deployment("web")
+        .env_from(&config)
+        .annotate(RECORD, "{not json");
     adopt(&ns, &[&config, &web]);
     let _daemon = ns.daemon();
-    ns.wait_for(&web, "to get a sound record", |live| live.record() != web.record());
+    ns.wait_for(&web, "to get a sound record", |live| {
+        live.record() != web.record()
+    });
     ns.expect_rollouts(&[(&web, 1)]);
     ns.set(&config, "colour", "green");
     ns.expect_rollouts(&[(&web, 2)]);
@@ -120,7 +139,10 @@ fn a_delivery_is_never_taken_for_a_revision_of_its_stateful_set() {
     let set = restamp_kit::stateful_set("db").env_from(&config);
     crate::adopt(&ns, &[&config, &set]);
     let count = |prefix: &str| {
-        ns.list("apps/v1", "ControllerRevision").iter().filter(|object| object.name().starts_with(prefix)).count()
+        ns.list("apps/v1", "ControllerRevision")
+            .iter()
+            .filter(|object| object.name().starts_with(prefix))
+            .count()
     };
     restamp_kit::until("a delivery", || count("restamp-delivery") == 1);
     ns.set(&config, "colour", "green");

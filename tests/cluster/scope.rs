@@ -1,6 +1,9 @@
 //! Which namespaces and workloads are managed, and with what permissions.
 
-use restamp_kit::{ENABLED, KEY, Namespace, Object, Server, Value, config_map, deployment, json, rule, secret, until};
+use restamp_kit::{
+    ENABLED, KEY, Namespace, Object, Server, Value, config_map, deployment, json, rule, secret,
+    until,
+};
 
 use crate::{App, adopt, namespace};
 
@@ -10,7 +13,14 @@ fn cluster_daemon(group: &[&Namespace]) -> Server {
     for ns in group {
         ns.label("group", Some(name));
     }
-    group[0].launch("daemon").args(["--all-namespaces", "--namespace-selector", &format!("group={name}")]).start()
+    group[0]
+        .launch("daemon")
+        .args([
+            "--all-namespaces",
+            "--namespace-selector",
+            &format!("group={name}"),
+        ])
+        .start()
 }
 
 /// What a daemon for one namespace needs, besides Secrets.
@@ -18,24 +28,35 @@ fn role_without_secrets() -> Vec<Value> {
     vec![
         rule("", "namespaces", "get"),
         rule("", "configmaps", "get list watch"),
-        rule("apps", "deployments statefulsets daemonsets", "get list watch patch"),
+        rule(
+            "apps",
+            "deployments statefulsets daemonsets",
+            "get list watch patch",
+        ),
         rule("apps", "controllerrevisions", "list create patch delete"),
         rule("batch", "jobs cronjobs", "get list watch patch"),
         rule("", "events", "create"),
-        rule("coordination.k8s.io", "leases", "get create update patch delete"),
+        rule(
+            "coordination.k8s.io",
+            "leases",
+            "get create update patch delete",
+        ),
     ]
 }
 
 fn secret_rules() -> Vec<Value> {
-    let key =
-        json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [KEY], "verbs": ["create", "patch"]});
+    let key = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [KEY], "verbs": ["create", "patch"]});
     vec![key, rule("", "secrets", "get list watch")]
 }
 
 /// Three readers of one ConfigMap: one that says nothing, one that opts in and one that opts out.
 fn readers(config: &Object) -> [Object; 3] {
-    [deployment("silent"), deployment("in").annotate(ENABLED, "On"), deployment("out").annotate(ENABLED, "false")]
-        .map(|workload| workload.env_from(config))
+    [
+        deployment("silent"),
+        deployment("in").annotate(ENABLED, "On"),
+        deployment("out").annotate(ENABLED, "false"),
+    ]
+    .map(|workload| workload.env_from(config))
 }
 
 #[test]
@@ -58,12 +79,33 @@ fn label_annotation_and_flag_decide_what_is_managed() {
         let _daemon = ns.daemon_with(&[flags[0], flags[1], "--namespace", witness.name()]);
         let any = managed.contains(&true);
         if any { &ns } else { &witness }.barrier();
-        assert_eq!(workloads.each_ref().map(|w| ns.get(w).record().is_some()), managed, "daemon: {label:?} {flag}");
-        assert_eq!(ns.find(&secret(KEY, &[])).is_some(), any, "the key: {label:?} {flag}");
+        assert_eq!(
+            workloads.each_ref().map(|w| ns.get(w).record().is_some()),
+            managed,
+            "daemon: {label:?} {flag}"
+        );
+        assert_eq!(
+            ns.find(&secret(KEY, &[])).is_some(),
+            any,
+            "the key: {label:?} {flag}"
+        );
 
-        let _webhook = ns.launch("webhook").args(flags).serve().registered(&ns, "Fail");
-        let stamped = workloads.map(|w| Object(ns.post(&w.with("/metadata/name", "new"), "dryRun=All").json()));
-        assert_eq!(stamped.map(|w| w.stamp().is_some()), managed, "webhook: {label:?} {flag}");
+        let _webhook = ns
+            .launch("webhook")
+            .args(flags)
+            .serve()
+            .registered(&ns, "Fail");
+        let stamped = workloads.map(|w| {
+            Object(
+                ns.post(&w.with("/metadata/name", "new"), "dryRun=All")
+                    .json(),
+            )
+        });
+        assert_eq!(
+            stamped.map(|w| w.stamp().is_some()),
+            managed,
+            "webhook: {label:?} {flag}"
+        );
     }
 }
 
@@ -119,7 +161,11 @@ fn a_daemon_for_all_namespaces_yields_to_a_namespaces_own() {
     let (shared, own) = (namespace(), namespace());
     let mut local = own.daemon_with(&["--debounce", "1h", "--max-wait", "1h"]);
     let App { config, web, .. } = App::adopted(&own);
-    own.wait_for(&Object::new("coordination.k8s.io/v1", "Lease", "restamp"), "to be held", |_| true);
+    own.wait_for(
+        &Object::new("coordination.k8s.io/v1", "Lease", "restamp"),
+        "to be held",
+        |_| true,
+    );
     let _global = cluster_daemon(&[&shared, &own]);
     own.set(&config, "colour", "green");
     shared.barrier();
@@ -135,7 +181,11 @@ fn a_role_in_its_namespace_is_enough_and_the_label_is_still_obeyed() {
     ns.label(ENABLED, None);
     let account = ns.account("daemon", &[role_without_secrets(), secret_rules()].concat());
     let App { password, web, .. } = App::create(&ns);
-    let daemon = ns.launch("daemon").args(["-n", ns.name()]).account(&account).start();
+    let daemon = ns
+        .launch("daemon")
+        .args(["-n", ns.name()])
+        .account(&account)
+        .start();
     assert_eq!(ns.get(&web).record(), None);
 
     ns.label(ENABLED, Some("true"));
@@ -143,14 +193,22 @@ fn a_role_in_its_namespace_is_enough_and_the_label_is_still_obeyed() {
     ns.set(&password, "password", "second");
     ns.expect_rollouts(&[(&web, 2)]);
     ns.wait_for_event(&web, "Restarted", "secret/db");
-    assert!(daemon.is_ready() && !daemon.log().to_lowercase().contains("forbidden"), "{}", daemon.log());
+    assert!(
+        daemon.is_ready() && !daemon.log().to_lowercase().contains("forbidden"),
+        "{}",
+        daemon.log()
+    );
 }
 
 #[test]
 fn a_missing_permission_is_named_and_readiness_waits_for_it() {
     let ns = namespace();
     let account = ns.account("daemon", &role_without_secrets());
-    let mut daemon = ns.launch("daemon").args(["-n", ns.name()]).account(&account).spawn();
+    let mut daemon = ns
+        .launch("daemon")
+        .args(["-n", ns.name()])
+        .account(&account)
+        .spawn();
     daemon.wait_for_log(&["list", "secrets"]);
     until("/readyz to name the permission", || {
         let reply = daemon.admin("/readyz");
@@ -168,10 +226,18 @@ fn a_missing_permission_is_named_and_readiness_waits_for_it() {
 fn a_daemon_that_may_not_patch_is_not_ready() {
     let ns = namespace();
     let mut rules = [role_without_secrets(), secret_rules()].concat();
-    rules[2] = rule("apps", "deployments statefulsets daemonsets", "get list watch");
+    rules[2] = rule(
+        "apps",
+        "deployments statefulsets daemonsets",
+        "get list watch",
+    );
     let account = ns.account("daemon", &rules);
     App::create(&ns);
-    let daemon = ns.launch("daemon").args(["-n", ns.name()]).account(&account).spawn();
+    let daemon = ns
+        .launch("daemon")
+        .args(["-n", ns.name()])
+        .account(&account)
+        .spawn();
     until("/readyz to name the permission", || {
         let reply = daemon.admin("/readyz");
         reply.status == 503 && reply.body.contains("patch") && reply.body.contains("deployments")
@@ -182,7 +248,11 @@ fn a_daemon_that_may_not_patch_is_not_ready() {
 fn a_change_to_an_unreferenced_source_costs_no_api_call() {
     let ns = namespace();
     let account = ns.account("daemon", &[role_without_secrets(), secret_rules()].concat());
-    let _daemon = ns.launch("daemon").args(["-n", ns.name(), "--history-limit", "0"]).account(&account).start();
+    let _daemon = ns
+        .launch("daemon")
+        .args(["-n", ns.name(), "--history-limit", "0"])
+        .account(&account)
+        .start();
     let unused = [config_map("unused", &[]), secret("unused", &[])];
     App::adopted(&ns);
     adopt(&ns, &[&unused[0], &unused[1]]);

@@ -26,9 +26,20 @@ impl Reloadable {
         let (status, counter) = (Arc::clone(&answer), Arc::clone(&calls));
         let receiver = Receiver::start(None, move |request| {
             counter.fetch_add(1, SeqCst);
-            (if request.path == "/-/reload" { status.load(SeqCst) } else { 404 }, b"the app's own words".to_vec())
+            (
+                if request.path == "/-/reload" {
+                    status.load(SeqCst)
+                } else {
+                    404
+                },
+                b"the app's own words".to_vec(),
+            )
         });
-        Self { receiver, answer, calls }
+        Self {
+            receiver,
+            answer,
+            calls,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -41,8 +52,14 @@ impl Reloadable {
 }
 
 fn sidecar(ns: &Namespace, directory: &Path, flags: &[&str]) -> Server {
-    let launch = ns.launch("sidecar").env("KUBECONFIG", scratch::path("none")).env("RESTAMP_DEBOUNCE", "100ms");
-    launch.args([Path::new("--watch"), directory]).args(flags).start()
+    let launch = ns
+        .launch("sidecar")
+        .env("KUBECONFIG", scratch::path("none"))
+        .env("RESTAMP_DEBOUNCE", "100ms");
+    launch
+        .args([Path::new("--watch"), directory])
+        .args(flags)
+        .start()
 }
 
 fn status(sidecar: &Server) -> Value {
@@ -61,16 +78,22 @@ fn only_new_content_reloads_and_a_refusal_is_retried() {
 
     app.answer.store(500, SeqCst);
     scratch::project(&config, &[("a", "3")]);
-    until("a second refusal", || status(&sidecar)["failures"].as_u64() >= Some(2));
+    until("a second refusal", || {
+        status(&sidecar)["failures"].as_u64() >= Some(2)
+    });
     let refused = status(&sidecar);
     let watched = &refused["directories"][config.to_str().unwrap()];
     assert!(
-        refused["error"] == "it answered 500 Internal Server Error" && watched["told"] != watched["current"],
+        refused["error"] == "it answered 500 Internal Server Error"
+            && watched["told"] != watched["current"],
         "{refused}"
     );
     app.answer.store(200, SeqCst);
     until("the retry", || status(&sidecar)["reloads"] == 2);
-    assert_eq!(status(&sidecar)["directories"][config.to_str().unwrap()]["told"], watched["current"]);
+    assert_eq!(
+        status(&sidecar)["directories"][config.to_str().unwrap()]["told"],
+        watched["current"]
+    );
 }
 
 #[test]
@@ -78,8 +101,15 @@ fn the_status_says_nothing_to_somebody_without_the_key() {
     let (ns, config) = (namespace(), scratch::dir("config"));
     scratch::project(&config, &[("password-file", "hunter2")]);
     let digests = |key: Option<&str>| {
-        let file = key.map_or_else(|| scratch::path("absent"), |key| scratch::file("key", key.repeat(32)));
-        let status = status(&sidecar(&ns, &config, &["--key-file", file.to_str().unwrap()]));
+        let file = key.map_or_else(
+            || scratch::path("absent"),
+            |key| scratch::file("key", key.repeat(32)),
+        );
+        let status = status(&sidecar(
+            &ns,
+            &config,
+            &["--key-file", file.to_str().unwrap()],
+        ));
         assert!(!status.to_string().contains("password-file"), "{status}");
         status["directories"].clone()
     };
@@ -109,9 +139,11 @@ fn a_signal_waits_for_the_app_to_have_a_handler() {
     // A name that no other process has.
     let name = format!("rs{}-{}", std::process::id(), scratch::serial());
     std::os::unix::fs::symlink("/bin/sh", out.join(&name)).unwrap();
-    let script =
-        r#"until [ -e "$1/go" ]; do sleep 0.05; done; trap 'echo reloaded' USR1; while :; do sleep 0.05; done"#;
-    let mut app = Run::new(out.join(&name)).args(["-c", script, "app"]).arg(&out).spawn();
+    let script = r#"until [ -e "$1/go" ]; do sleep 0.05; done; trap 'echo reloaded' USR1; while :; do sleep 0.05; done"#;
+    let mut app = Run::new(out.join(&name))
+        .args(["-c", script, "app"])
+        .arg(&out)
+        .spawn();
     let sidecar = sidecar(&ns, &config, &["--signal", "USR1", "--process", &name]);
 
     fs::write(config.join("a"), "1").unwrap();
@@ -126,10 +158,16 @@ fn a_signal_waits_for_the_app_to_have_a_handler() {
 fn a_change_is_not_lost_when_the_event_queue_overflows() {
     let (ns, config, app) = (namespace(), scratch::dir("config"), Reloadable::start());
     let mut sidecar = sidecar(&ns, &config, &["--http", &app.url()]);
-    let limit: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let limit: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     sidecar.process.signal("STOP");
     for _ in 0..limit.min(100_000) {
-        fs::create_dir(config.join("noise")).and_then(|()| fs::remove_dir(config.join("noise"))).unwrap();
+        fs::create_dir(config.join("noise"))
+            .and_then(|()| fs::remove_dir(config.join("noise")))
+            .unwrap();
     }
     fs::create_dir(config.join("unannounced")).unwrap();
     for (count, content) in [(1, "1"), (2, "2")] {
@@ -145,11 +183,20 @@ fn bad_flags_are_refused_at_start() {
     for (flags, cause) in [
         (&["--signal=HUPP"][..], "did you mean"),
         (&["--http=http://app.invalid/"], "not loopback"),
-        (&["--http=http://localhost:1/", "--signal=HUP"], "cannot be used with"),
+        (
+            &["--http=http://localhost:1/", "--signal=HUP"],
+            "cannot be used with",
+        ),
         (&["--process=nginx"], "--signal"),
     ] {
-        let output =
-            ns.restamp(&["sidecar", "--admin-listen=127.0.0.1:0", "--watch"]).arg(&config).args(flags).output();
-        assert!(!output.status.success() && output.stderr.contains(cause), "{output}");
+        let output = ns
+            .restamp(&["sidecar", "--admin-listen=127.0.0.1:0", "--watch"])
+            .arg(&config)
+            .args(flags)
+            .output();
+        assert!(
+            !output.status.success() && output.stderr.contains(cause),
+            "{output}"
+        );
     }
 }

@@ -13,20 +13,39 @@ fn only_the_readers_of_a_key_restart() {
     let _daemon = ns.daemon();
     let shared = config_map("shared", &[("a", "1"), ("b", "1")]);
     let only_a = json!([{"key": "a", "path": "a.conf"}]);
-    let projected =
-        json!({"name": "shared", "projected": {"sources": [{"configMap": {"name": "shared", "items": only_a}}]}});
+    let projected = json!({"name": "shared", "projected": {"sources": [{"configMap": {"name": "shared", "items": only_a}}]}});
     let readers = [
         deployment("env").env(&shared, "a"),
-        deployment("items").mount(&shared).with_pod("/volumes/0/configMap/items", only_a),
-        deployment("sub-path").mount(&shared).with_pod("/containers/0/volumeMounts/0/subPath", "a"),
-        deployment("projected").mount(&shared).with_pod("/volumes/0", projected),
+        deployment("items")
+            .mount(&shared)
+            .with_pod("/volumes/0/configMap/items", only_a),
+        deployment("sub-path")
+            .mount(&shared)
+            .with_pod("/containers/0/volumeMounts/0/subPath", "a"),
+        deployment("projected")
+            .mount(&shared)
+            .with_pod("/volumes/0", projected),
         deployment("included").annotate(INCLUDE, "configmap/shared:a"),
-        deployment("excluded").env_from(&shared).annotate(EXCLUDE, "configmap/shared:b"),
+        deployment("excluded")
+            .env_from(&shared)
+            .annotate(EXCLUDE, "configmap/shared:b"),
     ];
-    let (other, both) = (deployment("other").env(&shared, "b"), deployment("both").env(&shared, "a").env(&shared, "b"));
-    adopt(&ns, &[&shared, &other, &both].into_iter().chain(&readers).collect::<Vec<_>>());
+    let (other, both) = (
+        deployment("other").env(&shared, "b"),
+        deployment("both").env(&shared, "a").env(&shared, "b"),
+    );
+    adopt(
+        &ns,
+        &[&shared, &other, &both]
+            .into_iter()
+            .chain(&readers)
+            .collect::<Vec<_>>(),
+    );
     let expect = |of_a: u64, of_b: u64, of_both: u64| {
-        let counts = readers.iter().map(|reader| (reader, of_a)).chain([(&other, of_b), (&both, of_both)]);
+        let counts = readers
+            .iter()
+            .map(|reader| (reader, of_a))
+            .chain([(&other, of_b), (&both, of_both)]);
         ns.expect_rollouts(&counts.collect::<Vec<_>>());
     };
 
@@ -40,10 +59,15 @@ fn only_the_readers_of_a_key_restart() {
 fn binary_data_and_init_containers_count() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let (blob, setup) = (config_map("blob", &[]).with("/binaryData/logo", "AAE="), secret("setup", &[("token", "1")]));
+    let (blob, setup) = (
+        config_map("blob", &[]).with("/binaryData/logo", "AAE="),
+        secret("setup", &[("token", "1")]),
+    );
     let init = json!({"name": "init", "image": "localhost/init:1", "envFrom": [{"secretRef": {"name": "setup"}}]});
-    let (binary, initialised) =
-        (deployment("binary").mount(&blob), deployment("init").with_pod("/initContainers/-", init));
+    let (binary, initialised) = (
+        deployment("binary").mount(&blob),
+        deployment("init").with_pod("/initContainers/-", init),
+    );
     adopt(&ns, &[&blob, &setup, &binary, &initialised]);
     ns.patch(&blob, &json!({"binaryData": {"logo": "AAI="}}));
     ns.set(&setup, "token", "2");
@@ -54,10 +78,20 @@ fn binary_data_and_init_containers_count() {
 fn what_no_pod_can_read_never_counts() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let App { config, password, web } = App::adopted(&ns);
-    let (unmounted, registry) = (config_map("unmounted", &[("k", "1")]), secret("registry", &[("k", "1")]));
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
+    let (unmounted, registry) = (
+        config_map("unmounted", &[("k", "1")]),
+        secret("registry", &[("k", "1")]),
+    );
     let other = deployment("other")
-        .with_pod("/volumes/-", json!({"name": "unmounted", "configMap": {"name": "unmounted"}}))
+        .with_pod(
+            "/volumes/-",
+            json!({"name": "unmounted", "configMap": {"name": "unmounted"}}),
+        )
         .with_pod("/imagePullSecrets/-", json!({"name": "registry"}))
         .env_from(&config);
     let namesake = secret("settings", &[("colour", "red")]);
@@ -67,7 +101,10 @@ fn what_no_pod_can_read_never_counts() {
         ns.set(source, "k", "2");
     }
     for source in [&config, &password] {
-        ns.patch(source, &json!({"metadata": {"labels": {"team": "blue"}, "annotations": {"note": "edited"}}}));
+        ns.patch(
+            source,
+            &json!({"metadata": {"labels": {"team": "blue"}, "annotations": {"note": "edited"}}}),
+        );
     }
     ns.expect_rollouts(&[(&web, 1), (&other, 1)]);
 }
@@ -77,7 +114,9 @@ fn a_source_read_as_optional_and_as_required_is_both() {
     let ns = namespace();
     let _daemon = ns.daemon();
     let config = config_map("settings", &[("needed", "1")]);
-    let web = deployment("web").optional_env(&config, "spare").env(&config, "needed");
+    let web = deployment("web")
+        .optional_env(&config, "spare")
+        .env(&config, "needed");
     adopt(&ns, &[&config, &web]);
 
     ns.set(&config, "spare", "1");
@@ -93,10 +132,15 @@ fn a_source_read_as_optional_and_as_required_is_both() {
 fn include_adds_a_source_and_exclude_and_ignore_remove_one() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let (config, ignored) = (config_map("settings", &[("k", "1")]), secret("noisy", &[("k", "1")]));
+    let (config, ignored) = (
+        config_map("settings", &[("k", "1")]),
+        secret("noisy", &[("k", "1")]),
+    );
     let ignored = ignored.annotate("restamp.dev/ignore", "true");
     let including = deployment("including").annotate(INCLUDE, " ConfigMap/settings,\n");
-    let excluding = deployment("excluding").env_from(&config).annotate(EXCLUDE, "configmap/set*");
+    let excluding = deployment("excluding")
+        .env_from(&config)
+        .annotate(EXCLUDE, "configmap/set*");
     let ignoring = deployment("ignoring").env_from(&ignored);
     ns.create_all([&config, &ignored, &excluding, &ignoring]);
     adopt(&ns, &[&including]);
@@ -111,7 +155,11 @@ fn include_adds_a_source_and_exclude_and_ignore_remove_one() {
 fn editing_annotations_restarts_nothing() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let App { config, password, web } = App::adopted(&ns);
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
     let extra = ns.create(&config_map("extra", &[("k", "1")]));
     ns.annotate(&web, INCLUDE, Some("configmap/extra"));
     ns.annotate(&web, EXCLUDE, Some("configmap/settings:colour"));
@@ -131,7 +179,10 @@ fn editing_annotations_restarts_nothing() {
 fn a_new_match_of_a_pattern_is_recorded_without_a_restart() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let (first, second) = (config_map("rule-1", &[("k", "1")]), config_map("rule-2", &[("k", "1")]));
+    let (first, second) = (
+        config_map("rule-1", &[("k", "1")]),
+        config_map("rule-2", &[("k", "1")]),
+    );
     let web = deployment("web").annotate(INCLUDE, "configmap/rule-*");
     adopt(&ns, &[&first, &web]);
     ns.create_all([&second, &config_map("unrelated", &[])]);
@@ -145,7 +196,10 @@ fn a_new_match_of_a_pattern_is_recorded_without_a_restart() {
     ns.annotate(&web, "restamp.dev/debounce", Some("1h"));
     ns.barrier();
     ns.set(&first, "k", "2");
-    assert_ne!(ns.apply(&web.clone().image("localhost/app:2")).stamp(), before.stamp());
+    assert_ne!(
+        ns.apply(&web.clone().image("localhost/app:2")).stamp(),
+        before.stamp()
+    );
     ns.annotate(&web, "restamp.dev/debounce", None);
     ns.expect_rollouts(&[(&web, 3)]);
 }
@@ -155,15 +209,24 @@ fn a_pattern_never_matches_the_key_or_a_helm_release() {
     let ns = namespace();
     let _daemon = ns.daemon();
     ns.wait_for_key();
-    let release: Object = secret("sh.helm.release.v1.shop.v1", &[("release", "1")]).with("/type", "helm.sh/release.v1");
-    let (release, mine) = (release.label("owner", "helm"), secret("mine", &[("k", "1")]));
-    let web = deployment("web").annotate(INCLUDE, "secret/*").annotate(EXCLUDE, "secret/barrier-*");
+    let release: Object = secret("sh.helm.release.v1.shop.v1", &[("release", "1")])
+        .with("/type", "helm.sh/release.v1");
+    let (release, mine) = (
+        release.label("owner", "helm"),
+        secret("mine", &[("k", "1")]),
+    );
+    let web = deployment("web")
+        .annotate(INCLUDE, "secret/*")
+        .annotate(EXCLUDE, "secret/barrier-*");
     adopt(&ns, &[&release, &mine, &web]);
     ns.set(&release, "release", "2");
     ns.expect_rollouts(&[(&web, 1)]);
     let live = ns.get(&web);
     let record = live.record().unwrap();
-    assert!(record.contains("mine") && !record.contains("helm") && !record.contains(restamp_kit::KEY), "{record}");
+    assert!(
+        record.contains("mine") && !record.contains("helm") && !record.contains(restamp_kit::KEY),
+        "{record}"
+    );
 }
 
 #[test]

@@ -24,18 +24,26 @@ fn readers<const N: usize>(ns: &Namespace, names: [&str; N]) -> (Object, [Object
 fn report(ns: &Namespace, workload: &Object, state: &Value) {
     let stamp = ns.get(workload).stamp().map(str::to_owned);
     let ours = |pod: &Object| {
-        pod["metadata"]["labels"]["app"] == workload.name() && pod.annotation(restamp_kit::STAMP) == stamp.as_deref()
+        pod["metadata"]["labels"]["app"] == workload.name()
+            && pod.annotation(restamp_kit::STAMP) == stamp.as_deref()
     };
     let pod = restamp_kit::eventually("its pod", || ns.list("v1", "Pod").into_iter().find(ours));
-    let container =
-        json!({"name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    let container = json!({"name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": 0, "state": state});
     let status = json!({"status": {"phase": "Running", "containerStatuses": [container]}});
-    assert!(ns.api().request("PATCH", &format!("{}/status", ns.path(&pod)), &status).is_success());
+    assert!(
+        ns.api()
+            .request("PATCH", &format!("{}/status", ns.path(&pod)), &status)
+            .is_success()
+    );
 }
 
 fn crash(ns: &Namespace, workload: &Object, rollouts: u64) {
     ns.wait_for_rollouts(workload, rollouts);
-    report(ns, workload, &json!({"waiting": {"reason": "CrashLoopBackOff"}}));
+    report(
+        ns,
+        workload,
+        &json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+    );
     ns.wait_for_state(workload, "Failed");
 }
 
@@ -52,10 +60,20 @@ fn a_failure_halts_the_others_loudly_until_the_fix_has_worked() {
         ns.wait_for_event(held, "Halted", "Deployment/a");
     }
     assert!(ns.status(&b)["reason"].to_string().contains("revert"));
-    until("the metric", || daemon.metric("restamp_halted_workloads", &[]) >= 3.0);
+    until("the metric", || {
+        daemon.metric("restamp_halted_workloads", &[]) >= 3.0
+    });
     assert!(!ns.restamp(&["status", "--wait"]).output().status.success());
-    let scaled = ns.api().request("PATCH", &format!("{}?dryRun=All", ns.path(&b)), &json!({"spec": {"replicas": 2}}));
-    assert!(scaled.warns(&["configmap/settings", "revert"]), "{:?}", scaled.warnings);
+    let scaled = ns.api().request(
+        "PATCH",
+        &format!("{}?dryRun=All", ns.path(&b)),
+        &json!({"spec": {"replicas": 2}}),
+    );
+    assert!(
+        scaled.warns(&["configmap/settings", "revert"]),
+        "{:?}",
+        scaled.warnings
+    );
 
     drop(daemon);
     ns.set(&config, "colour", "worse");
@@ -98,7 +116,12 @@ fn watch_shows_a_change_moving_through_its_readers_in_their_order() {
     ns.barrier();
     let watch = ns.restamp(&["status", "--watch"]).spawn();
     let shows = |words: [&str; 2]| {
-        until("status to show it", || watch.stdout().lines().any(|line| words.iter().all(|word| line.contains(word))))
+        until("status to show it", || {
+            watch
+                .stdout()
+                .lines()
+                .any(|line| words.iter().all(|word| line.contains(word)))
+        })
     };
     shows(["Deployment/a", "Current"]);
     ns.set(&config, "colour", "green");
@@ -113,7 +136,11 @@ fn watch_shows_a_change_moving_through_its_readers_in_their_order() {
 fn holds_and_windows_gather_changes_into_one_restart_and_never_delay_a_deploy() {
     let ns = namespace();
     let _servers = crate::install(&ns);
-    let App { config, password, web } = App::adopted(&ns);
+    let App {
+        config,
+        password,
+        web,
+    } = App::adopted(&ns);
     ns.restamp(&["hold", "deploy/web"]).succeed();
     ns.set(&config, "colour", "green");
     ns.set(&password, "password", "second");
@@ -126,9 +153,21 @@ fn holds_and_windows_gather_changes_into_one_restart_and_never_delay_a_deploy() 
     ns.wait_for_event(&web, "Held", "is not a day");
 
     let hour = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 3600;
-    ns.annotate(&web, "restamp.dev/window", Some(&format!("{}:00-{}:00 UTC", (hour + 3) % 24, (hour + 4) % 24)));
+    ns.annotate(
+        &web,
+        "restamp.dev/window",
+        Some(&format!(
+            "{}:00-{}:00 UTC",
+            (hour + 3) % 24,
+            (hour + 4) % 24
+        )),
+    );
     ns.wait_for_event(&web, "Waiting", "window");
-    assert!(ns.status(&web)["until"].to_string().contains(&format!("T{:02}:00:00Z", (hour + 3) % 24)));
+    assert!(
+        ns.status(&web)["until"]
+            .to_string()
+            .contains(&format!("T{:02}:00:00Z", (hour + 3) % 24))
+    );
     ns.expect_rollouts(&[(&web, 1)]);
     ns.annotate(&web, "restamp.dev/window", Some("00:00-24:00"));
     ns.expect_rollouts(&[(&web, 2)]);
@@ -145,11 +184,24 @@ fn the_emergency_stop_outlasts_a_sync_and_leaves_other_holds_in_place() {
     let ns = Namespace::new(&Cluster::start().unwrap(), RESTAMP);
     let _daemon = ns.launch("daemon").args(["--all-namespaces"]).start();
     let App { config, web, .. } = App::adopted(&ns);
-    let held = deployment("held").env_from(&config).annotate("restamp.dev/hold", "true");
+    let held = deployment("held")
+        .env_from(&config)
+        .annotate("restamp.dev/hold", "true");
     adopt(&ns, &[&held]);
     ns.restamp(&["hold", "-A"]).succeed();
-    let from_git = ns.object().label(restamp_kit::ENABLED, "true").annotate("restamp.dev/hold", "false");
-    assert!(ns.api().apply("", &from_git, "fieldManager=kustomize-controller&force=true").is_success());
+    let from_git = ns
+        .object()
+        .label(restamp_kit::ENABLED, "true")
+        .annotate("restamp.dev/hold", "false");
+    assert!(
+        ns.api()
+            .apply(
+                "",
+                &from_git,
+                "fieldManager=kustomize-controller&force=true"
+            )
+            .is_success()
+    );
     ns.set(&config, "colour", "green");
     ns.wait_for_event(&web, "Held", "unhold -A");
     assert_eq!(ns.rollouts(&web), 1);
@@ -162,9 +214,19 @@ fn a_revert_restarts_a_workload_only_if_a_pod_started_in_between() {
     let ns = namespace();
     let _servers = crate::install(&ns);
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
-    let [old, new] = ["old", "new"]
-        .map(|name| ns.create(&deployment(name).replicas(1).env_from(&config).annotate("restamp.dev/hold", "true")));
-    report(&ns, &old, &json!({"running": {"startedAt": "2020-01-01T00:00:00Z"}}));
+    let [old, new] = ["old", "new"].map(|name| {
+        ns.create(
+            &deployment(name)
+                .replicas(1)
+                .env_from(&config)
+                .annotate("restamp.dev/hold", "true"),
+        )
+    });
+    report(
+        &ns,
+        &old,
+        &json!({"running": {"startedAt": "2020-01-01T00:00:00Z"}}),
+    );
     ns.set(&config, "colour", "green");
     for held in [&old, &new] {
         ns.wait_for_event(held, "Held", "settings");

@@ -10,8 +10,19 @@ use crate::{App, adopt, namespace};
 fn edits_a_moment_apart_are_one_rollout_with_all_of_them() {
     let ns = namespace();
     let _daemon = ns.daemon();
-    let App { config, password, web } = App::new();
-    adopt(&ns, &[&config, &password, &web.clone().annotate("restamp.dev/debounce", "4s")]);
+    let App {
+        config,
+        password,
+        web,
+    } = App::new();
+    adopt(
+        &ns,
+        &[
+            &config,
+            &password,
+            &web.clone().annotate("restamp.dev/debounce", "4s"),
+        ],
+    );
 
     // The edits go on for longer than the quiet period, so each must start it again.
     let mut last_edit = Instant::now();
@@ -43,8 +54,19 @@ fn a_source_that_never_goes_quiet_is_delivered_after_the_maximum_wait() {
 fn a_change_undone_within_the_quiet_period_restarts_nothing() {
     let ns = namespace();
     let _daemon = ns.daemon_with(&["--max-wait", "1h"]);
-    let App { config, password, web } = App::new();
-    adopt(&ns, &[&config, &password, &web.clone().annotate("restamp.dev/debounce", "1h")]);
+    let App {
+        config,
+        password,
+        web,
+    } = App::new();
+    adopt(
+        &ns,
+        &[
+            &config,
+            &password,
+            &web.clone().annotate("restamp.dev/debounce", "1h"),
+        ],
+    );
     ns.set(&config, "colour", "green");
     ns.barrier();
     ns.set(&config, "colour", "red");
@@ -81,7 +103,10 @@ fn the_minimum_interval_survives_a_crash_and_never_pauses_the_deployment() {
 
     // With no daemon and none of its flags, status still knows why.
     let status = ns.status(&web);
-    assert!(status["state"] == "Pending" && status["reason"].to_string().contains("1h"), "{status}");
+    assert!(
+        status["state"] == "Pending" && status["reason"].to_string().contains("1h"),
+        "{status}"
+    );
     assert!(status["until"].is_string(), "{status}");
     assert_ne!(ns.get(&web)["spec"]["paused"], true);
 

@@ -28,14 +28,22 @@ pub fn of(
                 && workload.owners.is_empty()
                 && !opted_out(subject, scope) =>
         {
-            return vec!["it is no longer run on a change, since --auto-reload-all never runs Jobs".to_owned()];
+            return vec![
+                "it is no longer run on a change, since --auto-reload-all never runs Jobs"
+                    .to_owned(),
+            ];
         }
         (true, Some(why)) => return vec![format!("it is no longer restarted: {why}")],
-        (false, None) => vec![format!("{tool} leaves it alone, and restamp will restart it")],
+        (false, None) => vec![format!(
+            "{tool} leaves it alone, and restamp will restart it"
+        )],
         (true, None) => Vec::new(),
     };
     notes.extend(policy.problems.iter().cloned());
-    let own = workload.annotations.keys().filter(|key| key.starts_with(policy::PREFIX));
+    let own = workload
+        .annotations
+        .keys()
+        .filter(|key| key.starts_with(policy::PREFIX));
     notes.extend(own.map(|key| format!("{key} wins over {tool}'s annotations")));
     if let Some(delay) = policy.delay {
         notes.push(format!(
@@ -50,12 +58,17 @@ pub fn of(
         let scheduler = policy::value::quote(scheduler);
         notes.push(format!("Wave keeps its pods from being scheduled, and restamp will not undo that: set schedulerName back to {scheduler}"));
     }
-    notes.extend(template.into_iter().flat_map(|template| unlike_wave(&template["spec"], ours)));
+    notes.extend(
+        template
+            .into_iter()
+            .flat_map(|template| unlike_wave(&template["spec"], ours)),
+    );
     notes
 }
 
 fn opted_out(subject: &Subject, scope: &Scope) -> bool {
-    let off = |text: Option<&String>| text.is_some_and(|text| policy::value::boolean(text) == Ok(false));
+    let off =
+        |text: Option<&String>| text.is_some_and(|text| policy::value::boolean(text) == Ok(false));
     off(subject.workload.annotations.get(policy::ENABLED)) || off(scope.labels.get(policy::ENABLED))
 }
 
@@ -63,20 +76,33 @@ fn opted_out(subject: &Subject, scope: &Scope) -> bool {
 fn served_before(install: &Install, subject: &Subject, scope: &Scope) -> bool {
     let (mut subject, mut scope, rules) = (subject.clone(), scope.clone(), &install.asked.rules);
     if install.tool == Tool::Wave {
-        return subject.workload.annotations.get(wave::OPT_IN).is_some_and(|text| text == "true");
+        return subject
+            .workload
+            .annotations
+            .get(wave::OPT_IN)
+            .is_some_and(|text| text == "true");
     }
     let workload = &mut subject.workload;
     workload.owners.clear();
-    workload.annotations.retain(|key, _| !key.starts_with(policy::PREFIX) && !key.starts_with(wave::PREFIX));
+    workload
+        .annotations
+        .retain(|key, _| !key.starts_with(policy::PREFIX) && !key.starts_with(wave::PREFIX));
     scope.labels.remove(policy::ENABLED);
     let auto = rules.reloader.key(Key::Auto);
     if rules.reloader.auto_reload_all
         && !subject.references.uses.is_empty()
         && !workload.template_annotations.contains_key(auto)
     {
-        workload.annotations.entry(auto.to_owned()).or_insert_with(|| "true".to_owned());
+        workload
+            .annotations
+            .entry(auto.to_owned())
+            .or_insert_with(|| "true".to_owned());
     }
-    subject.resolve(&scope, rules, &Kinds::default(), [].iter()).policy.unmanaged.is_none()
+    subject
+        .resolve(&scope, rules, &Kinds::default(), [].iter())
+        .policy
+        .unmanaged
+        .is_none()
 }
 
 /// Wave skips init containers' variables, and counts every volume, in whole unless it is projected.
@@ -87,7 +113,10 @@ fn unlike_wave(spec: &Value, ours: &Resolved) -> Vec<String> {
     }
     for volume in items(&spec["volumes"]) {
         containers.push(json!({ "volumeMounts": [{ "name": volume["name"] }] }));
-        let (config_map, secret) = (&volume["configMap"]["name"], &volume["secret"]["secretName"]);
+        let (config_map, secret) = (
+            &volume["configMap"]["name"],
+            &volume["secret"]["secretName"],
+        );
         volumes.push(json!({
             "name": volume["name"],
             "configMap": { "name": config_map },
@@ -100,17 +129,27 @@ fn unlike_wave(spec: &Value, ours: &Resolved) -> Vec<String> {
     let ids: BTreeSet<&SourceId> = theirs.keys().chain(counted.keys()).collect();
     let keys = |keys: &Keys| match &keys.only {
         Some(only) => {
-            format!("only {}", only.iter().map(|key| policy::value::quote(key)).collect::<Vec<_>>().join(", "))
+            format!(
+                "only {}",
+                only.iter()
+                    .map(|key| policy::value::quote(key))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
         }
         None => "all of it".to_owned(),
     };
     let note = |id: &SourceId| match (theirs.get(id), counted.get(id)) {
-        (Some(_), None) => Some(format!("{id} no longer counts: {}", ours.wanted.left_out.get(id)?)),
+        (Some(_), None) => Some(format!(
+            "{id} no longer counts: {}",
+            ours.wanted.left_out.get(id)?
+        )),
         _ if extras.iter().any(|extra| extra.matches(id)) => None,
         (None, Some(_)) => Some(format!("{id} now counts, since its pods read it")),
-        (Some(before), Some(now)) if before.keys != now.keys => {
-            Some(format!("of {id}, what its pods can read counts: {}", keys(&now.keys)))
-        }
+        (Some(before), Some(now)) if before.keys != now.keys => Some(format!(
+            "of {id}, what its pods can read counts: {}",
+            keys(&now.keys)
+        )),
         _ => None,
     };
     ids.into_iter().filter_map(note).collect()

@@ -60,47 +60,85 @@ struct Line {
 impl Install {
     pub fn read(tool: Tool, deployment: &Value) -> anyhow::Result<Self> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (namespace, name) = (text(&deployment["metadata"]["namespace"]), text(&deployment["metadata"]["name"]));
+        let (namespace, name) = (
+            text(&deployment["metadata"]["namespace"]),
+            text(&deployment["metadata"]["name"]),
+        );
         let container = containers(deployment).find(|container| Tool::of(container).is_some());
-        let container = container.or_else(|| containers(deployment).next()).unwrap_or(&Value::Null);
+        let container = container
+            .or_else(|| containers(deployment).next())
+            .unwrap_or(&Value::Null);
         let variables: Vec<_> = items(&container["env"]).cloned().collect();
         let known = variables.iter().filter_map(|variable| {
             let own = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
-            Some((variable["name"].as_str()?, if own { &namespace } else { variable["value"].as_str()? }))
+            Some((
+                variable["name"].as_str()?,
+                if own {
+                    &namespace
+                } else {
+                    variable["value"].as_str()?
+                },
+            ))
         });
         let known: Vec<_> = known.collect();
         let expand = |word: &Value| {
-            known.iter().fold(text(word), |word, (name, value)| word.replace(&format!("$({name})"), value))
+            known.iter().fold(text(word), |word, (name, value)| {
+                word.replace(&format!("$({name})"), value)
+            })
         };
-        let words: Vec<_> = items(&container["command"]).skip(1).chain(items(&container["args"])).map(expand).collect();
+        let words: Vec<_> = items(&container["command"])
+            .skip(1)
+            .chain(items(&container["args"]))
+            .map(expand)
+            .collect();
 
         let mut asked = match tool {
             Tool::Wave => wave(&words),
             Tool::Reloader => {
                 // The error could quote a URL, but for an unknown flag it has only the flag's name.
                 let line = Line::try_parse_from(words).map_err(|error| {
-                    let flag = error.get(clap::error::ContextKind::InvalidArg).map(ToString::to_string);
+                    let flag = error
+                        .get(clap::error::ContextKind::InvalidArg)
+                        .map(ToString::to_string);
                     anyhow::anyhow!(
                         "{}: {}",
                         error.kind(),
-                        flag.filter(|flag| flag.starts_with('-')).unwrap_or_default()
+                        flag.filter(|flag| flag.starts_with('-'))
+                            .unwrap_or_default()
                     )
                 })?;
-                let own = known.iter().find(|(name, _)| *name == "KUBERNETES_NAMESPACE").map(|(_, value)| *value);
+                let own = known
+                    .iter()
+                    .find(|(name, _)| *name == "KUBERNETES_NAMESPACE")
+                    .map(|(_, value)| *value);
                 line.flags.translate(own).map_err(anyhow::Error::msg)?
             }
         };
-        asked.namespaces.iter().try_for_each(|name| namespace_name(name).map(drop)).map_err(anyhow::Error::msg)?;
+        asked
+            .namespaces
+            .iter()
+            .try_for_each(|name| namespace_name(name).map(drop))
+            .map_err(anyhow::Error::msg)?;
         if items(&container["envFrom"]).next().is_some() {
-            asked
-                .warnings
-                .push("its envFrom was not read; copy any ALERT_* variables in it to daemon.extraEnv".to_owned());
+            asked.warnings.push(
+                "its envFrom was not read; copy any ALERT_* variables in it to daemon.extraEnv"
+                    .to_owned(),
+            );
         }
-        Ok(Self { tool, namespace, name, asked, variables })
+        Ok(Self {
+            tool,
+            namespace,
+            name,
+            asked,
+            variables,
+        })
     }
 
     pub fn kinds(&self) -> Kinds {
-        Kinds::from(&KindOptions { disabled: self.asked.disabled_kinds(), ..KindOptions::default() })
+        Kinds::from(&KindOptions {
+            disabled: self.asked.disabled_kinds(),
+            ..KindOptions::default()
+        })
     }
 }
 
@@ -112,21 +150,37 @@ fn containers(deployment: &Value) -> impl Iterator<Item = &Value> {
 fn wave(words: &[String]) -> Translation {
     let value = |flag: &str| {
         words.iter().enumerate().rev().find_map(|(at, word)| {
-            let rest = word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(flag)?;
-            if rest.is_empty() { words.get(at + 1).map(String::as_str) } else { rest.strip_prefix('=') }
+            let rest = word
+                .strip_prefix('-')?
+                .trim_start_matches('-')
+                .strip_prefix(flag)?;
+            if rest.is_empty() {
+                words.get(at + 1).map(String::as_str)
+            } else {
+                rest.strip_prefix('=')
+            }
         })
     };
-    let paced = ["update-rate", "update-burst"].into_iter().filter(|flag| value(flag).is_some());
+    let paced = ["update-rate", "update-burst"]
+        .into_iter()
+        .filter(|flag| value(flag).is_some());
     Translation {
-        rules: Rules { unlabelled: Unlabelled::Annotated, ..Rules::default() },
-        namespaces: crate::policy::value::list(value("namespaces").unwrap_or_default()).map(str::to_owned).collect(),
+        rules: Rules {
+            unlabelled: Unlabelled::Annotated,
+            ..Rules::default()
+        },
+        namespaces: crate::policy::value::list(value("namespaces").unwrap_or_default())
+            .map(str::to_owned)
+            .collect(),
         kinds: vec!["deployments", "statefulsets", "daemonsets"],
         leader_elect: false,
         webhook_url: None,
         log_level: None,
         log_format: None,
         warnings: paced
-            .map(|flag| format!("--{flag} has no counterpart: restarts are staged by --max-concurrent"))
+            .map(|flag| {
+                format!("--{flag} has no counterpart: restarts are staged by --max-concurrent")
+            })
             .collect(),
     }
 }

@@ -13,20 +13,53 @@ use crate::{
 
 /// Where the values expect the URLs that the old Deployment spells out, and that are never printed.
 const URL_SECRET: &str = "restamp-notify";
-const PLAIN: [&str; 6] =
-    ["ALERT_ON_RELOAD", "ALERT_SINK", "ALERT_ADDITIONAL_INFO", "METRICS_COUNT_BY_NAMESPACE", "NO_PROXY", "no_proxy"];
-const SENSITIVE: [&str; 6] =
-    ["ALERT_WEBHOOK_URL", "ALERT_WEBHOOK_PROXY", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
+const PLAIN: [&str; 6] = [
+    "ALERT_ON_RELOAD",
+    "ALERT_SINK",
+    "ALERT_ADDITIONAL_INFO",
+    "METRICS_COUNT_BY_NAMESPACE",
+    "NO_PROXY",
+    "no_proxy",
+];
+const SENSITIVE: [&str; 6] = [
+    "ALERT_WEBHOOK_URL",
+    "ALERT_WEBHOOK_PROXY",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+];
 
 pub fn render(install: &Install, findings: &Findings) -> anyhow::Result<String> {
-    let Install { tool, namespace, name, .. } = install;
-    let mut notes: Vec<_> = install.asked.warnings.iter().chain(&findings.warnings).cloned().collect();
+    let Install {
+        tool,
+        namespace,
+        name,
+        ..
+    } = install;
+    let mut notes: Vec<_> = install
+        .asked
+        .warnings
+        .iter()
+        .chain(&findings.warnings)
+        .cloned()
+        .collect();
     let values = serde_saphyr::to_string(&values(install, &mut notes))?;
 
-    let mut lines = vec![String::new(), format!("Workloads that restamp will manage: {}", findings.managed)];
-    lines.push(format!("Workloads that would behave differently: {}", findings.differences.len()));
+    let mut lines = vec![
+        String::new(),
+        format!("Workloads that restamp will manage: {}", findings.managed),
+    ];
+    lines.push(format!(
+        "Workloads that would behave differently: {}",
+        findings.differences.len()
+    ));
     for (workload, differences) in &findings.differences {
-        lines.extend(differences.iter().map(|difference| format!("  {workload}: {difference}")));
+        lines.extend(
+            differences
+                .iter()
+                .map(|difference| format!("  {workload}: {difference}")),
+        );
     }
     lines.push("What differs for all of them is in docs/migration.md.".to_owned());
     if !notes.is_empty() {
@@ -36,17 +69,35 @@ pub fn render(install: &Install, findings: &Findings) -> anyhow::Result<String> 
     lines.push(String::new());
     lines.extend(steps(install, findings));
     // A line break in somebody's text would end the comment, and start a value.
-    let comment =
-        |line: &String| format!("# {}", line.replace(['\n', '\u{2028}', '\u{2029}'], " ")).trim_end().to_owned();
+    let comment = |line: &String| {
+        format!("# {}", line.replace(['\n', '\u{2028}', '\u{2029}'], " "))
+            .trim_end()
+            .to_owned()
+    };
     let comments: Vec<_> = lines.iter().map(comment).collect();
-    Ok(format!("# Chart values that match {tool} in Deployment {namespace}/{name}.\n{values}{}", comments.join("\n")))
+    Ok(format!(
+        "# Chart values that match {tool} in Deployment {namespace}/{name}.\n{values}{}",
+        comments.join("\n")
+    ))
 }
 
 fn values(install: &Install, notes: &mut Vec<String>) -> Value {
     let asked = &install.asked;
-    let ignored: Vec<_> = asked.rules.ignore_sources.iter().filter_map(|kind| kind.plural()).collect();
+    let ignored: Vec<_> = asked
+        .rules
+        .ignore_sources
+        .iter()
+        .filter_map(|kind| kind.plural())
+        .collect();
     let mut values = json!({ "unlabelledNamespaces": "annotated" });
-    for kind in ["deployments", "statefulsets", "daemonsets", "cronjobs", "jobs", "rollouts"] {
+    for kind in [
+        "deployments",
+        "statefulsets",
+        "daemonsets",
+        "cronjobs",
+        "jobs",
+        "rollouts",
+    ] {
         values["kinds"][kind]["enabled"] = asked.kinds.contains(&kind).into();
     }
     let telemetry = (install.tool == Tool::Reloader).then_some("--reloader-telemetry");
@@ -61,7 +112,10 @@ fn values(install: &Install, notes: &mut Vec<String>) -> Value {
         ("daemon", Some("extraArgs"), json!(telemetry.as_slice())),
         ("daemon", Some("extraEnv"), json!(variables(install, notes))),
     ];
-    for (key, inner, value) in optional.into_iter().filter(|(.., value)| !value.is_null() && *value != json!([])) {
+    for (key, inner, value) in optional
+        .into_iter()
+        .filter(|(.., value)| !value.is_null() && *value != json!([]))
+    {
         match inner {
             Some(inner) => values[key][inner] = value,
             None => values[key] = value,
@@ -77,12 +131,34 @@ fn shared_args(rules: &Rules) -> Vec<String> {
         (settings.reload_on_create, "--reload-on-create"),
         (settings.reload_on_delete, "--reload-on-delete"),
         (rules.notify_only, "--notify-only"),
-        (!rules.reads(SourceKind::SecretProviderClass), "--ignore-sources=secretproviderclasses"),
+        (
+            !rules.reads(SourceKind::SecretProviderClass),
+            "--ignore-sources=secretproviderclasses",
+        ),
     ];
-    let mut args: Vec<_> = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned()).collect();
-    args.extend(rules.namespace_selector.iter().map(|selector| format!("--namespace-selector={selector}")));
-    args.extend(rules.source_selector.iter().map(|selector| format!("--source-selector={selector}")));
-    args.extend(settings.renames.iter().map(|rename| format!("--rename-annotation={rename}")));
+    let mut args: Vec<_> = switches
+        .into_iter()
+        .filter(|(on, _)| *on)
+        .map(|(_, flag)| flag.to_owned())
+        .collect();
+    args.extend(
+        rules
+            .namespace_selector
+            .iter()
+            .map(|selector| format!("--namespace-selector={selector}")),
+    );
+    args.extend(
+        rules
+            .source_selector
+            .iter()
+            .map(|selector| format!("--source-selector={selector}")),
+    );
+    args.extend(
+        settings
+            .renames
+            .iter()
+            .map(|rename| format!("--rename-annotation={rename}")),
+    );
     args
 }
 
@@ -94,28 +170,52 @@ fn variables(install: &Install, notes: &mut Vec<String>) -> Vec<Value> {
         json!({ "name": name, "valueFrom": { "secretKeyRef": { "name": URL_SECRET, "key": name } } })
     };
     let mut copied = Vec::new();
-    for variable in install.variables.iter().filter(|_| install.tool == Tool::Reloader) {
+    for variable in install
+        .variables
+        .iter()
+        .filter(|_| install.tool == Tool::Reloader)
+    {
         let name = variable["name"].as_str().unwrap_or_default();
         if PLAIN.contains(&name) && variable["value"].is_string() {
             copied.push(variable.clone());
         } else if PLAIN.contains(&name) || SENSITIVE.contains(&name) {
             // A Secret that it reads is in another namespace, and may go with Reloader's release.
             let secret = variable["valueFrom"]["secretKeyRef"]["name"].as_str();
-            let from =
-                secret.map(|secret| format!(" (now in Secret {}/{secret})", install.namespace)).unwrap_or_default();
+            let from = secret
+                .map(|secret| format!(" (now in Secret {}/{secret})", install.namespace))
+                .unwrap_or_default();
             copied.push(withheld(name, &format!("{name}{from}"), notes));
         }
     }
-    copied.extend(install.asked.webhook_url.as_ref().map(|_| withheld("RESTAMP_NOTIFY_PING", "--webhook-url", notes)));
+    copied.extend(
+        install
+            .asked
+            .webhook_url
+            .as_ref()
+            .map(|_| withheld("RESTAMP_NOTIFY_PING", "--webhook-url", notes)),
+    );
     copied
 }
 
 fn steps(install: &Install, findings: &Findings) -> Vec<String> {
-    let Install { tool, namespace, name, .. } = install;
+    let Install {
+        tool,
+        namespace,
+        name,
+        ..
+    } = install;
     let on = |verb: &str, all: bool, setting: String| {
-        let chosen = findings.namespaces.iter().filter(|(_, labelled)| all || !**labelled);
+        let chosen = findings
+            .namespaces
+            .iter()
+            .filter(|(_, labelled)| all || !**labelled);
         let names: Vec<_> = chosen.map(|(name, _)| name.as_str()).collect();
-        (!names.is_empty()).then(|| format!("     kubectl {verb} namespace {} {setting}", names.join(" ")))
+        (!names.is_empty()).then(|| {
+            format!(
+                "     kubectl {verb} namespace {} {setting}",
+                names.join(" ")
+            )
+        })
     };
     let text = |line: &str| Some(line.to_owned());
     let lines = [
@@ -124,10 +224,16 @@ fn steps(install: &Install, findings: &Findings) -> Vec<String> {
         on("annotate --overwrite", true, format!("{HOLD}=true")),
         on("label", false, format!("{ENABLED}=annotated")),
         text("  2. Install restamp with this file, and wait until it has adopted every workload."),
-        text("     helm install restamp manifests/chart -n restamp --create-namespace -f THIS-FILE --wait"),
+        text(
+            "     helm install restamp manifests/chart -n restamp --create-namespace -f THIS-FILE --wait",
+        ),
         text("     restamp status --all-namespaces"),
-        Some(format!("  3. Stop {tool}, and wait until its pods are gone. Remove its release when you like.")),
-        Some(format!("     kubectl scale deployment {name} -n {namespace} --replicas=0")),
+        Some(format!(
+            "  3. Stop {tool}, and wait until its pods are gone. Remove its release when you like."
+        )),
+        Some(format!(
+            "     kubectl scale deployment {name} -n {namespace} --replicas=0"
+        )),
         text("  4. Lift the hold. Whatever changed in between is delivered now."),
         on("annotate", true, format!("{HOLD}-")),
     ];

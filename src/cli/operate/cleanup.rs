@@ -54,7 +54,10 @@ struct Leftover {
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
     let session = args.place.connect(cluster).await?;
-    let (cluster, scope) = (&session.cluster, (!args.all_namespaces).then_some(session.namespace.as_str()));
+    let (cluster, scope) = (
+        &session.cluster,
+        (!args.all_namespaces).then_some(session.namespace.as_str()),
+    );
     if !args.dry_run {
         await_daemons(cluster, scope).await?;
     }
@@ -69,21 +72,35 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
             };
             vec![leftover.namespace.clone(), leftover.id(), action]
         };
-        match output::print(&output::table(&["NAMESPACE", "OBJECT", "ACTION"], batches.iter().flatten().map(row))) {
+        match output::print(&output::table(
+            &["NAMESPACE", "OBJECT", "ACTION"],
+            batches.iter().flatten().map(row),
+        )) {
             // A pipe that closes here must not pass for a cleanup that succeeded.
             Err(error) if !args.dry_run => bail!("nothing was changed: {error}"),
             printed => printed?,
         }
     } else if failures.is_empty() {
-        output::print(&format!("Nothing of restamp's is left in {}.", scope.unwrap_or("any namespace")))?;
+        output::print(&format!(
+            "Nothing of restamp's is left in {}.",
+            scope.unwrap_or("any namespace")
+        ))?;
     }
     if count > 0 && !args.dry_run {
         terminal::confirm(args.yes, "Remove these?")?;
         let before = failures.len();
         // A kind at a time, so that no controller copies a record to a revision that is already done.
         for batch in &batches {
-            let removals = stream::iter(batch).map(|leftover| leftover.remove(cluster)).buffered(CONCURRENCY);
-            failures.extend(removals.collect::<Vec<_>>().await.into_iter().filter_map(Result::err));
+            let removals = stream::iter(batch)
+                .map(|leftover| leftover.remove(cluster))
+                .buffered(CONCURRENCY);
+            failures.extend(
+                removals
+                    .collect::<Vec<_>>()
+                    .await
+                    .into_iter()
+                    .filter_map(Result::err),
+            );
         }
         output::print(&format!(
             "Removed {} of {count}. Stamps stay, so nothing restarts.",
@@ -99,18 +116,24 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
 /// An uninstall takes away a daemon's right to release its Lease, so a live one only counts once it is seen renewed.
 async fn await_daemons(cluster: &Cluster, scope: Option<&str>) -> anyhow::Result<()> {
     let look = async || {
-        let daemons = Daemons::find(cluster, scope).await.context("cannot tell whether a daemon is running")?;
+        let daemons = Daemons::find(cluster, scope)
+            .await
+            .context("cannot tell whether a daemon is running")?;
         anyhow::Ok(daemons.serving(scope).cloned().collect::<Vec<_>>())
     };
     let first = look().await?;
-    let Some(term) = first.iter().filter_map(lease::term).max() else { return Ok(()) };
+    let Some(term) = first.iter().filter_map(lease::term).max() else {
+        return Ok(());
+    };
     output::note("Waiting for a daemon's Lease to run out.");
     for _ in 0..term.as_secs() {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let live = look().await?;
         if let Some(renewed) = live.iter().find(|lease| !first.contains(lease)) {
             let home = meta(renewed, "namespace");
-            bail!("a daemon is still running in {home}, and would write everything back; uninstall it first");
+            bail!(
+                "a daemon is still running in {home}, and would write everything back; uninstall it first"
+            );
         }
         if live.is_empty() {
             break;
@@ -130,14 +153,22 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
     }
     // A Deployment's annotations are copied to its ReplicaSets, and a rollback copies them back.
     let records = workloads.into_iter().chain([Resource::REPLICA_SETS]);
-    let records = records.map(|resource| (Removal::Annotation(RECORD), resource.all(scope), resource));
-    let objects = OWN.map(|resource| (Removal::Object, resource.matching(scope, &ours()), resource));
+    let records =
+        records.map(|resource| (Removal::Annotation(RECORD), resource.all(scope), resource));
+    let objects =
+        OWN.map(|resource| (Removal::Object, resource.matching(scope, &ours()), resource));
     // The emergency stop is set on all namespaces at once, and only a caller with cluster rights can lift it.
-    let stops =
-        scope.is_none().then(|| (Removal::Annotation(STOP), Resource::NAMESPACES.all(None), Resource::NAMESPACES));
+    let stops = scope.is_none().then(|| {
+        (
+            Removal::Annotation(STOP),
+            Resource::NAMESPACES.all(None),
+            Resource::NAMESPACES,
+        )
+    });
     for (removal, path, resource) in records.chain(objects).chain(stops) {
         let read = |object: Value| {
-            let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| meta(&object, field));
+            let [namespace, name, uid] =
+                ["namespace", "name", "uid"].map(|field| meta(&object, field));
             let left = match removal {
                 Removal::Annotation(key) => !object["metadata"]["annotations"][key].is_null(),
                 Removal::Object if resource.plural == Resource::LEASES.plural => {
@@ -145,7 +176,13 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
                 }
                 Removal::Object => is_our_name(&name),
             };
-            left.then(|| Leftover { removal, resource: resource.clone(), namespace, name, uid })
+            left.then(|| Leftover {
+                removal,
+                resource: resource.clone(),
+                namespace,
+                name,
+                uid,
+            })
         };
         match session.cluster.list_metadata(&path, read).await {
             Ok(batch) => batches.push(batch),
@@ -157,12 +194,19 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
 
 /// The label alone is not enough: a user can copy it, and a StatefulSet's revisions inherit it from the template.
 fn is_our_name(name: &str) -> bool {
-    name == KEY_SECRET || ["restamp-delivery-", "restamp-snapshot-"].iter().any(|prefix| name.starts_with(prefix))
+    name == KEY_SECRET
+        || ["restamp-delivery-", "restamp-snapshot-"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 impl Leftover {
     fn id(&self) -> String {
-        format!("{}/{}", self.resource.plural.trim_end_matches('s'), self.name)
+        format!(
+            "{}/{}",
+            self.resource.plural.trim_end_matches('s'),
+            self.name
+        )
     }
 
     async fn remove(&self, cluster: &Cluster) -> Result<(), String> {
@@ -180,9 +224,10 @@ impl Leftover {
             }
         };
         match outcome {
-            Err(error) if !error.is_not_found() => {
-                Err(format!("{}: {error}", format!("{} {}", self.namespace, self.id()).trim_start()))
-            }
+            Err(error) if !error.is_not_found() => Err(format!(
+                "{}: {error}",
+                format!("{} {}", self.namespace, self.id()).trim_start()
+            )),
             _ => Ok(()),
         }
     }

@@ -44,18 +44,34 @@ pub struct Args {
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
     let cluster = Cluster::connect(cluster).await?;
     // Without this, a cluster that is away or an expired login would pass, with every check unmade.
-    cluster.get("/api").await.context("cannot use the cluster")?;
+    cluster
+        .get("/api")
+        .await
+        .context("cannot use the cluster")?;
     let findings = examine(&cluster, &args).await;
-    let page = || findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n");
+    let page = || {
+        findings
+            .iter()
+            .map(Finding::to_string)
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     args.output.print(&json!({ "items": findings }), page)?;
-    Ok(u8::from(findings.iter().any(|finding| finding.level == Level::Problem)).into())
+    Ok(u8::from(
+        findings
+            .iter()
+            .any(|finding| finding.level == Level::Problem),
+    )
+    .into())
 }
 
 async fn examine(cluster: &Cluster, args: &Args) -> Vec<Finding> {
     let (only, mut findings) = (args.namespace.as_deref(), Vec::new());
     let components = pods::check(cluster, only, &mut findings).await;
 
-    let registration = cluster.get(&Resource::REGISTRATIONS.global(&args.registration)).await;
+    let registration = cluster
+        .get(&Resource::REGISTRATIONS.global(&args.registration))
+        .await;
     match &registration {
         Ok(Some(registration)) => {
             findings.extend(items(&registration["webhooks"]).flat_map(webhook::settings));

@@ -70,9 +70,16 @@ impl Verb {
             Self::Suspend(_) => return super::suspend(&cluster, app).await,
             Self::Resume(_) => return super::resume(&cluster, app).await,
             Self::Sync { options, .. } => {
-                format!("sync requested by {}", argocd::sync(&cluster, &mut app, &options, None).await?)
+                format!(
+                    "sync requested by {}",
+                    argocd::sync(&cluster, &mut app, &options, None).await?
+                )
             }
-            Self::Rollback { to_revision, options, .. } => {
+            Self::Rollback {
+                to_revision,
+                options,
+                ..
+            } => {
                 let user = argocd::sync(&cluster, &mut app, &options, Some(to_revision)).await?;
                 format!("rollback to revision {to_revision} requested by {user}")
             }
@@ -81,7 +88,11 @@ impl Verb {
                 "refresh requested".to_owned()
             }
             Self::Terminate(_) => {
-                let already = if argocd::terminate(&cluster, &mut app).await? { "" } else { "already " };
+                let already = if argocd::terminate(&cluster, &mut app).await? {
+                    ""
+                } else {
+                    "already "
+                };
                 format!("its operation is {already}terminating")
             }
         };
@@ -101,16 +112,29 @@ impl Target {
             Some((namespace, name)) => (Some(namespace), name),
             None => (self.place.namespace.as_deref(), self.name.as_str()),
         };
-        ensure!(valid_name(name) && namespace.is_none_or(valid_name), "{:?} is not a valid name", self.name);
+        ensure!(
+            valid_name(name) && namespace.is_none_or(valid_name),
+            "{:?} is not a valid name",
+            self.name
+        );
         let cluster = session.cluster;
-        let near = Handle::get(&cluster, Tool::Application, namespace.unwrap_or(&session.namespace), name).await;
+        let near = Handle::get(
+            &cluster,
+            Tool::Application,
+            namespace.unwrap_or(&session.namespace),
+            name,
+        )
+        .await;
         let app = match (near, namespace) {
             (Ok(Some(app)), _) => app,
-            (near, Some(namespace)) => {
-                near?.with_context(|| format!("there is no Application {name} in namespace {namespace}"))?
-            }
+            (near, Some(namespace)) => near?.with_context(|| {
+                format!("there is no Application {name} in namespace {namespace}")
+            })?,
             (_, None) => {
-                let found = Finder::new(&cluster).application(name).await.context("give its namespace with -n")?;
+                let found = Finder::new(&cluster)
+                    .application(name)
+                    .await
+                    .context("give its namespace with -n")?;
                 found.with_context(|| format!("there is no Application {name} in any namespace"))?
             }
         };

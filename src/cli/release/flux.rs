@@ -63,7 +63,9 @@ async fn find(session: &Session, words: &[String]) -> anyhow::Result<Handle> {
         "ks" | "kustomization" | "kustomizations" => &[Tool::Kustomization],
         "hr" | "helmrelease" | "helmreleases" => &[Tool::HelmRelease],
         _ => {
-            let workload = session.target(words).context("expected a kustomization, a helmrelease or a workload")?;
+            let workload = session
+                .target(words)
+                .context("expected a kustomization, a helmrelease or a workload")?;
             return super::manager_of(session, &workload, BOTH).await;
         }
     };
@@ -72,7 +74,19 @@ async fn find(session: &Session, words: &[String]) -> anyhow::Result<Handle> {
     for tool in tools {
         found.extend(Handle::get(&session.cluster, *tool, &session.namespace, name).await?);
     }
-    ensure!(found.len() < 2, "{name} is both a Kustomization and a HelmRelease; say ks/{name} or hr/{name}");
-    let kinds = tools.iter().map(|tool| tool.kind()).collect::<Vec<_>>().join(" or ");
-    found.pop().with_context(|| format!("there is no {kinds} {name} in namespace {}", session.namespace))
+    ensure!(
+        found.len() < 2,
+        "{name} is both a Kustomization and a HelmRelease; say ks/{name} or hr/{name}"
+    );
+    let kinds = tools
+        .iter()
+        .map(|tool| tool.kind())
+        .collect::<Vec<_>>()
+        .join(" or ");
+    found.pop().with_context(|| {
+        format!(
+            "there is no {kinds} {name} in namespace {}",
+            session.namespace
+        )
+    })
 }

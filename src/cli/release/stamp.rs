@@ -26,7 +26,10 @@ const NO_KEY: &[u8] = b"restamp unkeyed digest";
 const MAX_KEY_FILE: u64 = 64 << 10;
 /// kustomize renames objects first, and mends the references to them only after its functions have run.
 const EARLIER_NAMES: &str = "internal.config.kubernetes.io/previousNames";
-const AFFIXES: [&str; 2] = ["internal.config.kubernetes.io/prefixes", "internal.config.kubernetes.io/suffixes"];
+const AFFIXES: [&str; 2] = [
+    "internal.config.kubernetes.io/prefixes",
+    "internal.config.kubernetes.io/suffixes",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,19 +63,29 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     if args.files.is_empty() {
-        ensure!(!io::stdin().is_terminal(), "give manifests with -f, or on standard input");
+        ensure!(
+            !io::stdin().is_terminal(),
+            "give manifests with -f, or on standard input"
+        );
         args.files.push("-".into());
     }
     let mut documents = manifest::read(&args.files, args.recursive)?;
-    let function = documents.iter().map(Document::value).find(|value| value["kind"] == "ResourceList");
+    let function = documents
+        .iter()
+        .map(Document::value)
+        .find(|value| value["kind"] == "ResourceList");
     if let Some(list) = function {
-        args.configure(&list["functionConfig"]["data"]).context("functionConfig")?;
+        args.configure(&list["functionConfig"]["data"])
+            .context("functionConfig")?;
     }
     let objects = manifest::objects(&documents)?;
     let mut stamper = Stamper::new(&args, &objects)?;
     // A chart may render nothing, but so does a command that failed further up the pipe.
     if objects.is_empty() {
-        ensure!(!args.strict, "the input holds no objects, and --strict is set");
+        ensure!(
+            !args.strict,
+            "the input holds no objects, and --strict is set"
+        );
         output::warn("the input holds no objects");
     }
     let mut patches: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -82,29 +95,43 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
             patches.entry(object.index).or_default().extend(operation);
         }
     }
-    let Stamper { warnings, incomplete, .. } = stamper;
+    let Stamper {
+        warnings,
+        incomplete,
+        ..
+    } = stamper;
     for warning in &warnings {
         output::warn(warning);
     }
-    ensure!(!(args.strict && incomplete), "some config does not count in the hashes, and --strict is set");
+    ensure!(
+        !(args.strict && incomplete),
+        "some config does not count in the hashes, and --strict is set"
+    );
     for (index, patch) in patches {
         documents[index].patch(&patch)?;
     }
-    Ok(io::stdout().lock().write_all(manifest::write(&documents).as_bytes())?)
+    Ok(io::stdout()
+        .lock()
+        .write_all(manifest::write(&documents).as_bytes())?)
 }
 
 impl Args {
     /// Takes the flags that a KRM function is given as the `data` of its config.
     fn configure(&mut self, data: &Value) -> anyhow::Result<()> {
         for (name, setting) in data.as_object().into_iter().flatten() {
-            let text = setting.as_str().map_or_else(|| setting.to_string(), str::to_owned);
-            let boolean = || value::boolean(&text).map_err(|error| anyhow::anyhow!("{name}: {error}"));
+            let text = setting
+                .as_str()
+                .map_or_else(|| setting.to_string(), str::to_owned);
+            let boolean =
+                || value::boolean(&text).map_err(|error| anyhow::anyhow!("{name}: {error}"));
             match name.as_str() {
                 "allow-unkeyed-secrets" => self.allow_unkeyed_secrets = boolean()?,
                 "strict" => self.strict = boolean()?,
                 "key-file" => self.key_file = Some(text.into()),
                 "namespace" => self.namespace = Some(text),
-                _ => bail!("unknown setting {name:?}; expected key-file, allow-unkeyed-secrets, strict or namespace"),
+                _ => bail!(
+                    "unknown setting {name:?}; expected key-file, allow-unkeyed-secrets, strict or namespace"
+                ),
             }
         }
         Ok(())
@@ -114,9 +141,16 @@ impl Args {
 /// Line ends do not count, so that a key gives the same hashes however it was saved.
 fn read_key(path: &Path) -> anyhow::Result<Key> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_KEY_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_KEY_FILE, "it is larger than {} KiB", MAX_KEY_FILE >> 10);
-    Key::new(bytes.trim_ascii_end()).context("a key needs at least 16 bytes; `openssl rand -hex 32` makes one")
+    std::fs::File::open(path)?
+        .take(MAX_KEY_FILE + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_KEY_FILE,
+        "it is larger than {} KiB",
+        MAX_KEY_FILE >> 10
+    );
+    Key::new(bytes.trim_ascii_end())
+        .context("a key needs at least 16 bytes; `openssl rand -hex 32` makes one")
 }
 
 /// The prefixes and the suffixes that kustomize has put on a name, the outermost overlay's last.
@@ -124,7 +158,9 @@ type Affixes = [Vec<String>; 2];
 
 fn affixes(object: &Object<'_>) -> Affixes {
     AFFIXES.map(|key| {
-        let list = object.value["metadata"]["annotations"][key].as_str().unwrap_or_default();
+        let list = object.value["metadata"]["annotations"][key]
+            .as_str()
+            .unwrap_or_default();
         list.split_terminator(',').map(str::to_owned).collect()
     })
 }
@@ -138,9 +174,17 @@ fn nearest<'a>(namesakes: &'a Namesakes, reader: &Affixes) -> Option<&'a Arc<Con
     let rank = |(affixes, (_, current)): &(&Affixes, &(_, bool))| {
         let pairs = || affixes.iter().zip(reader);
         let related = pairs().all(|(its, own)| own.ends_with(its) || its.ends_with(own));
-        (related, pairs().map(|(its, own)| its.len().min(own.len())).sum::<usize>(), *current)
+        (
+            related,
+            pairs()
+                .map(|(its, own)| its.len().min(own.len()))
+                .sum::<usize>(),
+            *current,
+        )
     };
-    let (content, _) = namesakes.get(reader).or_else(|| Some(namesakes.iter().max_by_key(rank)?.1))?;
+    let (content, _) = namesakes
+        .get(reader)
+        .or_else(|| Some(namesakes.iter().max_by_key(rank)?.1))?;
     Some(content)
 }
 
@@ -158,14 +202,16 @@ struct Stamper<'a> {
 impl<'a> Stamper<'a> {
     fn new(args: &'a Args, objects: &[Object<'_>]) -> anyhow::Result<Self> {
         let key = match &args.key_file {
-            Some(path) => Some(read_key(path).with_context(|| format!("key file {}", path.display()))?),
+            Some(path) => {
+                Some(read_key(path).with_context(|| format!("key file {}", path.display()))?)
+            }
             None => Key::new(NO_KEY).filter(|_| args.allow_unkeyed_secrets),
         };
         let mut stamper = Self {
             kinds: Kinds::from(&args.kinds),
-            keys: Keyring::new(
-                key.ok_or_else(|| "Secrets count only with --key-file or --allow-unkeyed-secrets".into()),
-            ),
+            keys: Keyring::new(key.ok_or_else(|| {
+                "Secrets count only with --key-file or --allow-unkeyed-secrets".into()
+            })),
             default_namespace: args.namespace.as_deref(),
             sources: BTreeMap::new(),
             namespaces_of: BTreeMap::new(),
@@ -173,14 +219,32 @@ impl<'a> Stamper<'a> {
             incomplete: false,
         };
         for object in objects {
-            let Some(kind) = super::source_kind(object.group(), object.kind()) else { continue };
-            let content = Arc::new(Content::read(kind, &object.value).map_err(|why| object.error("", why))?);
-            let earlier = object.value["metadata"]["annotations"][EARLIER_NAMES].as_str().unwrap_or_default();
+            let Some(kind) = super::source_kind(object.group(), object.kind()) else {
+                continue;
+            };
+            let content =
+                Arc::new(Content::read(kind, &object.value).map_err(|why| object.error("", why))?);
+            let earlier = object.value["metadata"]["annotations"][EARLIER_NAMES]
+                .as_str()
+                .unwrap_or_default();
             let namespace = stamper.namespace(object);
-            for id in earlier.split(',').chain([object.name()]).filter_map(|name| SourceId::new(kind, name)) {
-                stamper.namespaces_of.entry(id.clone()).or_default().insert(namespace.clone());
+            for id in earlier
+                .split(',')
+                .chain([object.name()])
+                .filter_map(|name| SourceId::new(kind, name))
+            {
+                stamper
+                    .namespaces_of
+                    .entry(id.clone())
+                    .or_default()
+                    .insert(namespace.clone());
                 let current = id.name() == object.name();
-                let namesakes = stamper.sources.entry(namespace.clone()).or_default().entry(id).or_default();
+                let namesakes = stamper
+                    .sources
+                    .entry(namespace.clone())
+                    .or_default()
+                    .entry(id)
+                    .or_default();
                 // Of two with one name, the later is the one that an apply leaves, unless it has been renamed since.
                 if current || !matches!(namesakes.get(&affixes(object)), Some((_, true))) {
                     namesakes.insert(affixes(object), (Arc::clone(&content), current));
@@ -191,44 +255,94 @@ impl<'a> Stamper<'a> {
     }
 
     fn namespace(&self, object: &Object<'_>) -> Option<String> {
-        object.namespace().or(self.default_namespace).map(str::to_owned)
+        object
+            .namespace()
+            .or(self.default_namespace)
+            .map(str::to_owned)
     }
 
     /// Charts name the namespace on some objects and not on others, so one that is left out matches any one other.
     fn find(&self, namespace: Option<&String>, id: &SourceId) -> Option<&Namesakes> {
         let having = self.namespaces_of.get(id)?;
-        let sole = having.first().filter(|_| namespace.is_none() && having.len() == 1);
-        self.sources.get(having.get(&namespace.cloned()).or_else(|| having.get(&None)).or(sole)?)?.get(id)
+        let sole = having
+            .first()
+            .filter(|_| namespace.is_none() && having.len() == 1);
+        self.sources
+            .get(
+                having
+                    .get(&namespace.cloned())
+                    .or_else(|| having.get(&None))
+                    .or(sole)?,
+            )?
+            .get(id)
     }
 
-    fn stamp(&mut self, kind: &'static Kind, object: &Object<'_>, document: &Value) -> Option<PatchOperation> {
+    fn stamp(
+        &mut self,
+        kind: &'static Kind,
+        object: &Object<'_>,
+        document: &Value,
+    ) -> Option<PatchOperation> {
         let (subject, namespace) = (Subject::read(kind, &object.value), self.namespace(object));
-        let resolved = subject.resolve(&Scope::enabled(), &Rules::default(), &self.kinds, self.namespaces_of.keys());
+        let resolved = subject.resolve(
+            &Scope::enabled(),
+            &Rules::default(),
+            &self.kinds,
+            self.namespaces_of.keys(),
+        );
         let about = |text: &str| format!("{}: {}: {text}", object.place(), subject.workload.id);
-        self.warnings.extend(resolved.policy.problems.iter().map(|problem| about(problem)));
+        self.warnings.extend(
+            resolved
+                .policy
+                .problems
+                .iter()
+                .map(|problem| about(problem)),
+        );
         // Any other strategy is a wish not to have the template changed.
         if resolved.policy.unmanaged.is_some() || resolved.policy.strategy != Strategy::Rollout {
             return None;
         }
         let mut readings = Readings::new();
         let (mut gaps, affixes) = (Vec::new(), affixes(object));
-        for (id, used) in resolved.wanted.counted.iter().filter(|(id, _)| id.kind().plural().is_some()) {
-            if let Some(content) = self.find(namespace.as_ref(), id).and_then(|all| nearest(all, &affixes)) {
+        for (id, used) in resolved
+            .wanted
+            .counted
+            .iter()
+            .filter(|(id, _)| id.kind().plural().is_some())
+        {
+            if let Some(content) = self
+                .find(namespace.as_ref(), id)
+                .and_then(|all| nearest(all, &affixes))
+            {
                 readings.insert(id.clone(), Reading::Present(Arc::clone(content)));
             } else if used.via.iter().any(|via| *via != Via::Pattern) {
                 let optional = if used.required { "" } else { "optional " };
-                gaps.push((used.required, format!("{optional}{id} is not in the input, so it does not count")));
+                gaps.push((
+                    used.required,
+                    format!("{optional}{id} is not in the input, so it does not count"),
+                ));
             }
         }
         let assessment = Assessment::new(&resolved, &Digests::new(), &readings, &self.keys, None);
-        gaps.extend(assessment.findings.iter().filter_map(|(id, finding)| match finding {
-            Finding::Failed(why) => Some((true, format!("{id} is left out: {why}"))),
-            Finding::Missing { what, .. } => Some((true, what.clone())),
-            _ => None,
-        }));
+        gaps.extend(
+            assessment
+                .findings
+                .iter()
+                .filter_map(|(id, finding)| match finding {
+                    Finding::Failed(why) => Some((true, format!("{id} is left out: {why}"))),
+                    Finding::Missing { what, .. } => Some((true, what.clone())),
+                    _ => None,
+                }),
+        );
         self.incomplete |= gaps.iter().any(|(serious, _)| *serious);
-        self.warnings.extend(gaps.iter().map(|(_, text)| about(text)));
+        self.warnings
+            .extend(gaps.iter().map(|(_, text)| about(text)));
         let hash = (!assessment.fresh.is_empty()).then(|| plan::stamp(&assessment.fresh))?;
-        template::annotate(document, &format!("{}{}", object.pointer, kind.template), RENDERED_HASH, Some(&hash))
+        template::annotate(
+            document,
+            &format!("{}{}", object.pointer, kind.template),
+            RENDERED_HASH,
+            Some(&hash),
+        )
     }
 }

@@ -44,7 +44,11 @@ pub struct Reader {
 
 /// A ConfigMap or Secret, as `KIND/NAME` or `KIND NAME`.
 pub fn source(words: &[String]) -> Option<SourceId> {
-    words.join("/").parse().ok().filter(|id: &SourceId| id.kind().plural().is_some())
+    words
+        .join("/")
+        .parse()
+        .ok()
+        .filter(|id: &SourceId| id.kind().plural().is_some())
 }
 
 impl Session {
@@ -62,7 +66,14 @@ impl Session {
         let reader = |subject: &Subject| {
             let record = subject.stored.record();
             let rules = record.map_or_else(Rules::default, |record| record.rules.clone());
-            let wanted = subject.resolve(&Scope::enabled(), &rules, &self.kinds, std::iter::once(source)).wanted;
+            let wanted = subject
+                .resolve(
+                    &Scope::enabled(),
+                    &rules,
+                    &self.kinds,
+                    std::iter::once(source),
+                )
+                .wanted;
             let mut counted = wanted.counted.into_iter().collect();
             // What the pods read counts, even where an annotation says not to restart for it.
             if let Some(used) = subject.references.uses.get(source) {
@@ -71,9 +82,23 @@ impl Session {
             let (used, id) = (counted.remove(source)?, subject.workload.id.clone());
             let followed = record.is_some_and(|record| record.sources.contains_key(source));
             let (kind, name) = (id.kind.name, id.name.clone());
-            Some(Reader { id, kind, name, keys: used.keys.only, via: used.via, required: used.required, followed })
+            Some(Reader {
+                id,
+                kind,
+                name,
+                keys: used.keys.only,
+                via: used.via,
+                required: used.required,
+                followed,
+            })
         };
-        let own = |subject: &&Subject| !subject.workload.owners.iter().any(|owner| self.kinds.is_workload(owner));
+        let own = |subject: &&Subject| {
+            !subject
+                .workload
+                .owners
+                .iter()
+                .any(|owner| self.kinds.is_workload(owner))
+        };
         let mut readers: Vec<_> = subjects.iter().filter(own).filter_map(reader).collect();
         readers.sort_by(|a, b| a.id.cmp(&b.id));
         readers
@@ -81,8 +106,12 @@ impl Session {
 }
 
 pub async fn run(Args { common }: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
-    let id = source(&common.target)
-        .with_context(|| format!("{:?} is not configmap/NAME or secret/NAME", common.target.join("/")))?;
+    let id = source(&common.target).with_context(|| {
+        format!(
+            "{:?} is not configmap/NAME or secret/NAME",
+            common.target.join("/")
+        )
+    })?;
     let session = common.shared.place.connect(cluster).await?;
     let readers = session.readers(&session.neighbours().await?, &id);
     if readers.is_empty() && common.shared.output == Format::Table {
@@ -91,8 +120,17 @@ pub async fn run(Args { common }: Args, cluster: &cluster::Args) -> anyhow::Resu
     }
     let row = |reader: &Reader| {
         let answer = |flag: bool| if flag { "yes" } else { "no" }.to_owned();
-        let keys = reader.keys.as_ref().map(|keys| keys.iter().map(String::as_str).collect::<Vec<_>>().join(","));
-        let via: Vec<_> = reader.via.iter().map(|via| json!(via).as_str().unwrap_or_default().to_owned()).collect();
+        let keys = reader.keys.as_ref().map(|keys| {
+            keys.iter()
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(",")
+        });
+        let via: Vec<_> = reader
+            .via
+            .iter()
+            .map(|via| json!(via).as_str().unwrap_or_default().to_owned())
+            .collect();
         vec![
             reader.id.to_string(),
             keys.unwrap_or_else(|| "all".to_owned()),
@@ -102,5 +140,10 @@ pub async fn run(Args { common }: Args, cluster: &cluster::Args) -> anyhow::Resu
         ]
     };
     let header = ["WORKLOAD", "KEYS", "READ THROUGH", "REQUIRED", "FOLLOWED"];
-    common.shared.output.print(&json!({ "items": readers }), || output::table(&header, readers.iter().map(row)))
+    common
+        .shared
+        .output
+        .print(&json!({ "items": readers }), || {
+            output::table(&header, readers.iter().map(row))
+        })
 }

@@ -62,9 +62,23 @@ struct Stored([Option<BTreeSet<String>>; 2]);
 
 impl Stored {
     fn has_all(&self, digests: &Digests) -> Option<bool> {
-        let has = |place: Place| Some(self.0[usize::from(place.secret)].as_ref()?.contains(&place.name));
-        let found: Vec<_> = digests.iter().filter_map(|(id, entry)| Place::of(id, entry)).map(has).collect();
-        if found.contains(&Some(false)) { Some(false) } else { (!found.contains(&None)).then_some(true) }
+        let has = |place: Place| {
+            Some(
+                self.0[usize::from(place.secret)]
+                    .as_ref()?
+                    .contains(&place.name),
+            )
+        };
+        let found: Vec<_> = digests
+            .iter()
+            .filter_map(|(id, entry)| Place::of(id, entry))
+            .map(has)
+            .collect();
+        if found.contains(&Some(false)) {
+            Some(false)
+        } else {
+            (!found.contains(&None)).then_some(true)
+        }
     }
 }
 
@@ -73,20 +87,42 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let (history, format) = (session.history(&id).await?, args.common.shared.output);
     if let Some(point) = args.revision {
         let template = history.at(point).map_err(anyhow::Error::msg)?.template;
-        return if format == Format::Table { Format::Yaml } else { format }.print(template, String::new);
+        return if format == Format::Table {
+            Format::Yaml
+        } else {
+            format
+        }
+        .print(template, String::new);
     }
-    let delivered = history.deliveries.iter().map(|delivery| &delivery.sources).chain(history.present().digests);
-    let places: Vec<_> = delivered.flatten().filter_map(|(id, entry)| Place::of(id, entry)).collect();
+    let delivered = history
+        .deliveries
+        .iter()
+        .map(|delivery| &delivery.sources)
+        .chain(history.present().digests);
+    let places: Vec<_> = delivered
+        .flatten()
+        .filter_map(|(id, entry)| Place::of(id, entry))
+        .collect();
     let list = async |secret: bool| {
-        if places.iter().any(|place| place.secret == secret) { session.list_snapshots(secret).await } else { None }
+        if places.iter().any(|place| place.secret == secret) {
+            session.list_snapshots(secret).await
+        } else {
+            None
+        }
     };
     let stored = Stored(tokio::join!(list(false), list(true)).into());
-    let items: Vec<_> = history.revisions.iter().map(|revision| item(&history, revision, &stored)).collect();
+    let items: Vec<_> = history
+        .revisions
+        .iter()
+        .map(|revision| item(&history, revision, &stored))
+        .collect();
     if items.is_empty() && format == Format::Table {
         output::note(&format!("{id} has no revisions yet."));
         return Ok(());
     }
-    format.print(&json!({ "items": items }), || table(&items, Timestamp::now()))
+    format.print(&json!({ "items": items }), || {
+        table(&items, Timestamp::now())
+    })
 }
 
 fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> Item<'a> {
@@ -109,7 +145,10 @@ fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> It
         current: revision.current,
         stable: revision.stable,
         serving: revision.serving(),
-        snapshot: history.past(revision).digests.map_or(Some(false), |digests| stored.has_all(digests)),
+        snapshot: history
+            .past(revision)
+            .digests
+            .map_or(Some(false), |digests| stored.has_all(digests)),
         deliveries: history.deliveries_of(revision).map(delivered).collect(),
     }
 }
@@ -117,20 +156,35 @@ fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> It
 fn table(items: &[Item<'_>], now: Timestamp) -> String {
     let changed = |ids: &Option<BTreeSet<SourceId>>| match ids {
         Some(ids) if ids.is_empty() => "none".to_owned(),
-        ids => ids.as_ref().map_or_else(|| UNKNOWN.to_owned(), source::list),
+        ids => ids
+            .as_ref()
+            .map_or_else(|| UNKNOWN.to_owned(), source::list),
     };
-    let answer = |flag: Option<bool>| flag.map_or(UNKNOWN, |flag| if flag { "yes" } else { "no" }).to_owned();
+    let answer = |flag: Option<bool>| {
+        flag.map_or(UNKNOWN, |flag| if flag { "yes" } else { "no" })
+            .to_owned()
+    };
     let mut rows = Vec::new();
     for item in items {
-        let roles = [("current", item.current), ("stable", item.stable), ("serving", item.serving == Some(true))];
+        let roles = [
+            ("current", item.current),
+            ("stable", item.stable),
+            ("serving", item.serving == Some(true)),
+        ];
         rows.push(vec![
             item.revision.to_string(),
             item.name.to_owned(),
-            item.created.map_or_else(|| UNKNOWN.to_owned(), |created| age(created, now)),
-            item.ready_replicas
-                .zip(item.replicas)
-                .map_or_else(|| UNKNOWN.to_owned(), |(ready, all)| format!("{ready}/{all}")),
-            roles.into_iter().filter_map(|(role, has)| has.then_some(role)).collect::<Vec<_>>().join(","),
+            item.created
+                .map_or_else(|| UNKNOWN.to_owned(), |created| age(created, now)),
+            item.ready_replicas.zip(item.replicas).map_or_else(
+                || UNKNOWN.to_owned(),
+                |(ready, all)| format!("{ready}/{all}"),
+            ),
+            roles
+                .into_iter()
+                .filter_map(|(role, has)| has.then_some(role))
+                .collect::<Vec<_>>()
+                .join(","),
             changed(&item.changed_sources),
             answer(item.snapshot),
             item.images.join(","),
@@ -150,12 +204,20 @@ fn table(items: &[Item<'_>], now: Timestamp) -> String {
             ]);
         }
     }
-    output::table(&["REVISION", "NAME", "AGE", "READY", "STATUS", "CHANGED", "SNAPSHOT", "IMAGES", "CAUSE"], rows)
+    output::table(
+        &[
+            "REVISION", "NAME", "AGE", "READY", "STATUS", "CHANGED", "SNAPSHOT", "IMAGES", "CAUSE",
+        ],
+        rows,
+    )
 }
 
 fn age(since: Timestamp, now: Timestamp) -> String {
     let seconds = (now.as_second() - since.as_second()).max(0);
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| seconds >= 2 * size)
+        .unwrap_or((1, 's'));
     format!("{}{unit}", seconds / size)
 }

@@ -37,78 +37,187 @@ impl Session {
         let object = self.object(id).await?;
         let subject = Subject::read(id.kind, &object);
         let other = async |other: Option<&Reference>| {
-            let known = other.and_then(|other| Some((self.kinds.get(&other.group, &other.kind)?, other.name.clone())));
-            let Some((kind, name)) = known else { return anyhow::Ok(None) };
-            let object = self.cluster.workload(&self.namespace, &WorkloadId { kind, name }).await?;
+            let known = other.and_then(|other| {
+                Some((
+                    self.kinds.get(&other.group, &other.kind)?,
+                    other.name.clone(),
+                ))
+            });
+            let Some((kind, name)) = known else {
+                return anyhow::Ok(None);
+            };
+            let object = self
+                .cluster
+                .workload(&self.namespace, &WorkloadId { kind, name })
+                .await?;
             Ok(object.map(|object| (Subject::read(kind, &object), object)))
         };
-        let borrowed = subject.workload.facts.template_from.as_ref().map(|(holder, _)| holder);
+        let borrowed = subject
+            .workload
+            .facts
+            .template_from
+            .as_ref()
+            .map(|(holder, _)| holder);
         if let Some((lender, holder)) = other(borrowed).await? {
-            return Ok(Target { subject: lender.driven_by(&subject).0, holder, runner: object });
+            return Ok(Target {
+                subject: lender.driven_by(&subject).0,
+                holder,
+                runner: object,
+            });
         }
-        let driver = subject.stored.record().and_then(|record| record.driver.as_ref()).map(|driver| &driver.workload);
-        Ok(match other(driver).await?.filter(|(driver, _)| driver.borrows_from(id)) {
-            Some((driver, runner)) => Target { subject: subject.driven_by(&driver).0, holder: object, runner },
-            None => Target { subject, runner: object.clone(), holder: object },
-        })
+        let driver = subject
+            .stored
+            .record()
+            .and_then(|record| record.driver.as_ref())
+            .map(|driver| &driver.workload);
+        Ok(
+            match other(driver)
+                .await?
+                .filter(|(driver, _)| driver.borrows_from(id))
+            {
+                Some((driver, runner)) => Target {
+                    subject: subject.driven_by(&driver).0,
+                    holder: object,
+                    runner,
+                },
+                None => Target {
+                    subject,
+                    runner: object.clone(),
+                    holder: object,
+                },
+            },
+        )
     }
 
     pub(super) async fn history(&self, id: &WorkloadId) -> anyhow::Result<History> {
-        let Target { holder, runner, subject } = self.load(id).await?;
+        let Target {
+            holder,
+            runner,
+            subject,
+        } = self.load(id).await?;
         let (workload, namespace) = (&subject.workload, Some(self.namespace.as_str()));
-        let resource = Resource::v1("apps", revision::resource(workload).map_err(anyhow::Error::msg)?);
+        let resource = Resource::v1(
+            "apps",
+            revision::resource(workload).map_err(anyhow::Error::msg)?,
+        );
         let template = workload
             .id
             .kind
             .template_of(&holder)
             .with_context(|| format!("{id} has no pod template that restamp can see"))?;
         // A Rollout's selector can change, so only the owner tells whose a revision is.
-        let (theirs, owned) = (resource.all(namespace), |object| revision::is_of(workload, &object).then_some(object));
-        let ours =
-            Resource::REVISIONS.matching(namespace, &format!("{}={}", delivery::OF, delivery::label(&workload.id)));
-        let (theirs, ours) = tokio::join!(self.cluster.list(&theirs, owned), self.cluster.list(&ours, Some));
+        let (theirs, owned) = (resource.all(namespace), |object| {
+            revision::is_of(workload, &object).then_some(object)
+        });
+        let ours = Resource::REVISIONS.matching(
+            namespace,
+            &format!("{}={}", delivery::OF, delivery::label(&workload.id)),
+        );
+        let (theirs, ours) = tokio::join!(
+            self.cluster.list(&theirs, owned),
+            self.cluster.list(&ours, Some)
+        );
         let revisions = revision::read(workload, &runner, template, &theirs?);
         let ours = match ours {
             Err(error) if error.is_forbidden() => {
-                output::warn(&format!("the config of earlier revisions is unknown: {error}"));
+                output::warn(&format!(
+                    "the config of earlier revisions is unknown: {error}"
+                ));
                 Vec::new()
             }
             ours => ours?,
         };
-        Ok(History { deliveries: Delivery::read_all(workload, &ours), revisions, object: holder, subject })
+        Ok(History {
+            deliveries: Delivery::read_all(workload, &ours),
+            revisions,
+            object: holder,
+            subject,
+        })
     }
 
     /// Adds the sources in `ids` that `config` lacks, and the key if they need it.
-    pub(super) async fn read_sources<'a>(&self, config: &mut Config, ids: impl Iterator<Item = &'a SourceId>) {
-        let ids: BTreeSet<_> = ids.filter(|id| !config.sources.contains_key(id)).cloned().collect();
+    pub(super) async fn read_sources<'a>(
+        &self,
+        config: &mut Config,
+        ids: impl Iterator<Item = &'a SourceId>,
+    ) {
+        let ids: BTreeSet<_> = ids
+            .filter(|id| !config.sources.contains_key(id))
+            .cloned()
+            .collect();
         if ids.iter().any(|id| id.kind().keyed()) && config.keys.current.is_err() {
             config.keys = self.cluster.keyring(&self.namespace).await;
         }
-        let paths = ids.into_iter().filter_map(|id| Some((source_resource(&id)?.one(&self.namespace, id.name()), id)));
+        let paths = ids
+            .into_iter()
+            .filter_map(|id| Some((source_resource(&id)?.one(&self.namespace, id.name()), id)));
         config.sources.extend(self.read_all(paths.collect()).await);
     }
 
-    pub(super) async fn read_snapshots<'a>(&self, config: &mut Config, digests: impl Iterator<Item = &'a Digests>) {
-        let places: BTreeSet<_> = digests.flatten().filter_map(|(id, entry)| Place::of(id, entry)).collect();
+    pub(super) async fn read_snapshots<'a>(
+        &self,
+        config: &mut Config,
+        digests: impl Iterator<Item = &'a Digests>,
+    ) {
+        let places: BTreeSet<_> = digests
+            .flatten()
+            .filter_map(|(id, entry)| Place::of(id, entry))
+            .collect();
         let path = |place: &Place| {
-            if place.secret { Resource::SECRETS } else { Resource::REVISIONS }.one(&self.namespace, &place.name)
+            if place.secret {
+                Resource::SECRETS
+            } else {
+                Resource::REVISIONS
+            }
+            .one(&self.namespace, &place.name)
         };
-        config.snapshots.extend(self.read_all(places.into_iter().map(|place| (path(&place), place)).collect()).await);
+        config.snapshots.extend(
+            self.read_all(
+                places
+                    .into_iter()
+                    .map(|place| (path(&place), place))
+                    .collect(),
+            )
+            .await,
+        );
     }
 
     /// The names of the snapshots of Secrets, or of ConfigMaps. `None` if they cannot be listed.
     pub(super) async fn list_snapshots(&self, secret: bool) -> Option<BTreeSet<String>> {
         let (label, value) = cluster::MANAGED_BY;
-        let path = if secret { Resource::SECRETS } else { Resource::REVISIONS }
-            .matching(Some(&self.namespace), &format!("{label}={value},!{}", delivery::OF));
-        let names = self.cluster.list_metadata(&path, |object| object["metadata"]["name"].as_str().map(str::to_owned));
+        let path = if secret {
+            Resource::SECRETS
+        } else {
+            Resource::REVISIONS
+        }
+        .matching(
+            Some(&self.namespace),
+            &format!("{label}={value},!{}", delivery::OF),
+        );
+        let names = self.cluster.list_metadata(&path, |object| {
+            object["metadata"]["name"].as_str().map(str::to_owned)
+        });
         Some(names.await.ok()?.into_iter().collect())
     }
 
-    async fn read_all<K>(&self, paths: Vec<(String, K)>) -> Vec<(K, Result<Option<Value>, String>)> {
-        let read =
-            async |(path, key): (String, K)| (key, self.cluster.get(&path).await.map_err(|error| error.to_string()));
-        stream::iter(paths).map(read).buffer_unordered(CONCURRENT_READS).collect().await
+    async fn read_all<K>(
+        &self,
+        paths: Vec<(String, K)>,
+    ) -> Vec<(K, Result<Option<Value>, String>)> {
+        let read = async |(path, key): (String, K)| {
+            (
+                key,
+                self.cluster
+                    .get(&path)
+                    .await
+                    .map_err(|error| error.to_string()),
+            )
+        };
+        stream::iter(paths)
+            .map(read)
+            .buffer_unordered(CONCURRENT_READS)
+            .collect()
+            .await
     }
 
     /// Makes an edit that was decided on `object`, and returns the result. `None` if it must be decided again, because
@@ -123,9 +232,16 @@ impl Session {
         let path = self.cluster.workload_path(&self.namespace, id).await?;
         let mut live = object.clone();
         for _ in 0..TRIES {
-            match self.patch(&path, &edit.patch(id.kind, &live), dry_run).await {
+            match self
+                .patch(&path, &edit.patch(id.kind, &live), dry_run)
+                .await
+            {
                 Err(error) if error.is_conflict() => live = self.object(id).await?,
-                result => return result.map(Some).with_context(|| format!("cannot write {id}")),
+                result => {
+                    return result
+                        .map(Some)
+                        .with_context(|| format!("cannot write {id}"));
+                }
             }
             if ["/metadata/uid", "/metadata/annotations", "/spec"]
                 .iter()

@@ -43,7 +43,11 @@ impl Args {
         loop {
             let remains = match look().await {
                 // A pipeline should outlast a hiccup of the API server.
-                Err(error) if error.downcast_ref::<cluster::Error>().is_some_and(|error| !error.is_forbidden()) => {
+                Err(error)
+                    if error
+                        .downcast_ref::<cluster::Error>()
+                        .is_some_and(|error| !error.is_forbidden()) =>
+                {
                     format!("{error:#}")
                 }
                 result => match result? {
@@ -52,7 +56,10 @@ impl Args {
                 },
             };
             if start.elapsed() >= self.timeout {
-                bail!("timed out after {} waiting for {what}: {remains}", show_duration(self.timeout));
+                bail!(
+                    "timed out after {} waiting for {what}: {remains}",
+                    show_duration(self.timeout)
+                );
             }
             if remains != shown {
                 output::note(&format!("waiting for {what}: {remains}"));
@@ -63,23 +70,39 @@ impl Args {
     }
 
     /// Until it has as many ready pods as it asks for, and no more. If `rolled`, they must be up to date too.
-    pub async fn for_pods(&self, session: &Session, id: &WorkloadId, rolled: bool) -> anyhow::Result<()> {
+    pub async fn for_pods(
+        &self,
+        session: &Session,
+        id: &WorkloadId,
+        rolled: bool,
+    ) -> anyhow::Result<()> {
         let mut failed = 0;
         let look = async || {
             let survey = session.survey(Some(&session.namespace), Some(id)).await?;
-            let workload = survey.workloads.first().with_context(|| format!("{id} is gone"))?;
+            let workload = survey
+                .workloads
+                .first()
+                .with_context(|| format!("{id} is gone"))?;
             let (facts, status) = (&workload.subject.workload.facts, &workload.status);
             let given_up = facts.failure.as_ref().filter(|_| facts.observed);
-            let failure = given_up.or((status.state == State::Failed).then_some(&status.reason)).filter(|_| rolled);
+            let failure = given_up
+                .or((status.state == State::Failed).then_some(&status.reason))
+                .filter(|_| rolled);
             failed = if failure.is_some() { failed + 1 } else { 0 };
             let counts = format!("{} of {} pods are ready", facts.ready, facts.desired);
             Ok(match failure {
                 Some(failure) if failed >= FAILED_POLLS => bail!("{id} has failed: {failure}"),
                 Some(failure) => Some(failure.clone()),
-                None if !facts.observed => Some("its controller has not seen the change yet".to_owned()),
-                None if rolled && facts.stale > 0 => Some(format!("{counts}; old pods: {}", facts.stale)),
+                None if !facts.observed => {
+                    Some("its controller has not seen the change yet".to_owned())
+                }
+                None if rolled && facts.stale > 0 => {
+                    Some(format!("{counts}; old pods: {}", facts.stale))
+                }
                 None if facts.ready < facts.desired => Some(counts),
-                None if facts.pods > facts.desired => Some(format!("surplus pods: {}", facts.pods - facts.desired)),
+                None if facts.pods > facts.desired => {
+                    Some(format!("surplus pods: {}", facts.pods - facts.desired))
+                }
                 None if rolled && !matches!(status.state, State::Current | State::Unmanaged) => {
                     Some(status.reason.clone())
                 }

@@ -46,8 +46,16 @@ pub struct OwnFiles {
 
 impl OwnFiles {
     pub fn new(interval: Duration, context: &Context) -> Self {
-        let (interval, turns) = (interval.max(SHORTEST_INTERVAL), Arc::new(Semaphore::new(CONCURRENT)));
-        Self { context: context.clone(), interval, followed: Arc::default(), turns }
+        let (interval, turns) = (
+            interval.max(SHORTEST_INTERVAL),
+            Arc::new(Semaphore::new(CONCURRENT)),
+        );
+        Self {
+            context: context.clone(),
+            interval,
+            followed: Arc::default(),
+            turns,
+        }
     }
 
     fn followed(&self) -> MutexGuard<'_, BTreeMap<Id, Followed>> {
@@ -61,26 +69,40 @@ impl OwnFiles {
             let mut all = self.followed();
             let followed = all.entry(id.clone()).or_insert_with(|| {
                 tokio::spawn(self.clone().follow(id.clone()));
-                Followed { read: Instant::now(), last: None }
+                Followed {
+                    read: Instant::now(),
+                    last: None,
+                }
             });
             followed.read = Instant::now();
             followed.last.clone()
         };
-        let Some((subject, poll)) = last.as_deref() else { return Reading::Unseen };
+        let Some((subject, poll)) = last.as_deref() else {
+            return Reading::Unseen;
+        };
         let reports = |subject| poll.reports(subject, self.context.settings.dry_run);
         let known = reports(subject);
         if !known.iter().any(|report| report.changed) {
             return Reading::Reports(known);
         }
         // A restart since the poll may have dealt with these pods.
-        self.subject(&id).await.ok().flatten().as_ref().map_or(Reading::Unseen, |live| Reading::Reports(reports(live)))
+        self.subject(&id)
+            .await
+            .ok()
+            .flatten()
+            .as_ref()
+            .map_or(Reading::Unseen, |live| Reading::Reports(reports(live)))
     }
 
     async fn follow(self, id: Id) {
         let (namespace, source) = &id;
         let (mut troubled, mut next_complaint) = (0, Instant::now());
         loop {
-            let polled = if self.context.leads(namespace) { Box::pin(self.poll(&id)).await } else { Ok(None) };
+            let polled = if self.context.leads(namespace) {
+                Box::pin(self.poll(&id)).await
+            } else {
+                Ok(None)
+            };
             let problem = match &polled {
                 Ok(polled) => polled.as_ref().and_then(|(_, poll)| poll.problem()),
                 Err(error) => Some(error.to_string()),
@@ -98,11 +120,20 @@ impl OwnFiles {
                 followed.last = polled.map(Arc::new);
             }
             let offered = Instant::now();
-            self.context.send(Input::Source { namespace: namespace.clone(), id: source.clone(), exists: true }).await;
+            self.context
+                .send(Input::Source {
+                    namespace: namespace.clone(),
+                    id: source.clone(),
+                    exists: true,
+                })
+                .await;
             tokio::time::sleep(self.interval).await;
 
             let mut all = self.followed();
-            if all.get(&id).is_none_or(|followed| followed.read + UNREAD < offered) {
+            if all
+                .get(&id)
+                .is_none_or(|followed| followed.read + UNREAD < offered)
+            {
                 all.remove(&id);
                 return;
             }
@@ -111,25 +142,54 @@ impl OwnFiles {
 
     async fn poll(&self, id: &Id) -> Result<Option<(Subject, Poll)>> {
         let _turn = self.turns.acquire().await;
-        let Some(subject) = self.subject(id).await? else { return Ok(None) };
+        let Some(subject) = self.subject(id).await? else {
+            return Ok(None);
+        };
         let mut replicas = self.context.cluster.replicas(&subject.workload).await?;
         replicas.retain(|replica| replica.running_since.is_some() && !replica.doomed(&subject));
         let answers = sidecars::ask(replicas.iter().map(|replica| replica.address).collect()).await;
-        Ok(Some((subject, Poll(replicas.into_iter().zip(answers).collect()))))
+        Ok(Some((
+            subject,
+            Poll(replicas.into_iter().zip(answers).collect()),
+        )))
     }
 
     /// The workload that the source is named after, read live.
     async fn subject(&self, (namespace, source): &Id) -> Result<Option<Subject>> {
-        let Context { cluster, settings, .. } = &self.context;
-        let Some((name, kind)) = source.name().rsplit_once('.') else { return Ok(None) };
-        let kinds: Vec<_> = settings.kinds.iter().filter(|known| known.name.eq_ignore_ascii_case(kind)).collect();
+        let Context {
+            cluster, settings, ..
+        } = &self.context;
+        let Some((name, kind)) = source.name().rsplit_once('.') else {
+            return Ok(None);
+        };
+        let kinds: Vec<_> = settings
+            .kinds
+            .iter()
+            .filter(|known| known.name.eq_ignore_ascii_case(kind))
+            .collect();
         for kind in kinds {
             // Two groups may have a kind of this name, and the second need not be installed.
-            let Ok(resource) = cluster.resource(kind).await else { continue };
-            let subject = cluster.get(&resource.one(namespace, name)).await?.map(|object| Subject::read(kind, &object));
-            let opted_in = |subject: &Subject| subject.workload.template_annotations.contains_key(WATCH_FILES);
-            let Some(mut subject) = subject.filter(opted_in) else { continue };
-            if let Some(driver) = subject.stored.record().and_then(|record| record.driver.clone()) {
+            let Ok(resource) = cluster.resource(kind).await else {
+                continue;
+            };
+            let subject = cluster
+                .get(&resource.one(namespace, name))
+                .await?
+                .map(|object| Subject::read(kind, &object));
+            let opted_in = |subject: &Subject| {
+                subject
+                    .workload
+                    .template_annotations
+                    .contains_key(WATCH_FILES)
+            };
+            let Some(mut subject) = subject.filter(opted_in) else {
+                continue;
+            };
+            if let Some(driver) = subject
+                .stored
+                .record()
+                .and_then(|record| record.driver.clone())
+            {
                 subject.assume_driver(&driver, &settings.kinds);
             }
             return Ok(Some(subject));
@@ -141,9 +201,19 @@ impl OwnFiles {
         let message = format!("a change to its pods' files would go unnoticed: {problem}");
         self.context.runtime.metrics.errors("sidecar").inc();
         tracing::warn!(namespace = id.0, source = %id.1, "{message}");
-        if let (Ok(Some(subject)), false) = (self.subject(id).await, self.context.settings.dry_run) {
+        if let (Ok(Some(subject)), false) = (self.subject(id).await, self.context.settings.dry_run)
+        {
             // The log has it either way.
-            let _ = self.context.cluster.publish(Draft::new(&subject.workload, "FilesUnwatched", true, &message)).await;
+            let _ = self
+                .context
+                .cluster
+                .publish(Draft::new(
+                    &subject.workload,
+                    "FilesUnwatched",
+                    true,
+                    &message,
+                ))
+                .await;
         }
     }
 }

@@ -54,7 +54,12 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(workload: &'a Workload, notice: &'a Notice, prefix: Option<&'a str>, time: Timestamp) -> Option<Self> {
+    pub fn new(
+        workload: &'a Workload,
+        notice: &'a Notice,
+        prefix: Option<&'a str>,
+        time: Timestamp,
+    ) -> Option<Self> {
         let id = workload.runner().0;
         Some(Self {
             topic: Topic::of(notice.kind)?,
@@ -70,10 +75,23 @@ impl<'a> Report<'a> {
     }
 
     fn text(&self) -> String {
-        let Self { reason, kind, namespace, name, message, .. } = self;
-        let prefix = self.prefix.map(|prefix| format!("{prefix} : ")).unwrap_or_default();
+        let Self {
+            reason,
+            kind,
+            namespace,
+            name,
+            message,
+            ..
+        } = self;
+        let prefix = self
+            .prefix
+            .map(|prefix| format!("{prefix} : "))
+            .unwrap_or_default();
         let text = format!("{prefix}{reason}: {kind} {namespace}/{name}: {message}");
-        text.chars().take(MAX_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+        text.chars()
+            .take(MAX_TEXT)
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect()
     }
 }
 
@@ -102,7 +120,11 @@ impl Format {
     }
 
     pub fn content_type(self) -> &'static str {
-        if self == Self::Text { "text/plain; charset=utf-8" } else { "application/json; charset=utf-8" }
+        if self == Self::Text {
+            "text/plain; charset=utf-8"
+        } else {
+            "application/json; charset=utf-8"
+        }
     }
 
     pub fn body(self, report: &Report<'_>) -> String {
@@ -150,7 +172,9 @@ fn teams(text: &str) -> Value {
 }
 
 fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 #[cfg(test)]
@@ -160,7 +184,10 @@ mod tests {
 
     fn body(format: Format, message: &str) -> Value {
         let kind = Kinds::default().named("deploy").unwrap();
-        let workload = Workload::read(kind, &json!({"metadata": {"name": "web", "namespace": "shop"}}));
+        let workload = Workload::read(
+            kind,
+            &json!({"metadata": {"name": "web", "namespace": "shop"}}),
+        );
         let notice = Notice::new(NoticeKind::Held, message);
         let report = Report::new(&workload, &notice, Some("prod"), Timestamp::UNIX_EPOCH).unwrap();
         serde_json::from_str(&format.body(&report)).unwrap()
@@ -171,18 +198,34 @@ mod tests {
         let message = "<!channel> <users/all> & [a](http://b)\n";
         let escaped = "prod : Held: Deployment shop/web: &lt;!channel&gt; &lt;users/all&gt; &amp; [a](http://b) ";
         let slack = body(Format::Slack, message);
-        assert_eq!((&slack["text"], &slack["blocks"][0]["text"]["type"]), (&json!(escaped), &json!("plain_text")));
+        assert_eq!(
+            (&slack["text"], &slack["blocks"][0]["text"]["type"]),
+            (&json!(escaped), &json!("plain_text"))
+        );
         let chat = body(Format::GoogleChat, message);
-        assert_eq!(chat["cardsV2"][0]["card"]["sections"][0]["widgets"][0]["textParagraph"]["text"], escaped);
+        assert_eq!(
+            chat["cardsV2"][0]["card"]["sections"][0]["widgets"][0]["textParagraph"]["text"],
+            escaped
+        );
         assert!(!chat.to_string().contains('<'));
-        let run = &body(Format::Teams, message)["attachments"][0]["content"]["body"][0]["inlines"][0];
-        assert!(run["type"] == "TextRun" && run["text"].as_str().unwrap().contains("[a] (http://b)"));
+        let run =
+            &body(Format::Teams, message)["attachments"][0]["content"]["body"][0]["inlines"][0];
+        assert!(
+            run["type"] == "TextRun" && run["text"].as_str().unwrap().contains("[a] (http://b)")
+        );
         assert_eq!(body(Format::Json, message)["message"], message);
     }
 
     #[test]
     fn a_long_message_fits_slacks_limit() {
         let slack = body(Format::Slack, &"é".repeat(10_000));
-        assert_eq!(slack["blocks"][0]["text"]["text"].as_str().unwrap().chars().count(), MAX_TEXT);
+        assert_eq!(
+            slack["blocks"][0]["text"]["text"]
+                .as_str()
+                .unwrap()
+                .chars()
+                .count(),
+            MAX_TEXT
+        );
     }
 }

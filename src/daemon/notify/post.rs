@@ -42,42 +42,84 @@ pub struct Reply {
 impl Target {
     /// Without a `proxy`, the usual environment variables choose one.
     pub fn new(url: &str, proxy: Option<&str>) -> Result<Self> {
-        let web = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && !host(url).is_empty();
-        let url: Uri = url.trim().parse().ok().filter(web).context("it is not an http:// or https:// URL")?;
+        let web =
+            |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && !host(url).is_empty();
+        let url: Uri = url
+            .trim()
+            .parse()
+            .ok()
+            .filter(web)
+            .context("it is not an http:// or https:// URL")?;
         let proxy = match proxy.map(str::trim) {
-            Some(proxy) => {
-                Some(Matcher::builder().all(proxy).build().intercept(&url).context("its proxy is not a URL")?)
-            }
+            Some(proxy) => Some(
+                Matcher::builder()
+                    .all(proxy)
+                    .build()
+                    .intercept(&url)
+                    .context("its proxy is not a URL")?,
+            ),
             None => Matcher::from_env().intercept(&url),
         };
-        ensure!(proxy.as_ref().is_none_or(|proxy| web(proxy.uri())), "its proxy must be an http:// or https:// one");
+        ensure!(
+            proxy.as_ref().is_none_or(|proxy| web(proxy.uri())),
+            "its proxy must be an http:// or https:// one"
+        );
         // The proxy parser is what turns `user:password@` into a header.
-        let itself = Matcher::builder().all(url.to_string()).build().intercept(&url);
-        Ok(Self { authorization: itself.and_then(|itself| itself.basic_auth().cloned()), url, proxy })
+        let itself = Matcher::builder()
+            .all(url.to_string())
+            .build()
+            .intercept(&url);
+        Ok(Self {
+            authorization: itself.and_then(|itself| itself.basic_auth().cloned()),
+            url,
+            proxy,
+        })
     }
 
     /// A redirect is returned, never followed. Dropping the future closes the connection.
     pub async fn post(&self, content_type: &str, body: Bytes) -> Result<Reply> {
         let mut connections = JoinSet::new();
         let first = self.proxy.as_ref().map_or(&self.url, Intercept::uri);
-        let stream = TcpStream::connect((host(first), port(first))).await.context("connecting")?;
+        let stream = TcpStream::connect((host(first), port(first)))
+            .await
+            .context("connecting")?;
         let mut stream = secure(first, Box::new(stream)).await?;
 
         let name = self.url.host().unwrap_or_default();
-        let authority = self.url.port().map_or(name.to_owned(), |port| format!("{name}:{port}"));
-        let query = self.url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let authority = self
+            .url
+            .port()
+            .map_or(name.to_owned(), |port| format!("{name}:{port}"));
+        let query = self
+            .url
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
         let mut path = format!("{}{query}", self.url.path());
-        let mut request = Request::builder().method("POST").header(header::HOST, &authority);
+        let mut request = Request::builder()
+            .method("POST")
+            .header(header::HOST, &authority);
         let credentials = self.proxy.as_ref().and_then(Intercept::basic_auth);
         let for_proxy = |request: http::request::Builder| {
-            credentials.into_iter().fold(request, |request, value| request.header(header::PROXY_AUTHORIZATION, value))
+            credentials.into_iter().fold(request, |request, value| {
+                request.header(header::PROXY_AUTHORIZATION, value)
+            })
         };
         if self.proxy.is_some() && encrypted(&self.url) {
             let address = format!("{name}:{}", port(&self.url));
-            let connect = for_proxy(Request::connect(&address).header(header::HOST, &address)).body(Full::default())?;
+            let connect = for_proxy(Request::connect(&address).header(header::HOST, &address))
+                .body(Full::default())?;
             let answer = exchange(stream, connect, &mut connections).await?;
-            ensure!(answer.status().is_success(), "the proxy answered {}", answer.status());
-            stream = secure(&self.url, Box::new(TokioIo::new(hyper::upgrade::on(answer).await?))).await?;
+            ensure!(
+                answer.status().is_success(),
+                "the proxy answered {}",
+                answer.status()
+            );
+            stream = secure(
+                &self.url,
+                Box::new(TokioIo::new(hyper::upgrade::on(answer).await?)),
+            )
+            .await?;
         } else if self.proxy.is_some() {
             (request, path) = (for_proxy(request), format!("http://{authority}{path}"));
         }
@@ -85,14 +127,30 @@ impl Target {
             request = request.header(header::AUTHORIZATION, authorization);
         }
         let agent = concat!("restamp/", env!("CARGO_PKG_VERSION"));
-        let request = request.uri(path).header(header::CONTENT_TYPE, content_type).header(header::USER_AGENT, agent);
-        let (head, body) = exchange(stream, request.body(Full::new(body))?, &mut connections).await?.into_parts();
+        let request = request
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, agent);
+        let (head, body) = exchange(stream, request.body(Full::new(body))?, &mut connections)
+            .await?
+            .into_parts();
 
-        let body = Limited::new(body, MAX_REPLY).collect().await.map(http_body_util::Collected::to_bytes);
-        let throttled = body.is_ok_and(|body| String::from_utf8_lossy(&body).contains(TEAMS_THROTTLED));
-        let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+        let body = Limited::new(body, MAX_REPLY)
+            .collect()
+            .await
+            .map(http_body_util::Collected::to_bytes);
+        let throttled =
+            body.is_ok_and(|body| String::from_utf8_lossy(&body).contains(TEAMS_THROTTLED));
+        let retry_after = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok());
         Ok(Reply {
-            status: if throttled { StatusCode::TOO_MANY_REQUESTS } else { head.status },
+            status: if throttled {
+                StatusCode::TOO_MANY_REQUESTS
+            } else {
+                head.status
+            },
             retry_after: retry_after.and_then(|text| wait_for(text, Timestamp::now())),
         })
     }
@@ -103,7 +161,8 @@ async fn exchange(
     request: Request<Full<Bytes>>,
     connections: &mut JoinSet<hyper::Result<()>>,
 ) -> Result<Response<Incoming>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     connections.spawn(connection.with_upgrades());
     Ok(sender.send_request(request).await?)
 }
@@ -114,14 +173,25 @@ async fn secure(url: &Uri, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>> {
         return Ok(stream);
     }
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?.certs);
+    roots.add_parsable_certificates(
+        tokio::task::spawn_blocking(rustls_native_certs::load_native_certs)
+            .await?
+            .certs,
+    );
     if roots.is_empty() {
         bail!("there are no CA certificates; name a file of them in SSL_CERT_FILE");
     }
-    let config =
-        ClientConfig::builder_with_provider(crate::runtime::provider()).with_safe_default_protocol_versions()?;
-    let connector = TlsConnector::from(Arc::new(config.with_root_certificates(roots).with_no_client_auth()));
-    Ok(Box::new(connector.connect(ServerName::try_from(host(url).to_owned())?, stream).await.context("TLS")?))
+    let config = ClientConfig::builder_with_provider(crate::runtime::provider())
+        .with_safe_default_protocol_versions()?;
+    let connector = TlsConnector::from(Arc::new(
+        config.with_root_certificates(roots).with_no_client_auth(),
+    ));
+    Ok(Box::new(
+        connector
+            .connect(ServerName::try_from(host(url).to_owned())?, stream)
+            .await
+            .context("TLS")?,
+    ))
 }
 
 fn encrypted(url: &Uri) -> bool {
@@ -134,15 +204,22 @@ fn host(url: &Uri) -> &str {
 }
 
 fn port(url: &Uri) -> u16 {
-    url.port_u16().unwrap_or(if encrypted(url) { 443 } else { 80 })
+    url.port_u16()
+        .unwrap_or(if encrypted(url) { 443 } else { 80 })
 }
 
 /// `Retry-After` is a number of seconds or a date.
 fn wait_for(text: &str, now: Timestamp) -> Option<Duration> {
-    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
-        let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-        Some(at.duration_since(now).try_into().unwrap_or_default())
-    })
+    text.trim()
+        .parse()
+        .map(Duration::from_secs)
+        .ok()
+        .or_else(|| {
+            let at = jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(text)
+                .ok()?;
+            Some(at.duration_since(now).try_into().unwrap_or_default())
+        })
 }
 
 #[cfg(test)]
@@ -151,7 +228,9 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
-        let wait = |text| wait_for(text, "2026-01-01T00:00:00Z".parse().unwrap()).map(|wait| wait.as_secs());
+        let wait = |text| {
+            wait_for(text, "2026-01-01T00:00:00Z".parse().unwrap()).map(|wait| wait.as_secs())
+        };
         assert_eq!(wait("7"), Some(7));
         assert_eq!(wait("Thu, 01 Jan 2026 00:01:00 GMT"), Some(60));
         assert_eq!(wait("Wed, 31 Dec 2025 00:00:00 GMT"), Some(0));

@@ -27,7 +27,11 @@ pub struct Queue {
 
 impl Queue {
     pub fn start(target: Target, format: Format, outcomes: &Outcomes) -> Self {
-        let counter = |outcome| outcomes.get_or_create(&[("sink", format.name()), ("outcome", outcome)]).clone();
+        let counter = |outcome| {
+            outcomes
+                .get_or_create(&[("sink", format.name()), ("outcome", outcome)])
+                .clone()
+        };
         let [sent, failed, dropped] = ["sent", "failed", "dropped"].map(counter);
         let (sender, mut receiver) = mpsc::channel::<(Bytes, _)>(CAPACITY);
         tokio::spawn(async move {
@@ -45,13 +49,20 @@ impl Queue {
                 };
             }
         });
-        Self { sender, format, dropped }
+        Self {
+            sender,
+            format,
+            dropped,
+        }
     }
 
     pub fn push(&self, body: String, unsent: TaskTrackerToken) {
         let full = self.sender.try_send((body.into(), unsent)).is_err();
         if full && self.format != Format::Ping && self.dropped.inc() == 0 {
-            tracing::warn!(sink = self.format.name(), "too many notifications are waiting; new ones are only counted");
+            tracing::warn!(
+                sink = self.format.name(),
+                "too many notifications are waiting; new ones are only counted"
+            );
         }
     }
 }
@@ -59,14 +70,24 @@ impl Queue {
 async fn deliver(target: &Target, format: Format, body: Bytes) -> Result<(), String> {
     let mut attempt = 1;
     loop {
-        let (why, asked) = match time::timeout(TIMEOUT, target.post(format.content_type(), body.clone())).await {
-            Ok(Ok(reply)) if reply.status.is_success() => return Ok(()),
-            Ok(Ok(reply)) if !passing(reply.status) => return Err(format!("the receiver answered {}", reply.status)),
-            Ok(Ok(reply)) => (format!("the receiver answered {}", reply.status), reply.retry_after),
-            Ok(Err(error)) => (format!("{error:#}"), None),
-            Err(_) => ("the receiver did not answer in time".to_owned(), None),
-        };
-        tracing::debug!(sink = format.name(), attempt, "a notification failed: {why}");
+        let (why, asked) =
+            match time::timeout(TIMEOUT, target.post(format.content_type(), body.clone())).await {
+                Ok(Ok(reply)) if reply.status.is_success() => return Ok(()),
+                Ok(Ok(reply)) if !passing(reply.status) => {
+                    return Err(format!("the receiver answered {}", reply.status));
+                }
+                Ok(Ok(reply)) => (
+                    format!("the receiver answered {}", reply.status),
+                    reply.retry_after,
+                ),
+                Ok(Err(error)) => (format!("{error:#}"), None),
+                Err(_) => ("the receiver did not answer in time".to_owned(), None),
+            };
+        tracing::debug!(
+            sink = format.name(),
+            attempt,
+            "a notification failed: {why}"
+        );
         // Even after the last attempt, so that the next message does not run into the same limit.
         let asked = asked.unwrap_or_default().min(MAX_RETRY_AFTER);
         if attempt == ATTEMPTS {
@@ -80,7 +101,11 @@ async fn deliver(target: &Target, format: Format, body: Bytes) -> Result<(), Str
 
 /// Whether the same request may do better later.
 fn passing(status: StatusCode) -> bool {
-    status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+    status.is_server_error()
+        || matches!(
+            status,
+            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS
+        )
 }
 
 #[cfg(test)]

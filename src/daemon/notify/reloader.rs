@@ -16,7 +16,10 @@ use crate::{
 const MAX_WAITING: usize = 4096;
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|text| text.trim().to_owned())
+        .filter(|text| !text.is_empty())
 }
 
 /// What the `ALERT_*` variables ask for.
@@ -26,7 +29,11 @@ pub(super) fn alerts() -> Option<Destination> {
         tracing::warn!("ALERT_ON_RELOAD has no effect without ALERT_WEBHOOK_URL");
         return None;
     };
-    let format = match variable("ALERT_SINK").unwrap_or_default().to_lowercase().as_str() {
+    let format = match variable("ALERT_SINK")
+        .unwrap_or_default()
+        .to_lowercase()
+        .as_str()
+    {
         "slack" => Format::Slack,
         "teams" => Format::Teams,
         "gchat" => Format::GoogleChat,
@@ -57,47 +64,91 @@ pub(super) struct Telemetry {
 impl Telemetry {
     pub fn start(context: &Context) -> Self {
         let (metrics, cluster) = (&context.runtime.metrics, context.cluster.clone());
-        let reloads: Family<_, Counter> = metrics.register("reloader_reload_executed", "Restarts", Family::default());
+        let reloads: Family<_, Counter> =
+            metrics.register("reloader_reload_executed", "Restarts", Family::default());
         for success in [true, false] {
             drop(reloads.get_or_create(&[("success", success.to_string())]));
         }
-        let by_namespace = (variable("METRICS_COUNT_BY_NAMESPACE").as_deref() == Some("enabled")).then(|| {
-            metrics.register("reloader_reload_executed_total_by_namespace", "Restarts by namespace", Family::default())
-        });
+        let by_namespace = (variable("METRICS_COUNT_BY_NAMESPACE").as_deref() == Some("enabled"))
+            .then(|| {
+                metrics.register(
+                    "reloader_reload_executed_total_by_namespace",
+                    "Restarts by namespace",
+                    Family::default(),
+                )
+            });
         let (events, mut waiting) = mpsc::channel::<(Arc<Subject>, bool, String, _)>(MAX_WAITING);
         let errors = metrics.errors("event");
         tokio::spawn(async move {
             while let Some((subject, success, message, _unsent)) = waiting.recv().await {
                 let reason = if success { "Reloaded" } else { "ReloadFail" };
-                if Box::pin(cluster.publish(Draft::new(&subject.workload, reason, !success, &message))).await.is_err() {
+                if Box::pin(cluster.publish(Draft::new(
+                    &subject.workload,
+                    reason,
+                    !success,
+                    &message,
+                )))
+                .await
+                .is_err()
+                {
                     errors.inc();
                 }
             }
         });
         let actions = metrics.register("reloader_action", "Restarts by kind", Family::default());
-        Self { reloads, actions, by_namespace, events, errors: metrics.errors("event") }
+        Self {
+            reloads,
+            actions,
+            by_namespace,
+            events,
+            errors: metrics.errors("event"),
+        }
     }
 
     pub fn tell(&self, subject: &Arc<Subject>, notice: &Notice, unsent: TaskTrackerToken) {
         let (id, namespace) = (subject.workload.runner().0, &subject.workload.namespace);
         // Alerts match on these messages, so they have Reloader's form.
-        let object = |name: &str, kind: &str| format!("'{name}' of type '{kind}' in namespace '{namespace}'");
+        let object = |name: &str, kind: &str| {
+            format!("'{name}' of type '{kind}' in namespace '{namespace}'")
+        };
         let workload = object(&id.name, id.kind.name);
         let (success, message) = match (notice.kind, notice.sources.first()) {
             (NoticeKind::Restarted, Some(source)) => {
                 let source = object(source.name(), &source.kind().name().to_uppercase());
-                (true, format!("Changes detected in {source}, Updated {workload}"))
+                (
+                    true,
+                    format!("Changes detected in {source}, Updated {workload}"),
+                )
             }
-            (NoticeKind::Failed, _) => (false, format!("Update for {workload} failed with error {}", notice.message)),
+            (NoticeKind::Failed, _) => (
+                false,
+                format!("Update for {workload} failed with error {}", notice.message),
+            ),
             _ => return,
         };
-        self.reloads.get_or_create(&[("success", success.to_string())]).inc();
+        self.reloads
+            .get_or_create(&[("success", success.to_string())])
+            .inc();
         let result = if success { "success" } else { "error" };
-        self.actions.get_or_create(&[("workload_kind", id.kind.name.to_owned()), ("result", result.to_owned())]).inc();
+        self.actions
+            .get_or_create(&[
+                ("workload_kind", id.kind.name.to_owned()),
+                ("result", result.to_owned()),
+            ])
+            .inc();
         if let Some(family) = &self.by_namespace {
-            family.get_or_create(&[("success", success.to_string()), ("namespace", namespace.clone())]).inc();
+            family
+                .get_or_create(&[
+                    ("success", success.to_string()),
+                    ("namespace", namespace.clone()),
+                ])
+                .inc();
         }
-        if self.events.try_send((Arc::clone(subject), success, message, unsent)).is_err() {
+        if self
+            .events
+            .try_send((Arc::clone(subject), success, message, unsent))
+            .is_err()
+        {
             self.errors.inc();
         }
     }

@@ -27,24 +27,44 @@ const BATCH: usize = 4;
 pub async fn saved(cluster: &Cluster, namespace: &str) -> Result<HashSet<String>> {
     let head = |object: Value| {
         let (workload, number) = object["metadata"]["name"].as_str()?.rsplit_once('-')?;
-        let identity = object["metadata"]["annotations"][SAVED].as_str().map(str::to_owned);
+        let identity = object["metadata"]["annotations"][SAVED]
+            .as_str()
+            .map(str::to_owned);
         Some((number.parse::<u64>().ok()?, workload.to_owned(), identity))
     };
-    let mut all = cluster.list_metadata(&Resource::REVISIONS.matching(Some(namespace), OF), head).await?;
+    let mut all = cluster
+        .list_metadata(&Resource::REVISIONS.matching(Some(namespace), OF), head)
+        .await?;
     all.sort();
-    let newest: BTreeMap<_, _> = all.into_iter().map(|(_, workload, identity)| (workload, identity)).collect();
+    let newest: BTreeMap<_, _> = all
+        .into_iter()
+        .map(|(_, workload, identity)| (workload, identity))
+        .collect();
     Ok(newest.into_values().flatten().collect())
 }
 
 /// Returns why some snapshots could not be written.
-pub async fn write(cluster: &Cluster, args: &Args, running: &Running, identity: &str) -> Result<Vec<Error>> {
+pub async fn write(
+    cluster: &Cluster,
+    args: &Args,
+    running: &Running,
+    identity: &str,
+) -> Result<Vec<Error>> {
     let (id, namespace) = (&running.id, running.namespace.as_str());
     let wanted: Vec<_> = (running.sources().iter())
-        .filter_map(|(id, entry)| Some(Wanted { id, entry, place: Place::of(id, entry)? }))
+        .filter_map(|(id, entry)| {
+            Some(Wanted {
+                id,
+                entry,
+                place: Place::of(id, entry)?,
+            })
+        })
         .filter(|wanted| args.snapshot_secrets || !wanted.place.secret)
         .collect();
     let mut batches = wanted.chunks(BATCH);
-    let read = async |batch: &[Wanted<'_>]| join_all(batch.iter().map(|wanted| wanted.read(cluster, namespace))).await;
+    let read = async |batch: &[Wanted<'_>]| {
+        join_all(batch.iter().map(|wanted| wanted.read(cluster, namespace))).await
+    };
     let keys = async {
         if wanted.iter().any(|wanted| wanted.place.secret) {
             cluster.keyring(namespace).await
@@ -52,11 +72,16 @@ pub async fn write(cluster: &Cluster, args: &Args, running: &Running, identity: 
             Keyring::default()
         }
     };
-    let list = Resource::REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(id)));
+    let list =
+        Resource::REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(id)));
     // Sources are read before anything is written, because the next edit takes their content away for good.
     let mut batch = batches.next().unwrap_or_default();
-    let (mut values, keys, object, listed) =
-        tokio::join!(read(batch), keys, cluster.workload(namespace, id), cluster.list(&list, Some));
+    let (mut values, keys, object, listed) = tokio::join!(
+        read(batch),
+        keys,
+        cluster.workload(namespace, id),
+        cluster.list(&list, Some)
+    );
     let listed = listed?;
     let Some(object) = object?.filter(|object| object["metadata"]["uid"] == *running.uid) else {
         return Ok(Vec::new());
@@ -66,18 +91,28 @@ pub async fn write(cluster: &Cluster, args: &Args, running: &Running, identity: 
     let update = Update::new(workload, &new, &listed, args.history_limit.into());
     (new.number, new.changed) = (update.number, update.changed);
     let name = delivery::name(workload, new.number);
-    let stored = if let Some(stored) = listed.iter().find(|object| object["metadata"]["name"] == name) {
+    let stored = if let Some(stored) = listed
+        .iter()
+        .find(|object| object["metadata"]["name"] == name)
+    {
         stored.clone()
     } else {
         let delivery = new.object(workload, &revisions(cluster, workload).await?);
-        cluster.create(&Resource::REVISIONS.all(Some(namespace)), &delivery, MANAGER).await?
+        cluster
+            .create(
+                &Resource::REVISIONS.all(Some(namespace)),
+                &delivery,
+                MANAGER,
+            )
+            .await?
     };
 
     let owners = json!([{ "apiVersion": "apps/v1", "kind": "ControllerRevision", "name": name, "uid": stored["metadata"]["uid"] }]);
     let (mut errors, mut complete) = (Vec::new(), true);
     while !batch.is_empty() {
         for (wanted, values) in batch.iter().zip(values) {
-            let matching = |values: &Values| values.matches(wanted.id, wanted.entry, &keys) == Some(true);
+            let matching =
+                |values: &Values| values.matches(wanted.id, wanted.entry, &keys) == Some(true);
             let values = values.map(|values| values.filter(matching));
             let kept = wanted.keep(cluster, namespace, values, &owners).await;
             complete &= matches!(kept, Ok(true));
@@ -89,7 +124,12 @@ pub async fn write(cluster: &Cluster, args: &Args, running: &Running, identity: 
     // Only now, or a snapshot that both need could be collected in between.
     for old in listed.iter().map(|object| &object["metadata"]) {
         if let Some(name) = update.drop.iter().find(|name| old["name"] == **name) {
-            cluster.delete(&Resource::REVISIONS.one(namespace, name), old["uid"].as_str().unwrap_or_default()).await?;
+            cluster
+                .delete(
+                    &Resource::REVISIONS.one(namespace, name),
+                    old["uid"].as_str().unwrap_or_default(),
+                )
+                .await?;
         }
     }
     if complete && stored["metadata"]["annotations"][SAVED] != identity {
@@ -107,11 +147,20 @@ pub async fn write(cluster: &Cluster, args: &Args, running: &Running, identity: 
 /// The metadata of the ControllerRevisions that may be `workload`'s, once there is one for its template.
 async fn revisions(cluster: &Cluster, workload: &Workload) -> Result<Vec<Value>> {
     let keeps_them = workload.id.kind.revisions == Revisions::ControllerRevisions;
-    let Some(selector) = workload.facts.selector.as_ref().filter(|_| keeps_them) else { return Ok(Vec::new()) };
+    let Some(selector) = workload.facts.selector.as_ref().filter(|_| keeps_them) else {
+        return Ok(Vec::new());
+    };
     if !workload.facts.observed {
-        return Err(Error::Other("its controller has not made its revision yet".to_owned()));
+        return Err(Error::Other(
+            "its controller has not made its revision yet".to_owned(),
+        ));
     }
-    cluster.list_metadata(&Resource::REVISIONS.matching(Some(&workload.namespace), selector), Some).await
+    cluster
+        .list_metadata(
+            &Resource::REVISIONS.matching(Some(&workload.namespace), selector),
+            Some,
+        )
+        .await
 }
 
 struct Wanted<'a> {
@@ -122,8 +171,14 @@ struct Wanted<'a> {
 
 impl Wanted<'_> {
     async fn read(&self, cluster: &Cluster, namespace: &str) -> Result<Option<Values>> {
-        let resource = if self.place.secret { Resource::SECRETS } else { Resource::CONFIG_MAPS };
-        let object = cluster.get(&resource.one(namespace, self.id.name())).await?;
+        let resource = if self.place.secret {
+            Resource::SECRETS
+        } else {
+            Resource::CONFIG_MAPS
+        };
+        let object = cluster
+            .get(&resource.one(namespace, self.id.name()))
+            .await?;
         Ok(object.map(|object| Values::read(self.id.kind(), &object).only(&self.entry.keys)))
     }
 
@@ -135,11 +190,24 @@ impl Wanted<'_> {
         values: Result<Option<Values>>,
         owners: &Value,
     ) -> Result<bool> {
-        let resource = if self.place.secret { Resource::SECRETS } else { Resource::REVISIONS };
-        let path = with_query(&resource.one(namespace, &self.place.name), &format!("fieldManager={MANAGER}"));
+        let resource = if self.place.secret {
+            Resource::SECRETS
+        } else {
+            Resource::REVISIONS
+        };
+        let path = with_query(
+            &resource.one(namespace, &self.place.name),
+            &format!("fieldManager={MANAGER}"),
+        );
         // A strategic merge adds to the list, so workloads that share a snapshot do not conflict.
         let patch = json!({ "metadata": { "ownerReferences": owners } });
-        let adopt = || cluster.call(Method::PATCH, &path, Some(("application/strategic-merge-patch+json", &patch)));
+        let adopt = || {
+            cluster.call(
+                Method::PATCH,
+                &path,
+                Some(("application/strategic-merge-patch+json", &patch)),
+            )
+        };
         match adopt().await {
             Err(error) if error.is_not_found() => {}
             result => return result.map(|_| true),
@@ -148,7 +216,14 @@ impl Wanted<'_> {
             tracing::debug!(namespace, source = %self.id, "it changed again before its snapshot was taken");
             return Ok(false);
         };
-        match cluster.create(&resource.all(Some(namespace)), &self.place.object(&values, owners), MANAGER).await {
+        match cluster
+            .create(
+                &resource.all(Some(namespace)),
+                &self.place.object(&values, owners),
+                MANAGER,
+            )
+            .await
+        {
             Err(error) if error.is_conflict() => adopt().await.map(|_| true),
             result => result.map(|_| true),
         }

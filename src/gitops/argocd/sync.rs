@@ -53,18 +53,38 @@ impl Chosen {
     fn parse(text: &str) -> Result<Self, String> {
         let parts: Vec<_> = text.splitn(3, ':').collect();
         let (group, kind, rest) = match parts[..] {
-            [group, kind, rest] if !kind.is_empty() && !rest.is_empty() => (group.to_owned(), kind.to_owned(), rest),
-            _ => return Err("expected GROUP:KIND:NAME, with an empty group for core kinds".to_owned()),
+            [group, kind, rest] if !kind.is_empty() && !rest.is_empty() => {
+                (group.to_owned(), kind.to_owned(), rest)
+            }
+            _ => {
+                return Err(
+                    "expected GROUP:KIND:NAME, with an empty group for core kinds".to_owned(),
+                );
+            }
         };
-        let (namespace, name) = rest.split_once('/').map_or((None, rest), |(space, name)| (Some(space.into()), name));
-        Ok(Self { group, kind, namespace, name: name.to_owned() })
+        let (namespace, name) = rest
+            .split_once('/')
+            .map_or((None, rest), |(space, name)| (Some(space.into()), name));
+        Ok(Self {
+            group,
+            kind,
+            namespace,
+            name: name.to_owned(),
+        })
     }
 
     /// Argo CD reports success for a sync of nothing, so a name that the Application lacks is an error here.
     fn find(&self, app: &Value) -> Result<Vec<Value>, String> {
-        let Self { group, kind, namespace, name } = self;
+        let Self {
+            group,
+            kind,
+            namespace,
+            name,
+        } = self;
         let Some(known) = app["status"]["resources"].as_array() else {
-            return Ok(vec![json!({ "group": group, "kind": kind, "namespace": namespace, "name": name })]);
+            return Ok(vec![
+                json!({ "group": group, "kind": kind, "namespace": namespace, "name": name }),
+            ]);
         };
         let found: Vec<_> = (known.iter())
             .filter(|known| text(&known["group"]) == group && text(&known["kind"]).eq_ignore_ascii_case(kind))
@@ -73,17 +93,28 @@ impl Chosen {
                 |known| json!({ "group": group, "kind": known["kind"], "namespace": known["namespace"], "name": name }),
             )
             .collect();
-        if found.is_empty() { Err(format!("has no resource {group}:{kind}:{name}")) } else { Ok(found) }
+        if found.is_empty() {
+            Err(format!("has no resource {group}:{kind}:{name}"))
+        } else {
+            Ok(found)
+        }
     }
 }
 
 /// Starts a sync to the Application's target, or to the entry `rollback` of its history. Returns who asked.
-pub async fn sync(cluster: &Cluster, app: &mut Handle, options: &SyncOptions, rollback: Option<u64>) -> Result<String> {
+pub async fn sync(
+    cluster: &Cluster,
+    app: &mut Handle,
+    options: &SyncOptions,
+    rollback: Option<u64>,
+) -> Result<String> {
     let user = username(cluster).await;
     // The old state goes in the same write, or the controller would take the new operation for finished.
     let plan = |app: &Value| {
         let operation = operation(app, options, rollback, &user)?;
-        Ok(Some(json!({ "operation": operation, "status": { "operationState": null } })))
+        Ok(Some(
+            json!({ "operation": operation, "status": { "operationState": null } }),
+        ))
     };
     app.update(cluster, plan).await?;
     app.confirm("/operation/initiatedBy/username", user.as_str(), "")?;
@@ -94,21 +125,42 @@ pub async fn sync(cluster: &Cluster, app: &mut Handle, options: &SyncOptions, ro
 async fn username(cluster: &Cluster) -> String {
     let path = Resource::v1("authentication.k8s.io", "selfsubjectreviews").all(None);
     let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
-    let answer = cluster.create(&path, &review, MANAGER).await.unwrap_or_default();
-    answer["status"]["userInfo"]["username"].as_str().unwrap_or("restamp").to_owned()
+    let answer = cluster
+        .create(&path, &review, MANAGER)
+        .await
+        .unwrap_or_default();
+    answer["status"]["userInfo"]["username"]
+        .as_str()
+        .unwrap_or("restamp")
+        .to_owned()
 }
 
 /// A null in the result is a field that the merge patch leaves out.
-fn operation(app: &Value, options: &SyncOptions, rollback: Option<u64>, user: &str) -> Result<Value, String> {
+fn operation(
+    app: &Value,
+    options: &SyncOptions,
+    rollback: Option<u64>,
+    user: &str,
+) -> Result<Value, String> {
     if app["metadata"]["deletionTimestamp"].is_string() {
         return Err("is being deleted".to_owned());
     }
     if operating(app) {
-        return Err("has an operation running; wait for it, or run `restamp argocd terminate`".to_owned());
+        return Err(
+            "has an operation running; wait for it, or run `restamp argocd terminate`".to_owned(),
+        );
     }
     let policy = &app["spec"]["syncPolicy"];
-    let strategy = if options.apply_only || rollback.is_some() { "apply" } else { "hook" };
-    let resources = options.resources.iter().map(|chosen| chosen.find(app)).collect::<Result<Vec<_>, _>>()?;
+    let strategy = if options.apply_only || rollback.is_some() {
+        "apply"
+    } else {
+        "hook"
+    };
+    let resources = options
+        .resources
+        .iter()
+        .map(|chosen| chosen.find(app))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut resources = resources.concat();
     for resource in resources.iter_mut().filter_map(Value::as_object_mut) {
         resource.retain(|_, value| !value.is_null());
@@ -123,12 +175,18 @@ fn operation(app: &Value, options: &SyncOptions, rollback: Option<u64>, user: &s
     if let Some(id) = rollback {
         let entry = history_entry(app, id)?;
         let multiple = items(&entry["sources"]).next().is_some();
-        for field in if multiple { ["sources", "revisions"] } else { ["source", "revision"] } {
+        for field in if multiple {
+            ["sources", "revisions"]
+        } else {
+            ["source", "revision"]
+        } {
             sync[field] = entry[field].clone();
         }
     }
-    let reason =
-        rollback.map_or_else(|| "restamp argocd sync".to_owned(), |id| format!("restamp argocd rollback to {id}"));
+    let reason = rollback.map_or_else(
+        || "restamp argocd sync".to_owned(),
+        |id| format!("restamp argocd rollback to {id}"),
+    );
     Ok(json!({
         "initiatedBy": { "username": user },
         "info": [{ "name": "Reason", "value": reason }],
@@ -154,13 +212,22 @@ fn sync_options<'a>(own: &'a Value, options: &SyncOptions) -> Vec<&'a str> {
 
 fn history_entry(app: &Value, id: u64) -> Result<&Value, String> {
     if auto_sync(app) {
-        return Err("has auto-sync on, which would undo a rollback; run `restamp argocd suspend` first".to_owned());
+        return Err(
+            "has auto-sync on, which would undo a rollback; run `restamp argocd suspend` first"
+                .to_owned(),
+        );
     }
     let history = || items(&app["status"]["history"]);
     let Some(entry) = history().find(|entry| entry["id"] == id) else {
         let ids: Vec<_> = history().map(|entry| entry["id"].to_string()).collect();
-        let known = if ids.is_empty() { "none".to_owned() } else { ids.join(", ") };
-        return Err(format!("has no revision {id} in its history, which has {known}"));
+        let known = if ids.is_empty() {
+            "none".to_owned()
+        } else {
+            ids.join(", ")
+        };
+        return Err(format!(
+            "has no revision {id} in its history, which has {known}"
+        ));
     };
     if text(&entry["source"]["repoURL"]).is_empty() && items(&entry["sources"]).next().is_none() {
         return Err(format!("does not record the source of revision {id}"));

@@ -42,10 +42,15 @@ impl Restore {
 
     /// Whether `other` replaces the same values with the same.
     pub(super) fn covers(&self, other: &Self) -> bool {
-        let sides =
-            |restore: &Self, key: &str| [&restore.before, &restore.after].map(|side| side.keys.get(key).cloned());
+        let sides = |restore: &Self, key: &str| {
+            [&restore.before, &restore.after].map(|side| side.keys.get(key).cloned())
+        };
         self.diff.source == other.diff.source
-            && other.diff.keys.iter().all(|changed| sides(self, &changed.key) == sides(other, &changed.key))
+            && other
+                .diff
+                .keys
+                .iter()
+                .all(|changed| sides(self, &changed.key) == sides(other, &changed.key))
     }
 }
 
@@ -59,8 +64,18 @@ pub(super) fn plan(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Restore>, String> {
     let (mut restores, mut lacking) = (Vec::new(), Vec::new());
-    for (id, entry) in past.digests.into_iter().flatten().filter(|(_, entry)| entry.digest.is_some()) {
-        let Some(used) = resolved.wanted.counted.get(id).filter(|used| counts(id, used, resolved, config)) else {
+    for (id, entry) in past
+        .digests
+        .into_iter()
+        .flatten()
+        .filter(|(_, entry)| entry.digest.is_some())
+    {
+        let Some(used) = resolved
+            .wanted
+            .counted
+            .get(id)
+            .filter(|used| counts(id, used, resolved, config))
+        else {
             continue;
         };
         let (holds, delivered) = (config.holds(id, entry), recorded.get(id));
@@ -69,37 +84,51 @@ pub(super) fn plan(
             continue;
         }
         if id.kind().plural().is_none() {
-            warnings.extend(
-                (!unchanged).then(|| format!("{id} has changed since, and only ConfigMaps and Secrets are restored")),
-            );
+            warnings.extend((!unchanged).then(|| {
+                format!("{id} has changed since, and only ConfigMaps and Secrets are restored")
+            }));
             continue;
         }
         match restore(id, entry, &used.keys, config) {
             Ok(restore) if restore.diff.keys.is_empty() => {}
             Ok(restore) => {
                 // An undo is undone from the snapshot of the last delivery.
-                let saved = delivered
-                    .is_some_and(|now| config.holds(id, now) != Some(false) && config.snapshot(id, now).is_ok());
-                let overwrites = restore.diff.keys.iter().any(|changed| restore.before.keys.contains_key(&changed.key));
+                let saved = delivered.is_some_and(|now| {
+                    config.holds(id, now) != Some(false) && config.snapshot(id, now).is_ok()
+                });
+                let overwrites = restore
+                    .diff
+                    .keys
+                    .iter()
+                    .any(|changed| restore.before.keys.contains_key(&changed.key));
                 if saved || !overwrites {
                     restores.push(restore);
-                } else if id.kind() == SourceKind::Secret && restore.after.clone().only(&entry.keys).keys.is_empty() {
+                } else if id.kind() == SourceKind::Secret
+                    && restore.after.clone().only(&entry.keys).keys.is_empty()
+                {
                     lacking.push(format!(
                         "{id} had none of its keys then, and there is no snapshot of what removing them would lose"
                     ));
                 } else {
-                    warnings
-                        .push(format!("what {id} holds now has no snapshot, so a second undo cannot bring it back"));
+                    warnings.push(format!(
+                        "what {id} holds now has no snapshot, so a second undo cannot bring it back"
+                    ));
                     restores.push(restore);
                 }
             }
             Err(_) if holds.is_none() && unchanged => {
-                warnings.push(format!("{id} could not be checked; it was the same at the last delivery"));
+                warnings.push(format!(
+                    "{id} could not be checked; it was the same at the last delivery"
+                ));
             }
             Err(why) => lacking.push(format!("{id} cannot be restored to {}: {why}", past.point)),
         }
     }
-    if lacking.is_empty() { Ok(restores) } else { Err(lacking.join("; ")) }
+    if lacking.is_empty() {
+        Ok(restores)
+    } else {
+        Err(lacking.join("; "))
+    }
 }
 
 /// A source that is now ignored is left alone, and so is a pattern's match that has gone.
@@ -114,13 +143,25 @@ fn counts(id: &SourceId, used: &Use, resolved: &Resolved, config: &Config) -> bo
 fn restore(id: &SourceId, entry: &Entry, read: &Keys, config: &Config) -> Result<Restore, String> {
     let before = config.live(id)?;
     let old = config.snapshot(id, entry)?.only(read);
-    let mut after = Values { secret_type: old.secret_type, ..before.clone() };
-    after.keys.retain(|key, _| !(entry.keys.covers(key) && read.covers(key)));
+    let mut after = Values {
+        secret_type: old.secret_type,
+        ..before.clone()
+    };
+    after
+        .keys
+        .retain(|key, _| !(entry.keys.covers(key) && read.covers(key)));
     after.keys.extend(old.keys);
     let (diff, object) = (SourceDiff::new(id, &before, &after), config.object(id));
     if !diff.keys.is_empty() && object.is_some_and(|object| object["immutable"] == true) {
         return Err("it is immutable".to_owned());
     }
-    let version = object.and_then(|object| object["metadata"]["resourceVersion"].as_str()).map(str::to_owned);
-    Ok(Restore { diff, version, before, after })
+    let version = object
+        .and_then(|object| object["metadata"]["resourceVersion"].as_str())
+        .map(str::to_owned);
+    Ok(Restore {
+        diff,
+        version,
+        before,
+        after,
+    })
 }

@@ -26,7 +26,9 @@ impl FromStr for Action {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match value::tidy(text).split_once(':') {
-            Some((word, signal)) if word.trim().eq_ignore_ascii_case("signal") => signal.parse().map(Self::Signal),
+            Some((word, signal)) if word.trim().eq_ignore_ascii_case("signal") => {
+                signal.parse().map(Self::Signal)
+            }
             Some((_, rest)) if rest.starts_with("//") => text.parse().map(Self::Http),
             _ => Err(format!(
                 "{} is neither signal:HUP@CONTAINER nor a URL such as http://localhost:9090/-/reload",
@@ -48,22 +50,32 @@ impl FromStr for Signal {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, container) = text.split_once('@').map_or((text, None), |(name, to)| (name, Some(to.trim())));
+        let (name, container) = text
+            .split_once('@')
+            .map_or((text, None), |(name, to)| (name, Some(to.trim())));
         if let Some(container) = container.filter(|container| !valid_name(container)) {
-            return Err(format!("{} is not the name of a container", quote(container)));
+            return Err(format!(
+                "{} is not the name of a container",
+                quote(container)
+            ));
         }
         let name = name.trim().to_ascii_uppercase();
         let name = name.strip_prefix("SIG").unwrap_or(&name);
         let lower = SIGNALS.map(str::to_ascii_lowercase);
         let index = value::choice(name, &lower.each_ref().map(String::as_str))?;
-        Ok(Self { name: SIGNALS[index], container: container.map(str::to_owned) })
+        Ok(Self {
+            name: SIGNALS[index],
+            container: container.map(str::to_owned),
+        })
     }
 }
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)?;
-        self.container.iter().try_for_each(|container| write!(f, "@{container}"))
+        self.container
+            .iter()
+            .try_for_each(|container| write!(f, "@{container}"))
     }
 }
 
@@ -83,14 +95,24 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = value::tidy(text);
-        let (method, url) =
-            text.split_once(char::is_whitespace).filter(|(word, _)| !word.contains(':')).unwrap_or(("POST", text));
-        let method = METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(method));
-        let method = method.ok_or_else(|| format!("the method must be one of {}", METHODS.join(", ")))?;
+        let (method, url) = text
+            .split_once(char::is_whitespace)
+            .filter(|(word, _)| !word.contains(':'))
+            .unwrap_or(("POST", text));
+        let method = METHODS
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(method));
+        let method =
+            method.ok_or_else(|| format!("the method must be one of {}", METHODS.join(", ")))?;
         // The text is not repeated, since a URL may hold a password.
-        let url: http::Uri = url.trim().parse().map_err(|error| format!("it is not a URL: {error}"))?;
-        let authority =
-            url.authority().filter(|_| url.scheme_str() == Some("http")).ok_or("the URL must start with http://")?;
+        let url: http::Uri = url
+            .trim()
+            .parse()
+            .map_err(|error| format!("it is not a URL: {error}"))?;
+        let authority = url
+            .authority()
+            .filter(|_| url.scheme_str() == Some("http"))
+            .ok_or("the URL must start with http://")?;
         if authority.as_str().contains('@') {
             return Err("the URL must not hold a user or password".to_owned());
         }
@@ -100,21 +122,36 @@ impl FromStr for Endpoint {
         }
         let host = authority.host();
         let port = match authority.as_str()[host.len()..].strip_prefix(':') {
-            Some(port) => {
-                port.parse().ok().filter(|port| *port > 0).ok_or_else(|| format!("{} is not a port", quote(port)))?
-            }
+            Some(port) => port
+                .parse()
+                .ok()
+                .filter(|port| *port > 0)
+                .ok_or_else(|| format!("{} is not a port", quote(port)))?,
             None => 80,
         };
         let hosts: Vec<IpAddr> = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) if address.is_loopback() => vec![address],
-            _ if host.eq_ignore_ascii_case("localhost") => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-            _ => return Err(format!("{} is not loopback; use localhost, 127.0.0.1 or [::1]", quote(host))),
+            _ if host.eq_ignore_ascii_case("localhost") => {
+                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            }
+            _ => {
+                return Err(format!(
+                    "{} is not loopback; use localhost, 127.0.0.1 or [::1]",
+                    quote(host)
+                ));
+            }
         };
         Ok(Self {
             method,
-            addresses: hosts.into_iter().map(|host| SocketAddr::new(host, port)).collect(),
+            addresses: hosts
+                .into_iter()
+                .map(|host| SocketAddr::new(host, port))
+                .collect(),
             authority: authority.to_string(),
-            path: url.query().map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path())),
+            path: url.query().map_or_else(
+                || url.path().to_owned(),
+                |query| format!("{}?{query}", url.path()),
+            ),
         })
     }
 }
@@ -142,7 +179,10 @@ mod tests {
             ("signal:HUP@app", "HUP@app"),
             (" Signal: sigusr1 @ app,\n", "USR1@app"),
             ("signal:hup", "HUP"),
-            ("http://localhost:9090/-/reload\n", "POST http://localhost:9090/-/reload"),
+            (
+                "http://localhost:9090/-/reload\n",
+                "POST http://localhost:9090/-/reload",
+            ),
             ("get  http://[::1]?full=1", "GET http://[::1]/?full=1"),
         ] {
             assert_eq!(shown(text).as_deref(), Ok(meant));
@@ -165,7 +205,10 @@ mod tests {
             ("DELETE http://localhost/", "method"),
         ] {
             let error = shown(text).unwrap_err();
-            assert!(error.contains(cause) && !error.contains("hunter2"), "{text}: {error}");
+            assert!(
+                error.contains(cause) && !error.contains("hunter2"),
+                "{text}: {error}"
+            );
         }
     }
 }

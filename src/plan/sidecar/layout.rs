@@ -56,7 +56,9 @@ impl<'a> Layout<'a> {
         let (reload, directories) = (annotation(RELOAD), annotation(WATCH_FILES));
         reload.or(directories)?;
         if annotation(MIRROR).is_some() {
-            return Some(Err("it is a static pod, which may not mount a Secret".to_owned()));
+            return Some(Err(
+                "it is a static pod, which may not mount a Secret".to_owned()
+            ));
         }
         Some(Self::read(&pod["spec"], reload, directories))
     }
@@ -64,17 +66,26 @@ impl<'a> Layout<'a> {
     /// Why the pods of `template` will get no sidecar, as far as a template can show.
     pub fn problem(template: &'a Value) -> Option<String> {
         let why = Self::of(template)?.err()?;
-        let foreseen = why.starts_with(WATCH_FILES) && template["metadata"]["annotations"][VAULT].is_string();
+        let foreseen =
+            why.starts_with(WATCH_FILES) && template["metadata"]["annotations"][VAULT].is_string();
         (!foreseen).then(|| format!("its pods get no sidecar, so nothing reloads in place: {why}"))
     }
 
-    fn read(spec: &'a Value, reload: Option<&str>, directories: Option<&str>) -> Result<Self, String> {
+    fn read(
+        spec: &'a Value,
+        reload: Option<&str>,
+        directories: Option<&str>,
+    ) -> Result<Self, String> {
         check_size(spec, reload, directories)?;
-        let mut action = reload.map(str::parse).transpose().map_err(|error| format!("{RELOAD}: {error}"))?;
+        let mut action = reload
+            .map(str::parse)
+            .transpose()
+            .map_err(|error| format!("{RELOAD}: {error}"))?;
         if spec["hostNetwork"] == true {
             return Err("with hostNetwork, the sidecar would take a port of the node".to_owned());
         }
-        if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows" {
+        if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows"
+        {
             return Err("the sidecar runs on Linux only".to_owned());
         }
         let mut served: Vec<_> = running(spec).collect();
@@ -84,43 +95,76 @@ impl<'a> Layout<'a> {
         }
 
         let mut watches = BTreeSet::new();
-        let mounts = || served.iter().flat_map(|container| items(&container["volumeMounts"]));
+        let mounts = || {
+            served
+                .iter()
+                .flat_map(|container| items(&container["volumeMounts"]))
+        };
         for mount in mounts().filter(|mount| action.is_some() && sub_path(mount).is_none()) {
-            watches.extend(volume(spec, mount).filter(|volume| holds_config(volume)).map(|volume| watch(volume, &[])));
+            watches.extend(
+                volume(spec, mount)
+                    .filter(|volume| holds_config(volume))
+                    .map(|volume| watch(volume, &[])),
+            );
         }
         for directory in directories.into_iter().flat_map(value::list) {
             watches.extend(
-                own_files(spec, directory).map_err(|error| format!("{WATCH_FILES}: {} {error}", quote(directory)))?,
+                own_files(spec, directory)
+                    .map_err(|error| format!("{WATCH_FILES}: {} {error}", quote(directory)))?,
             );
         }
         if watches.len() > MAX_WATCHES {
-            return Err(format!("the sidecar watches at most {MAX_WATCHES} directories"));
+            return Err(format!(
+                "the sidecar watches at most {MAX_WATCHES} directories"
+            ));
         }
         let with_skips = |watch: Watch<'a>| {
-            let whole = items(&spec["volumes"]).find(|volume| volume["name"] == watch.path.as_str());
-            Watch { skip: whole.map(skipped).unwrap_or_default(), ..watch }
+            let whole =
+                items(&spec["volumes"]).find(|volume| volume["name"] == watch.path.as_str());
+            Watch {
+                skip: whole.map(skipped).unwrap_or_default(),
+                ..watch
+            }
         };
         let watches: BTreeSet<_> = watches.into_iter().map(with_skips).collect();
         if watches.iter().map(|watch| watch.skip.len()).sum::<usize>() > MAX_MOUNTS {
-            return Err(format!("the watched volumes have more than {MAX_MOUNTS} tokens and downward API files"));
+            return Err(format!(
+                "the watched volumes have more than {MAX_MOUNTS} tokens and downward API files"
+            ));
         }
         let reads = |container: &&Value| {
-            items(&container["volumeMounts"]).any(|mount| watches.iter().any(|w| mount["name"] == w.volume))
+            items(&container["volumeMounts"])
+                .any(|mount| watches.iter().any(|w| mount["name"] == w.volume))
         };
-        let Some(app) = served.iter().copied().find(reads).or(served.first().copied()).filter(|_| !watches.is_empty())
+        let Some(app) = served
+            .iter()
+            .copied()
+            .find(reads)
+            .or(served.first().copied())
+            .filter(|_| !watches.is_empty())
         else {
             return Err(format!(
                 "there is nothing to watch: mount a ConfigMap or Secret without subPath, or list directories in {WATCH_FILES}"
             ));
         };
-        let id = |field: &str| app["securityContext"][field].as_u64().or(spec["securityContext"][field].as_u64());
+        let id = |field: &str| {
+            app["securityContext"][field]
+                .as_u64()
+                .or(spec["securityContext"][field].as_u64())
+        };
         if matches!(action, Some(Action::Signal(_))) && id("runAsUser").is_none() {
             let name = quote(app["name"].as_str().unwrap_or_default());
             return Err(format!(
                 "a signal needs an explicit runAsUser on the pod or on container {name}, for the sidecar to share"
             ));
         }
-        Ok(Self { action, app, user: id("runAsUser"), group: id("runAsGroup"), watches })
+        Ok(Self {
+            action,
+            app,
+            user: id("runAsUser"),
+            group: id("runAsGroup"),
+            watches,
+        })
     }
 }
 
@@ -131,36 +175,63 @@ fn check_size(spec: &Value, reload: Option<&str>, directories: Option<&str>) -> 
         }
     }
     if directories.is_some_and(|text| value::list(text).count() > MAX_LISTED) {
-        return Err(format!("{WATCH_FILES} lists more than {MAX_LISTED} directories"));
+        return Err(format!(
+            "{WATCH_FILES} lists more than {MAX_LISTED} directories"
+        ));
     }
     let volumes = || items(&spec["volumes"]);
-    let mounted = running(spec).flat_map(|container| items(&container["volumeMounts"])).count();
-    let projected = volumes().flat_map(|volume| items(&volume["projected"]["sources"])).count();
+    let mounted = running(spec)
+        .flat_map(|container| items(&container["volumeMounts"]))
+        .count();
+    let projected = volumes()
+        .flat_map(|volume| items(&volume["projected"]["sources"]))
+        .count();
     if mounted.max(projected).max(volumes().count()) > MAX_MOUNTS {
-        return Err(format!("the pod has more than {MAX_MOUNTS} volumes, mounts or projected sources"));
+        return Err(format!(
+            "the pod has more than {MAX_MOUNTS} volumes, mounts or projected sources"
+        ));
     }
-    if volumes().filter_map(|volume| volume["name"].as_str()).any(|name| name.len() > MAX_VOLUME_NAME) {
-        return Err(format!("a volume's name is longer than {MAX_VOLUME_NAME} characters"));
+    if volumes()
+        .filter_map(|volume| volume["name"].as_str())
+        .any(|name| name.len() > MAX_VOLUME_NAME)
+    {
+        return Err(format!(
+            "a volume's name is longer than {MAX_VOLUME_NAME} characters"
+        ));
     }
     Ok(())
 }
 
 /// The containers that keep running, and so can reload.
 fn running(spec: &Value) -> impl Iterator<Item = &Value> {
-    let sidecars = items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
-    items(&spec["containers"]).chain(sidecars).filter(|container| container["name"] != CONTAINER)
+    let sidecars =
+        items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
+    items(&spec["containers"])
+        .chain(sidecars)
+        .filter(|container| container["name"] != CONTAINER)
 }
 
 /// The container that a signal goes to: the one named, or else the first.
 fn signalled<'a>(spec: &'a Value, name: Option<&str>) -> Result<&'a Value, String> {
     if spec["hostPID"] == true || spec["shareProcessNamespace"] == false {
-        return Err("a signal needs shareProcessNamespace, which this pod rules out; use a URL".to_owned());
+        return Err(
+            "a signal needs shareProcessNamespace, which this pod rules out; use a URL".to_owned(),
+        );
     }
-    running(spec).find(|container| name.is_none_or(|name| container["name"] == name)).ok_or_else(|| {
-        let name = name.unwrap_or_default();
-        let meant = value::nearest(name, running(spec).filter_map(|container| container["name"].as_str()));
-        format!("{RELOAD}: there is no container {}; did you mean {}?", quote(name), quote(meant))
-    })
+    running(spec)
+        .find(|container| name.is_none_or(|name| container["name"] == name))
+        .ok_or_else(|| {
+            let name = name.unwrap_or_default();
+            let meant = value::nearest(
+                name,
+                running(spec).filter_map(|container| container["name"].as_str()),
+            );
+            format!(
+                "{RELOAD}: there is no container {}; did you mean {}?",
+                quote(name),
+                quote(meant)
+            )
+        })
 }
 
 /// The watches that cover what the pod's containers see under `directory`.
@@ -171,29 +242,53 @@ fn own_files<'a>(spec: &'a Value, directory: &str) -> Result<Vec<Watch<'a>>, &'s
     }
     let mut watches = Vec::new();
     for container in running(spec) {
-        let place = |mount: &'a Value| (mount, steps(mount["mountPath"].as_str().unwrap_or_default()));
+        let place = |mount: &'a Value| {
+            (
+                mount,
+                steps(mount["mountPath"].as_str().unwrap_or_default()),
+            )
+        };
         let mounts = || items(&container["volumeMounts"]).map(place);
-        let around = mounts().filter(|(_, at)| wanted.starts_with(at)).max_by_key(|(_, at)| at.len());
-        let within = mounts()
-            .filter(|(mount, at)| at.len() > wanted.len() && at.starts_with(&wanted) && sub_path(mount).is_none());
+        let around = mounts()
+            .filter(|(_, at)| wanted.starts_with(at))
+            .max_by_key(|(_, at)| at.len());
+        let within = mounts().filter(|(mount, at)| {
+            at.len() > wanted.len() && at.starts_with(&wanted) && sub_path(mount).is_none()
+        });
         for (mount, at) in around.into_iter().chain(within) {
-            if mount["subPathExpr"].as_str().is_some_and(|text| !text.is_empty()) {
+            if mount["subPathExpr"]
+                .as_str()
+                .is_some_and(|text| !text.is_empty())
+            {
                 return Err("is mounted with subPathExpr, which the sidecar cannot follow");
             }
-            let inside =
-                [&steps(sub_path(mount).unwrap_or_default()), wanted.get(at.len()..).unwrap_or_default()].concat();
+            let inside = [
+                &steps(sub_path(mount).unwrap_or_default()),
+                wanted.get(at.len()..).unwrap_or_default(),
+            ]
+            .concat();
             watches.extend(
-                volume(spec, mount).filter(|volume| !is_api_access(volume)).map(|volume| watch(volume, &inside)),
+                volume(spec, mount)
+                    .filter(|volume| !is_api_access(volume))
+                    .map(|volume| watch(volume, &inside)),
             );
         }
     }
-    if watches.is_empty() { Err("is not on a volume, so the sidecar cannot see it") } else { Ok(watches) }
+    if watches.is_empty() {
+        Err("is not on a volume, so the sidecar cannot see it")
+    } else {
+        Ok(watches)
+    }
 }
 
 /// Without its `skip`, which is worked out once for each watch and not for each mount.
 fn watch<'a>(volume: &'a Value, inside: &[&str]) -> Watch<'a> {
     let name = volume["name"].as_str().unwrap_or_default();
-    Watch { volume: name, path: [&[name], inside].concat().join("/"), skip: BTreeSet::new() }
+    Watch {
+        volume: name,
+        path: [&[name], inside].concat().join("/"),
+        skip: BTreeSet::new(),
+    }
 }
 
 /// The files of a projected volume that come from no ConfigMap or Secret.
@@ -203,13 +298,18 @@ fn skipped(volume: &Value) -> BTreeSet<String> {
         .flatten()
         .filter(|(kind, _)| !["configMap", "secret"].contains(&kind.as_str()));
     let files = others.flat_map(|(_, other)| std::iter::once(other).chain(items(&other["items"])));
-    let fields =
-        files.filter_map(Value::as_object).flatten().filter(|(field, _)| *field == "path" || field.ends_with("Path"));
-    fields.filter_map(|(_, path)| Some(steps(path.as_str()?).join("/"))).collect()
+    let fields = files
+        .filter_map(Value::as_object)
+        .flatten()
+        .filter(|(field, _)| *field == "path" || field.ends_with("Path"));
+    fields
+        .filter_map(|(_, path)| Some(steps(path.as_str()?).join("/")))
+        .collect()
 }
 
 fn volume<'a>(spec: &'a Value, mount: &Value) -> Option<&'a Value> {
-    items(&spec["volumes"]).find(|volume| volume["name"].is_string() && volume["name"] == mount["name"])
+    items(&spec["volumes"])
+        .find(|volume| volume["name"].is_string() && volume["name"] == mount["name"])
 }
 
 fn holds_config(volume: &Value) -> bool {
@@ -218,26 +318,40 @@ fn holds_config(volume: &Value) -> bool {
 
 /// The service account's token, which the sidecar must not have.
 fn is_api_access(volume: &Value) -> bool {
-    volume["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-"))
+    volume["name"]
+        .as_str()
+        .is_some_and(|name| name.starts_with("kube-api-access-"))
 }
 
 fn sub_path(mount: &Value) -> Option<&str> {
-    ["subPath", "subPathExpr"].into_iter().find_map(|field| mount[field].as_str().filter(|text| !text.is_empty()))
+    ["subPath", "subPathExpr"]
+        .into_iter()
+        .find_map(|field| mount[field].as_str().filter(|text| !text.is_empty()))
 }
 
 fn steps(path: &str) -> Vec<&str> {
-    path.split('/').filter(|step| !matches!(*step, "" | ".")).collect()
+    path.split('/')
+        .filter(|step| !matches!(*step, "" | "."))
+        .collect()
 }
 
 /// The sources that fill `volume`, in the order in which kubelet writes them, each with the reference to it.
 pub fn volume_sources(volume: &Value) -> impl Iterator<Item = (SourceId, &Value)> {
     let holders = std::iter::once(volume).chain(items(&volume["projected"]["sources"]));
-    let references = holders
-        .flat_map(|holder| [(SourceKind::ConfigMap, &holder["configMap"]), (SourceKind::Secret, &holder["secret"])]);
-    let class = (SourceKind::SecretProviderClass, &volume["csi"]["volumeAttributes"]);
+    let references = holders.flat_map(|holder| {
+        [
+            (SourceKind::ConfigMap, &holder["configMap"]),
+            (SourceKind::Secret, &holder["secret"]),
+        ]
+    });
+    let class = (
+        SourceKind::SecretProviderClass,
+        &volume["csi"]["volumeAttributes"],
+    );
     references.chain([class]).filter_map(|(kind, reference)| {
-        let name =
-            ["name", "secretName", "secretProviderClass"].into_iter().find_map(|field| reference[field].as_str())?;
+        let name = ["name", "secretName", "secretProviderClass"]
+            .into_iter()
+            .find_map(|field| reference[field].as_str())?;
         Some((SourceId::new(kind, name)?, reference))
     })
 }
@@ -254,7 +368,12 @@ pub fn expected_files(volume: &Value, readings: &Readings) -> Option<Files> {
         if items(&reference["items"]).next().is_none() {
             files.extend(values.clone());
         }
-        let file = |item: &Value| Some((steps(item["path"].as_str()?).join("/"), *values.get(item["key"].as_str()?)?));
+        let file = |item: &Value| {
+            Some((
+                steps(item["path"].as_str()?).join("/"),
+                *values.get(item["key"].as_str()?)?,
+            ))
+        };
         files.extend(items(&reference["items"]).filter_map(file));
     }
     let skip = skipped(volume);

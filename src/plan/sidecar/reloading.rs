@@ -44,7 +44,10 @@ impl Replica {
         cutoff: Timestamp,
     ) -> Result<Option<Expected>, String> {
         // In the middle of a rollout, a pod may not be like the template.
-        let read: BTreeMap<_, _> = changed.iter().filter_map(|id| Some((id, self.references.uses.get(id)?))).collect();
+        let read: BTreeMap<_, _> = changed
+            .iter()
+            .filter_map(|id| Some((id, self.references.uses.get(id)?)))
+            .collect();
         if read.is_empty() || self.pod.created > cutoff {
             return Ok(None);
         }
@@ -53,26 +56,50 @@ impl Replica {
         }
         for (id, used) in read {
             if !used.live() || self.volumes_with(&[id.clone()].into()).next().is_none() {
-                return Err(format!("pod {} reads {id} where no reload reaches", self.pod.name));
+                return Err(format!(
+                    "pod {} reads {id} where no reload reaches",
+                    self.pod.name
+                ));
             }
         }
         let digest = |volume: &serde_json::Value| {
             let name = volume["name"].as_str().unwrap_or_default();
-            (name.to_owned(), expected_files(volume, readings).map(|files| sign(key, name, &files)))
+            (
+                name.to_owned(),
+                expected_files(volume, readings).map(|files| sign(key, name, &files)),
+            )
         };
-        Ok(Some(Expected { key: key.id().to_owned(), digests: self.volumes_with(changed).map(digest).collect() }))
+        Ok(Some(Expected {
+            key: key.id().to_owned(),
+            digests: self.volumes_with(changed).map(digest).collect(),
+        }))
     }
 
     /// When it was first nudged for the reload that began at `cutoff`. Its time to confirm runs from then, so that a
     /// daemon which was down meanwhile does not give up at once.
     pub fn nudged(&self, cutoff: Timestamp) -> Option<Timestamp> {
-        self.nudge.as_ref()?.split(' ').next()?.parse().ok().filter(|at| *at >= cutoff)
+        self.nudge
+            .as_ref()?
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+            .filter(|at| *at >= cutoff)
     }
 
     /// The annotation to write, unless kubelet has been nudged for this very content.
-    pub fn next_nudge(&self, expected: &Expected, cutoff: Timestamp, now: Timestamp) -> Option<String> {
+    pub fn next_nudge(
+        &self,
+        expected: &Expected,
+        cutoff: Timestamp,
+        now: Timestamp,
+    ) -> Option<String> {
         let content = source::hash(expected.digests.values().flatten());
-        let nudge = format!("{} {}", self.nudged(cutoff).unwrap_or(now.max(cutoff)), source::hex(&content[..4]));
+        let nudge = format!(
+            "{} {}",
+            self.nudged(cutoff).unwrap_or(now.max(cutoff)),
+            source::hex(&content[..4])
+        );
         (self.nudge.as_ref() != Some(&nudge)).then_some(nudge)
     }
 
@@ -98,7 +125,9 @@ impl Replica {
         }
         for (volume, digest) in &expected.digests {
             let Some(watched) = status.directories.get(volume) else {
-                return Reloading::Failed(format!("the sidecar of {name} does not watch the volume {volume}"));
+                return Reloading::Failed(format!(
+                    "the sidecar of {name} does not watch the volume {volume}"
+                ));
             };
             if let Some(error) = &watched.error {
                 return Reloading::Waiting(format!("the sidecar of {name} cannot read {error}"));
@@ -111,7 +140,9 @@ impl Replica {
             }
         }
         if self.amnesiac && status.reloads == 0 {
-            return Reloading::Failed(format!("the sidecar of {name} has restarted, and may have missed the change"));
+            return Reloading::Failed(format!(
+                "the sidecar of {name} has restarted, and may have missed the change"
+            ));
         }
         Reloading::Done
     }
@@ -140,7 +171,10 @@ pub fn summarise(
             }
             Reloading::Unreachable(why) => {
                 unreachable.push(replica.pod.name.as_str());
-                format!("the sidecar of {} cannot be reached: {why}", replica.pod.name)
+                format!(
+                    "the sidecar of {} cannot be reached: {why}",
+                    replica.pod.name
+                )
             }
         };
         if now >= after(*since, timeout) {
@@ -162,6 +196,10 @@ pub fn summarise(
 /// Names up to five pods.
 pub fn cannot_reach(pods: &[&str]) -> Option<String> {
     let (named, others) = pods.split_at(pods.len().min(5));
-    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let others = if others.is_empty() {
+        String::new()
+    } else {
+        format!(" and {} more", others.len())
+    };
     (!named.is_empty()).then(|| format!("cannot reach the sidecar of {}{others}", named.join(", ")))
 }

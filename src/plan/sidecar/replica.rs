@@ -9,7 +9,9 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{CONTAINER, NUDGE, PORT_NAME, REFUSED, Status, layout::volume_sources, reloading::cannot_reach};
+use super::{
+    CONTAINER, NUDGE, PORT_NAME, REFUSED, Status, layout::volume_sources, reloading::cannot_reach,
+};
 use crate::{
     plan::Subject,
     policy::{RELOAD, WATCH_FILES},
@@ -38,23 +40,43 @@ impl Replica {
         let (spec, status) = (&object["spec"], &object["status"]);
         let annotation = |key: &str| object["metadata"]["annotations"][key].as_str();
         let ours = |container: &&Value| container["name"] == CONTAINER;
-        let sidecar = items(&spec["initContainers"]).chain(items(&spec["containers"])).find(ours);
+        let sidecar = items(&spec["initContainers"])
+            .chain(items(&spec["containers"]))
+            .find(ours);
         // On the host's network, the address would be the node's.
-        let sidecar =
-            sidecar.filter(|_| annotation(RELOAD).or(annotation(WATCH_FILES)).is_some() && spec["hostNetwork"] != true);
-        let port = sidecar.and_then(|sidecar| items(&sidecar["ports"]).find(|port| port["name"] == PORT_NAME));
+        let sidecar = sidecar.filter(|_| {
+            annotation(RELOAD).or(annotation(WATCH_FILES)).is_some() && spec["hostNetwork"] != true
+        });
+        let port = sidecar
+            .and_then(|sidecar| items(&sidecar["ports"]).find(|port| port["name"] == PORT_NAME));
         let port = port.and_then(|port| u16::try_from(port["containerPort"].as_u64()?).ok());
-        let host = status["podIP"].as_str().and_then(|host| host.parse::<IpAddr>().ok());
-        let node = status["hostIP"].as_str().and_then(|node| node.parse::<IpAddr>().ok());
-        let host = host.map(|host| host.to_canonical()).filter(|host| fits_a_pod(*host) && Some(*host) != node);
+        let host = status["podIP"]
+            .as_str()
+            .and_then(|host| host.parse::<IpAddr>().ok());
+        let node = status["hostIP"]
+            .as_str()
+            .and_then(|node| node.parse::<IpAddr>().ok());
+        let host = host
+            .map(|host| host.to_canonical())
+            .filter(|host| fits_a_pod(*host) && Some(*host) != node);
 
-        let started =
-            |container: &Value| container["state"]["running"]["startedAt"].as_str()?.parse::<Timestamp>().ok();
-        let running_since =
-            items(&status["containerStatuses"]).filter(|container| !ours(container)).filter_map(started).min();
-        let state = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"])).find(ours);
+        let started = |container: &Value| {
+            container["state"]["running"]["startedAt"]
+                .as_str()?
+                .parse::<Timestamp>()
+                .ok()
+        };
+        let running_since = items(&status["containerStatuses"])
+            .filter(|container| !ours(container))
+            .filter_map(started)
+            .min();
+        let state = items(&status["initContainerStatuses"])
+            .chain(items(&status["containerStatuses"]))
+            .find(ours);
         let mounted = |volume: &&Value| {
-            sidecar.is_some_and(|sidecar| items(&sidecar["volumeMounts"]).any(|mount| mount["name"] == volume["name"]))
+            sidecar.is_some_and(|sidecar| {
+                items(&sidecar["volumeMounts"]).any(|mount| mount["name"] == volume["name"])
+            })
         };
         let refusal = || {
             let why: String = annotation(REFUSED)
@@ -69,8 +91,9 @@ impl Replica {
             running_since,
             refusal: port.is_none().then(refusal),
             address: host.zip(port).map(SocketAddr::from),
-            amnesiac: state
-                .is_some_and(|state| state["restartCount"].as_u64() > Some(0) && started(state) >= running_since),
+            amnesiac: state.is_some_and(|state| {
+                state["restartCount"].as_u64() > Some(0) && started(state) >= running_since
+            }),
             nudge: annotation(NUDGE).map(str::to_owned),
             references: source::references(spec),
             volumes: items(&spec["volumes"]).filter(mounted).cloned().collect(),
@@ -79,20 +102,30 @@ impl Replica {
     }
 
     /// The watched volumes that hold any of `sources`.
-    pub(super) fn volumes_with<'a>(&'a self, sources: &'a BTreeSet<SourceId>) -> impl Iterator<Item = &'a Value> {
-        self.volumes.iter().filter(|volume| volume_sources(volume).any(|(id, _)| sources.contains(&id)))
+    pub(super) fn volumes_with<'a>(
+        &'a self,
+        sources: &'a BTreeSet<SourceId>,
+    ) -> impl Iterator<Item = &'a Value> {
+        self.volumes
+            .iter()
+            .filter(|volume| volume_sources(volume).any(|(id, _)| sources.contains(&id)))
     }
 
     /// What must be read to know the content of those volumes, since a projected one mixes several sources.
     pub fn reads(&self, changed: &BTreeSet<SourceId>) -> Vec<SourceId> {
-        let sources = self.volumes_with(changed).flat_map(volume_sources).map(|(id, _)| id);
+        let sources = self
+            .volumes_with(changed)
+            .flat_map(volume_sources)
+            .map(|(id, _)| id);
         sources.filter(|id| id.kind().plural().is_some()).collect()
     }
 
     /// Whether the last restart is already going to replace it, so that its files no longer matter.
     pub fn doomed(&self, subject: &Subject) -> bool {
-        let Some((record, restart)) =
-            subject.stored.record().and_then(|record| Some((record, record.restart.as_ref()?)))
+        let Some((record, restart)) = subject
+            .stored
+            .record()
+            .and_then(|record| Some((record, record.restart.as_ref()?)))
         else {
             return false;
         };
@@ -122,24 +155,51 @@ pub struct Poll(pub Vec<(Replica, Result<Status, String>)>);
 impl Poll {
     /// What the sidecars say of their pods' own files, newest first. In a dry run, `subject` lacks its record.
     pub fn reports(&self, subject: &Subject, dry_run: bool) -> Vec<Report> {
-        let recorded = subject.own_files().and_then(|id| subject.stored.record()?.sources.get(&id)?.digest.clone());
-        let pods: Vec<_> = self.0.iter().filter(|(replica, _)| !replica.doomed(subject)).collect();
+        let recorded = subject
+            .own_files()
+            .and_then(|id| subject.stored.record()?.sources.get(&id)?.digest.clone());
+        let pods: Vec<_> = self
+            .0
+            .iter()
+            .filter(|(replica, _)| !replica.doomed(subject))
+            .collect();
         if pods.is_empty() {
             // No report at all would mean "unknown", and a change that a restart has just overtaken would stay due.
-            return recorded.map(|digest| Report { digest, changed: false }).into_iter().collect();
+            return recorded
+                .map(|digest| Report {
+                    digest,
+                    changed: false,
+                })
+                .into_iter()
+                .collect();
         }
         let report = |(replica, answer): &&(Replica, Result<Status, String>)| {
             let status = answer.as_ref().ok()?;
             // An app that started after the change has read it.
-            let unread =
-                status.changed_at.zip(replica.running_since).is_some_and(|(changed, started)| changed >= started);
-            let differs = status.directories.values().any(|watched| watched.current != watched.told);
+            let unread = status
+                .changed_at
+                .zip(replica.running_since)
+                .is_some_and(|(changed, started)| changed >= started);
+            let differs = status
+                .directories
+                .values()
+                .any(|watched| watched.current != watched.told);
             // The first report is adopted, so it must be of what the pod started with, or an early change would be lost.
             let changed = unread && differs && (recorded.is_some() || dry_run);
-            let digests =
-                status.directories.values().map(|watched| if changed { &watched.current } else { &watched.told });
-            let digest = source::hex(&source::hash(digests.map(|digest| digest.as_deref().unwrap_or_default()))[..16]);
-            Some(((status.changed_at.filter(|_| changed), replica.pod.created), Report { digest, changed }))
+            let digests = status.directories.values().map(|watched| {
+                if changed {
+                    &watched.current
+                } else {
+                    &watched.told
+                }
+            });
+            let digest = source::hex(
+                &source::hash(digests.map(|digest| digest.as_deref().unwrap_or_default()))[..16],
+            );
+            Some((
+                (status.changed_at.filter(|_| changed), replica.pod.created),
+                Report { digest, changed },
+            ))
         };
         let mut reports: Vec<_> = pods.iter().filter_map(report).collect();
         reports.sort_by_key(|(age, _)| Reverse(*age));
@@ -148,12 +208,29 @@ impl Poll {
 
     /// Why some pod's files are not being watched.
     pub fn problem(&self) -> Option<String> {
-        let silent = self.0.iter().filter(|(_, answer)| answer.is_err()).map(|(replica, _)| replica.pod.name.as_str());
+        let silent = self
+            .0
+            .iter()
+            .filter(|(_, answer)| answer.is_err())
+            .map(|(replica, _)| replica.pod.name.as_str());
         let unreadable = |(replica, answer): &(Replica, Result<Status, String>)| {
-            let error = answer.as_ref().ok()?.directories.values().find_map(|watched| watched.error.as_ref())?;
-            Some(format!("the sidecar of {} cannot read {error}", replica.pod.name))
+            let error = answer
+                .as_ref()
+                .ok()?
+                .directories
+                .values()
+                .find_map(|watched| watched.error.as_ref())?;
+            Some(format!(
+                "the sidecar of {} cannot read {error}",
+                replica.pod.name
+            ))
         };
-        let refusal = self.0.iter().find_map(|(replica, _)| replica.refusal.clone());
-        refusal.or_else(|| cannot_reach(&silent.collect::<Vec<_>>())).or_else(|| self.0.iter().find_map(unreadable))
+        let refusal = self
+            .0
+            .iter()
+            .find_map(|(replica, _)| replica.refusal.clone());
+        refusal
+            .or_else(|| cannot_reach(&silent.collect::<Vec<_>>()))
+            .or_else(|| self.0.iter().find_map(unreadable))
     }
 }

@@ -37,6 +37,10 @@ pub struct Watched {
 
 /// The digest of the directory at `path`. With the path mixed in, it does not give away that two directories are equal.
 pub fn sign(key: &Key, path: &str, files: &Files) -> String {
-    let files = files.iter().flat_map(|(name, hash)| [name.as_bytes(), hash]);
-    key.sign(&source::hash([b"directory", path.as_bytes()].into_iter().chain(files)))
+    let files = files
+        .iter()
+        .flat_map(|(name, hash)| [name.as_bytes(), hash]);
+    key.sign(&source::hash(
+        [b"directory", path.as_bytes()].into_iter().chain(files),
+    ))
 }

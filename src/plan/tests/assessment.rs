@@ -41,10 +41,26 @@ impl Reader {
     /// Looks at the one source, and records as the daemon would, restarting if that is due.
     fn sees(&mut self, source: &str, reading: Reading) -> Finding {
         let (source, subject) = (id(source), subject(&self.object));
-        let resolved = subject.resolve(&Scope::enabled(), &Rules::default(), &Kinds::default(), [&source].into_iter());
-        let (readings, due) = ([(source.clone(), reading)].into(), Due { sources: &self.waiting, forced: false });
-        let mut assessment = Assessment::new(&resolved, &self.recorded, &readings, &self.keys, Some(due));
-        self.recorded = if assessment.changed.is_empty() { assessment.kept } else { assessment.fresh };
+        let resolved = subject.resolve(
+            &Scope::enabled(),
+            &Rules::default(),
+            &Kinds::default(),
+            [&source].into_iter(),
+        );
+        let (readings, due) = (
+            [(source.clone(), reading)].into(),
+            Due {
+                sources: &self.waiting,
+                forced: false,
+            },
+        );
+        let mut assessment =
+            Assessment::new(&resolved, &self.recorded, &readings, &self.keys, Some(due));
+        self.recorded = if assessment.changed.is_empty() {
+            assessment.kept
+        } else {
+            assessment.fresh
+        };
         assessment.findings.remove(&source).unwrap()
     }
 
@@ -59,21 +75,46 @@ fn a_volume_covers_only_the_keys_that_a_container_can_see() {
     let cases = [
         (json!(null), json!([{}]), Some(Keys::all())),
         (json!(null), json!([]), None),
-        (json!(null), json!([{"subPath": "a"}, {"subPath": "./b"}]), Some(Keys::only(["a", "b"]))),
-        (json!(null), json!([{"subPath": "a"}, {}]), Some(Keys::all())),
-        (json!(null), json!([{"subPathExpr": "$(POD)"}]), Some(Keys::all())),
-        (json!(null), json!([{"subPath": "..data"}]), Some(Keys::all())),
+        (
+            json!(null),
+            json!([{"subPath": "a"}, {"subPath": "./b"}]),
+            Some(Keys::only(["a", "b"])),
+        ),
+        (
+            json!(null),
+            json!([{"subPath": "a"}, {}]),
+            Some(Keys::all()),
+        ),
+        (
+            json!(null),
+            json!([{"subPathExpr": "$(POD)"}]),
+            Some(Keys::all()),
+        ),
+        (
+            json!(null),
+            json!([{"subPath": "..data"}]),
+            Some(Keys::all()),
+        ),
         (items.clone(), json!([{}]), Some(Keys::only(["a", "b"]))),
         (items, json!([{"subPath": "dir/"}]), Some(Keys::only(["a"]))),
     ];
     for (items, mut mounts, expected) in cases {
-        mounts.as_array_mut().unwrap().iter_mut().for_each(|mount| mount["name"] = "v".into());
+        mounts
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|mount| mount["name"] = "v".into());
         let source = json!({"configMap": {"name": "app", "items": items}});
         for mut volume in [source.clone(), json!({"projected": {"sources": [source]}})] {
             volume["name"] = "v".into();
-            let found = references(&json!({"initContainers": [{"volumeMounts": mounts}], "volumes": [volume]}));
+            let found = references(
+                &json!({"initContainers": [{"volumeMounts": mounts}], "volumes": [volume]}),
+            );
             assert_eq!(
-                found.uses.get(&id("configmap/app")).map(|used| used.keys.clone()),
+                found
+                    .uses
+                    .get(&id("configmap/app"))
+                    .map(|used| used.keys.clone()),
                 expected,
                 "{mounts} {volume}"
             );
@@ -83,9 +124,18 @@ fn a_volume_covers_only_the_keys_that_a_container_can_see() {
 
 #[test]
 fn a_name_that_is_not_valid_is_no_source() {
-    for name in ["../../secrets/x", "a?watch=1", "A", "", "a..b", &"x".repeat(254)] {
+    for name in [
+        "../../secrets/x",
+        "a?watch=1",
+        "A",
+        "",
+        "a..b",
+        &"x".repeat(254),
+    ] {
         assert!(
-            references(&json!({"containers": [{"envFrom": [{"secretRef": {"name": name}}]}]})).uses.is_empty(),
+            references(&json!({"containers": [{"envFrom": [{"secretRef": {"name": name}}]}]}))
+                .uses
+                .is_empty(),
             "{name}"
         );
     }
@@ -94,17 +144,26 @@ fn a_name_that_is_not_valid_is_no_source() {
 #[test]
 fn a_required_source_holds_while_it_is_away_and_counts_only_if_it_returns_different() {
     let mut reader = Reader::whole(false);
-    assert!(matches!(reader.sees("secret/db", Reading::Absent), Finding::Missing { gone: false, .. }));
+    assert!(matches!(
+        reader.sees("secret/db", Reading::Absent),
+        Finding::Missing { gone: false, .. }
+    ));
     assert!(!reader.changed(&[("k", "1")]));
     for (value, changed) in [("1", false), ("2", true)] {
-        assert!(matches!(reader.sees("secret/db", Reading::Absent), Finding::Missing { gone: true, .. }));
+        assert!(matches!(
+            reader.sees("secret/db", Reading::Absent),
+            Finding::Missing { gone: true, .. }
+        ));
         assert_eq!(reader.changed(&[("k", value)]), changed);
     }
 }
 
 #[test]
 fn an_optional_source_changes_by_coming_and_going_even_before_there_is_a_key() {
-    let mut reader = Reader { keys: Keyring::default(), ..Reader::whole(true) };
+    let mut reader = Reader {
+        keys: Keyring::default(),
+        ..Reader::whole(true)
+    };
     assert_eq!(reader.sees("secret/db", Reading::Absent), Finding::New);
     assert!(!reader.changed(&[]));
     reader.keys = keyring(1);
@@ -128,7 +187,10 @@ fn a_lost_key_restarts_nothing_and_hides_only_what_nobody_could_know() {
     let mut reader = Reader::whole(false);
     assert!(!reader.changed(&[("k", "1")]));
     reader.keys.replace(keyring(2).current);
-    assert!(reader.changed(&[("k", "2")]), "the old key is still in memory");
+    assert!(
+        reader.changed(&[("k", "2")]),
+        "the old key is still in memory"
+    );
     reader.keys = keyring(3);
     assert!(!reader.changed(&[("k", "2")]));
     (reader.keys, reader.waiting) = (keyring(4), [id("secret/db")].into());
@@ -160,8 +222,14 @@ fn a_rotation_counts_once_however_the_pods_report_it() {
         ("C B", false),
     ];
     for (pods, restarts) in steps {
-        let report = |pod: &str| Report { digest: pod.to_lowercase(), changed: pod != pod.to_lowercase() };
-        let finding = reader.sees("secretproviderclass/vault", Reading::Reports(pods.split(' ').map(report).collect()));
+        let report = |pod: &str| Report {
+            digest: pod.to_lowercase(),
+            changed: pod != pod.to_lowercase(),
+        };
+        let finding = reader.sees(
+            "secretproviderclass/vault",
+            Reading::Reports(pods.split(' ').map(report).collect()),
+        );
         assert_eq!(finding == Finding::Changed, restarts, "{pods}");
     }
 }
@@ -170,17 +238,48 @@ fn a_rotation_counts_once_however_the_pods_report_it() {
 fn eviction_takes_one_pod_at_a_time_and_broken_ones_first() {
     let cutoff = super::start();
     let pod = |name: &str, stale: bool, ready: bool| {
-        let created = if stale { jiff::Timestamp::UNIX_EPOCH } else { cutoff };
-        Pod { name: name.to_owned(), created, ready, ..Pod::default() }
+        let created = if stale {
+            jiff::Timestamp::UNIX_EPOCH
+        } else {
+            cutoff
+        };
+        Pod {
+            name: name.to_owned(),
+            created,
+            ready,
+            ..Pod::default()
+        }
     };
     let pods = [pod("a", true, true), pod("b", true, false)];
-    assert_eq!(Eviction::next(&pods, 2, cutoff), Eviction::Evict { pod: &pods[1], stale: 2 });
-    assert_eq!(Eviction::next(&pods[..1], 2, cutoff), Eviction::Wait { stale: 1 });
-    assert_eq!(Eviction::next(&[pod("a", true, true), pod("c", false, false)], 2, cutoff), Eviction::Wait { stale: 1 });
-    let leaving = Pod { terminating: true, ..pod("b", true, true) };
     assert_eq!(
-        Eviction::next(&[pod("a", true, true), leaving, pod("c", false, true)], 2, cutoff),
+        Eviction::next(&pods, 2, cutoff),
+        Eviction::Evict {
+            pod: &pods[1],
+            stale: 2
+        }
+    );
+    assert_eq!(
+        Eviction::next(&pods[..1], 2, cutoff),
+        Eviction::Wait { stale: 1 }
+    );
+    assert_eq!(
+        Eviction::next(&[pod("a", true, true), pod("c", false, false)], 2, cutoff),
+        Eviction::Wait { stale: 1 }
+    );
+    let leaving = Pod {
+        terminating: true,
+        ..pod("b", true, true)
+    };
+    assert_eq!(
+        Eviction::next(
+            &[pod("a", true, true), leaving, pod("c", false, true)],
+            2,
+            cutoff
+        ),
         Eviction::Wait { stale: 2 }
     );
-    assert_eq!(Eviction::next(&[pod("c", false, false)], 2, cutoff), Eviction::Finished);
+    assert_eq!(
+        Eviction::next(&[pod("c", false, false)], 2, cutoff),
+        Eviction::Finished
+    );
 }

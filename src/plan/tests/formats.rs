@@ -30,25 +30,60 @@ fn digests_and_the_stamp_have_fixed_values() {
     let key = keys.current.as_ref().ok();
     let digest = |source: &str, keys: &Keys| content.digest(&id(source), keys, key).unwrap();
     assert_eq!(key.unwrap().id(), "d99af853");
-    assert_eq!(digest("configmap/app", &Keys::all()), "978414b51f6c34028904bee7db033b9e");
-    assert_eq!(digest("configmap/app", &Keys::only(["a", "absent"])), "fa10d808763b5821a7a0986ddd01a41f");
-    assert_eq!(digest("secret/db", &Keys::all()), "4e74d0c8b1414d9de20022450c4bb04a");
+    assert_eq!(
+        digest("configmap/app", &Keys::all()),
+        "978414b51f6c34028904bee7db033b9e"
+    );
+    assert_eq!(
+        digest("configmap/app", &Keys::only(["a", "absent"])),
+        "fa10d808763b5821a7a0986ddd01a41f"
+    );
+    assert_eq!(
+        digest("secret/db", &Keys::all()),
+        "4e74d0c8b1414d9de20022450c4bb04a"
+    );
     assert_eq!(digest("secret/db", &Keys::only(["absent"])), "empty");
 
-    let entry = |source| (id(source), Entry { digest: Some(digest(source, &Keys::all())), ..Entry::default() });
-    assert_eq!(stamp(&Digests::from_iter([entry("secret/db"), entry("configmap/app")])), "7878aba93733d228");
+    let entry = |source| {
+        (
+            id(source),
+            Entry {
+                digest: Some(digest(source, &Keys::all())),
+                ..Entry::default()
+            },
+        )
+    };
+    assert_eq!(
+        stamp(&Digests::from_iter([
+            entry("secret/db"),
+            entry("configmap/app")
+        ])),
+        "7878aba93733d228"
+    );
     assert_eq!(stamp(&Digests::new()), "e3b0c44298fc1c14");
 }
 
 #[test]
 fn a_record_with_every_field_reads_and_writes_back_whole() {
-    assert_eq!(Stored::parse(Some(RECORD)).record().unwrap().encode(), RECORD);
+    assert_eq!(
+        Stored::parse(Some(RECORD)).record().unwrap().encode(),
+        RECORD
+    );
 }
 
 #[test]
 fn a_newer_format_is_told_from_a_broken_record() {
-    assert_eq!(Stored::parse(Some(r#"{"v":2,"sources":"anything"}"#)), Stored::Newer(2));
-    for broken in ["", "{}", "[", r#"{"v":0,"sources":{}}"#, r#"{"v":1,"sources":{"secret/../x":{"digest":"0"}}}"#] {
+    assert_eq!(
+        Stored::parse(Some(r#"{"v":2,"sources":"anything"}"#)),
+        Stored::Newer(2)
+    );
+    for broken in [
+        "",
+        "{}",
+        "[",
+        r#"{"v":0,"sources":{}}"#,
+        r#"{"v":1,"sources":{"secret/../x":{"digest":"0"}}}"#,
+    ] {
         assert_eq!(Stored::parse(Some(broken)), Stored::Corrupt, "{broken}");
     }
 }
@@ -56,7 +91,13 @@ fn a_newer_format_is_told_from_a_broken_record() {
 #[test]
 fn a_secret_has_no_digest_without_a_key_and_another_with_each() {
     let content = Content::from_values([("password", "hunter2")]);
-    let digest = |source, byte| content.digest(&id(source), &Keys::all(), keyring(byte).current.as_ref().ok());
+    let digest = |source, byte| {
+        content.digest(
+            &id(source),
+            &Keys::all(),
+            keyring(byte).current.as_ref().ok(),
+        )
+    };
     assert_eq!(content.digest(&id("secret/db"), &Keys::all(), None), None);
     assert_ne!(digest("secret/db", 1), digest("secret/db", 2));
     assert_ne!(digest("secret/db", 1), digest("secret/copy", 1));
@@ -65,9 +106,21 @@ fn a_secret_has_no_digest_without_a_key_and_another_with_each() {
 #[test]
 fn only_the_bytes_count_however_they_are_spelt() {
     let hash = |kind, object| Content::read(kind, &object).unwrap().hash(&Keys::all());
-    let text = hash(SourceKind::ConfigMap, json!({"data": {"k": "v"}, "metadata": {"labels": {"a": "b"}}}));
-    assert_eq!(text, hash(SourceKind::ConfigMap, json!({"binaryData": {"k": "dg=="}})));
-    assert_eq!(text, hash(SourceKind::Secret, json!({"data": {"k": "eA=="}, "stringData": {"k": "v"}})));
+    let text = hash(
+        SourceKind::ConfigMap,
+        json!({"data": {"k": "v"}, "metadata": {"labels": {"a": "b"}}}),
+    );
+    assert_eq!(
+        text,
+        hash(SourceKind::ConfigMap, json!({"binaryData": {"k": "dg=="}}))
+    );
+    assert_eq!(
+        text,
+        hash(
+            SourceKind::Secret,
+            json!({"data": {"k": "eA=="}, "stringData": {"k": "v"}})
+        )
+    );
 }
 
 proptest! {

@@ -20,7 +20,10 @@ struct Daemon {
 impl Daemon {
     /// With the workload as it was created, on the value `a`.
     fn start() -> (Self, Value) {
-        let mut daemon = Self { fleet: Fleet::new(settings(&["--debounce=0s", "--min-interval=0s"])), value: "a" };
+        let mut daemon = Self {
+            fleet: Fleet::new(settings(&["--debounce=0s", "--min-interval=0s"])),
+            value: "a",
+        };
         let created = admitted(&web("one"), None, Some("a"));
         daemon.fleet.scope("ns", Scope::enabled());
         assert!(daemon.see(&created).is_none());
@@ -39,7 +42,11 @@ impl Daemon {
     }
 
     fn reply(&mut self, write: &Write, written: Written) -> Option<Write> {
-        self.fleet.finish("ns", Done::Written(write.subject.workload.id.clone(), written), start());
+        self.fleet.finish(
+            "ns",
+            Done::Written(write.subject.workload.id.clone(), written),
+            start(),
+        );
         self.run()
     }
 
@@ -61,7 +68,9 @@ impl Daemon {
                         };
                         Done::Read(read, Ok(answer))
                     }
-                    Command::Probe(subject, _) => Done::Caution(subject.workload.id.clone(), Caution::default()),
+                    Command::Probe(subject, _) => {
+                        Done::Caution(subject.workload.id.clone(), Caution::default())
+                    }
                     Command::Write(write) => {
                         written = Some(*write);
                         continue;
@@ -93,8 +102,15 @@ fn a_late_success_does_not_have_a_release_delivered_again() {
 
     // The watch has expired, so the next list goes straight to the release.
     assert!(daemon.edit("c").is_none());
-    assert!(daemon.see(&at(3, admitted(&web("two"), Some(&restarted), Some("c")))).is_none());
-    let again = daemon.reply(&restart, Written::Applied(Some(Box::new(subject(&restarted)))));
+    assert!(
+        daemon
+            .see(&at(3, admitted(&web("two"), Some(&restarted), Some("c"))))
+            .is_none()
+    );
+    let again = daemon.reply(
+        &restart,
+        Written::Applied(Some(Box::new(subject(&restarted)))),
+    );
     assert_eq!(again.map(|write| write.delivers), None);
 }
 
@@ -104,9 +120,15 @@ fn a_late_conflict_does_not_hide_the_revert_of_a_release() {
     let restart = daemon.edit("b").unwrap();
     let touched = at(2, created);
 
-    assert!(daemon.see(&at(3, admitted(&web("two"), Some(&touched), Some("b")))).is_none());
+    assert!(
+        daemon
+            .see(&at(3, admitted(&web("two"), Some(&touched), Some("b"))))
+            .is_none()
+    );
     assert!(daemon.edit("a").is_none());
-    let revert = daemon.reply(&restart, Written::Conflict(Box::new(subject(&touched)))).expect("a restart");
+    let revert = daemon
+        .reply(&restart, Written::Conflict(Box::new(subject(&touched))))
+        .expect("a restart");
     assert!(revert.delivers.is_some());
     assert_eq!(revert.subject.workload.version, "3");
 }
@@ -116,6 +138,11 @@ fn a_conflict_is_believed_when_a_restore_has_turned_the_versions_back() {
     let (mut daemon, created) = Daemon::start();
     assert!(daemon.see(&at(9, created.clone())).is_none());
     let restart = daemon.edit("b").unwrap();
-    let again = daemon.reply(&restart, Written::Conflict(Box::new(subject(&at(4, created))))).expect("a restart");
+    let again = daemon
+        .reply(
+            &restart,
+            Written::Conflict(Box::new(subject(&at(4, created)))),
+        )
+        .expect("a restart");
     assert_eq!(again.subject.workload.version, "4");
 }

@@ -13,20 +13,36 @@ use crate::{
 fn policy(key: &str, value: &str) -> Policy {
     let mut object = deployment("web", &json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
     object["metadata"]["annotations"][format!("restamp.dev/{key}")] = value.into();
-    subject(&object).resolve(&Scope::enabled(), &Rules::default(), &Kinds::default(), [].iter()).policy
+    subject(&object)
+        .resolve(
+            &Scope::enabled(),
+            &Rules::default(),
+            &Kinds::default(),
+            [].iter(),
+        )
+        .policy
 }
 
 #[test]
 fn values_are_read_kindly() {
-    assert!(
-        ["On", " YES\n", "true,"]
-            .iter()
-            .all(|text| policy("hold", text).hold.is_some() && policy("hold", text).problems.is_empty())
-    );
+    assert!(["On", " YES\n", "true,"].iter().all(
+        |text| policy("hold", text).hold.is_some() && policy("hold", text).problems.is_empty()
+    ));
     assert!(policy("enabled", "Off").unmanaged.is_some());
     assert_eq!(policy("strategy", " Evict ").strategy, Restart::Evict);
-    assert_eq!(policy("debounce", "1h 30m").debounce.map(value::show_duration).as_deref(), Some("1h30m"));
-    assert_eq!(policy("include", "ConfigMap/a,\n  Secrets/b-*:key ,").include.len(), 2);
+    assert_eq!(
+        policy("debounce", "1h 30m")
+            .debounce
+            .map(value::show_duration)
+            .as_deref(),
+        Some("1h30m")
+    );
+    assert_eq!(
+        policy("include", "ConfigMap/a,\n  Secrets/b-*:key ,")
+            .include
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -37,7 +53,12 @@ fn a_mistake_names_the_nearest_value_and_stops_restarts_if_it_may_have_been_mean
         ("strategy", "evcit", "\"evict\"", true),
         ("strategy", "trigger", "does not fit a Deployment", true),
         ("exclude", "secrte/db", "\"secret/db\"", true),
-        ("window", "Mon 02:00-04:00 Berlin", "\"Europe/Berlin\"", true),
+        (
+            "window",
+            "Mon 02:00-04:00 Berlin",
+            "\"Europe/Berlin\"",
+            true,
+        ),
         ("window", "Mon-Fri", "days without hours", true),
         ("include", "app", "\"configmap/app\"", false),
         ("include", "secret/other/db", "own namespace", false),
@@ -50,27 +71,70 @@ fn a_mistake_names_the_nearest_value_and_stops_restarts_if_it_may_have_been_mean
     ];
     for (key, text, hint, stops) in cases {
         let policy = policy(key, text);
-        assert!(policy.problems.iter().any(|problem| problem.contains(hint)), "{key}: {:?}", policy.problems);
-        assert_eq!(policy.hold.is_some() || policy.unmanaged.is_some(), stops, "{key}: {text}");
+        assert!(
+            policy.problems.iter().any(|problem| problem.contains(hint)),
+            "{key}: {:?}",
+            policy.problems
+        );
+        assert_eq!(
+            policy.hold.is_some() || policy.unmanaged.is_some(),
+            stops,
+            "{key}: {text}"
+        );
     }
 }
 
 #[test]
 fn windows_cross_midnight_and_clock_changes() {
     let cases = [
-        ("Mon-Fri 02:00-04:00 Europe/Berlin", "2030-01-11T03:00:00Z", "2030-01-14T01:00:00Z"),
-        ("Mon-Fri 02:00-04:00 Europe/Berlin", "2030-07-01T01:59:59Z", "2030-07-01T01:59:59Z"),
-        ("fri 22:00-02:00", "2030-01-12T01:00:00Z", "2030-01-12T01:00:00Z"),
-        ("Fri 22:00-02:00", "2030-01-11T01:00:00Z", "2030-01-11T22:00:00Z"),
-        ("Sat,Sun 00:00-24:00; Wed 09:00-10:00 Asia/Tokyo", "2030-01-07T00:00:00Z", "2030-01-09T00:00:00Z"),
-        ("Sat-Mon 10:00-11:00, 20:00-21:00", "2030-01-07T12:00:00Z", "2030-01-07T20:00:00Z"),
+        (
+            "Mon-Fri 02:00-04:00 Europe/Berlin",
+            "2030-01-11T03:00:00Z",
+            "2030-01-14T01:00:00Z",
+        ),
+        (
+            "Mon-Fri 02:00-04:00 Europe/Berlin",
+            "2030-07-01T01:59:59Z",
+            "2030-07-01T01:59:59Z",
+        ),
+        (
+            "fri 22:00-02:00",
+            "2030-01-12T01:00:00Z",
+            "2030-01-12T01:00:00Z",
+        ),
+        (
+            "Fri 22:00-02:00",
+            "2030-01-11T01:00:00Z",
+            "2030-01-11T22:00:00Z",
+        ),
+        (
+            "Sat,Sun 00:00-24:00; Wed 09:00-10:00 Asia/Tokyo",
+            "2030-01-07T00:00:00Z",
+            "2030-01-09T00:00:00Z",
+        ),
+        (
+            "Sat-Mon 10:00-11:00, 20:00-21:00",
+            "2030-01-07T12:00:00Z",
+            "2030-01-07T20:00:00Z",
+        ),
         // The clocks skip this hour, and in October go through it twice.
-        ("Sun 02:00-03:00 Europe/Berlin", "2030-03-30T12:00:00Z", "2030-03-31T01:00:00Z"),
-        ("Sun 02:00-02:30 Europe/Berlin", "2030-10-27T01:15:00Z", "2030-10-27T01:15:00Z"),
+        (
+            "Sun 02:00-03:00 Europe/Berlin",
+            "2030-03-30T12:00:00Z",
+            "2030-03-31T01:00:00Z",
+        ),
+        (
+            "Sun 02:00-02:30 Europe/Berlin",
+            "2030-10-27T01:15:00Z",
+            "2030-10-27T01:15:00Z",
+        ),
     ];
     for (text, now, opens) in cases {
         assert_eq!(
-            text.parse::<Windows>().unwrap().next_open(now.parse().unwrap()).to_string(),
+            text.parse::<Windows>()
+                .unwrap()
+                .next_open(now.parse().unwrap())
+                .to_string(),
             opens,
             "{text} at {now}"
         );

@@ -34,15 +34,35 @@ fn restarted(driver: &Driver) -> Vec<usize> {
 }
 
 fn seconds_to(driver: &Driver, restart: usize) -> i64 {
-    driver.cluster.restarts[restart].1.duration_since(start()).as_secs() - 60
+    driver.cluster.restarts[restart]
+        .1
+        .duration_since(start())
+        .as_secs()
+        - 60
 }
 
 fn status(driver: &Driver, at: usize) -> Status {
     let (subject, settings) = (driver.cluster.subject(at), settings(&[]));
-    let resolved = subject.resolve(&crate::policy::Scope::enabled(), &settings.rules, &settings.kinds, [].iter());
+    let resolved = subject.resolve(
+        &crate::policy::Scope::enabled(),
+        &settings.rules,
+        &settings.kinds,
+        [].iter(),
+    );
     let namespace = driver.cluster.workloads[at].namespace;
-    let readings = resolved.wanted.counted.keys().map(|id| (id.clone(), driver.cluster.read(namespace, id))).collect();
-    Status::new(&subject, &resolved, &readings, &super::keyring(1), driver.cluster.now)
+    let readings = resolved
+        .wanted
+        .counted
+        .keys()
+        .map(|id| (id.clone(), driver.cluster.read(namespace, id)))
+        .collect();
+    Status::new(
+        &subject,
+        &resolved,
+        &readings,
+        &super::keyring(1),
+        driver.cluster.now,
+    )
 }
 
 #[test]
@@ -57,7 +77,9 @@ fn one_reader_goes_first_and_the_rest_follow_its_soak() {
 
 #[test]
 fn lower_orders_finish_before_higher_ones_start() {
-    let mut driver = readers(1, 3, &[], |at| vec![("restamp.dev/order", ["2", "-1", "1"][at].to_owned())]);
+    let mut driver = readers(1, 3, &[], |at| {
+        vec![("restamp.dev/order", ["2", "-1", "1"][at].to_owned())]
+    });
     driver.edit(0, 0, 0, false);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver), [1, 2, 0]);
@@ -69,7 +91,10 @@ fn a_halt_survives_a_crash_and_a_second_bad_edit_and_ends_with_the_fix() {
     let mut driver = readers(1, 10, &[], plain);
     driver.edit(0, 0, 0, true);
     driver.run_for(60).unwrap();
-    assert_eq!((status(&driver, 0).state, status(&driver, 5).state), (State::Failed, State::Held));
+    assert_eq!(
+        (status(&driver, 0).state, status(&driver, 5).state),
+        (State::Failed, State::Held)
+    );
     assert!(status(&driver, 5).reason.contains("Deployment/w0"));
     driver.crash(10);
     driver.edit(0, 0, 0, true);
@@ -103,8 +128,18 @@ fn a_copied_source_halts_everywhere_after_three_failures() {
         driver.run_for(600).unwrap();
         driver.crash(5);
     }
-    assert_eq!(restarted(&driver).into_iter().collect::<std::collections::BTreeSet<_>>().len(), 3);
-    assert!(status(&driver, 20).reason.contains("other namespaces"), "{}", status(&driver, 20).reason);
+    assert_eq!(
+        restarted(&driver)
+            .into_iter()
+            .collect::<std::collections::BTreeSet<_>>()
+            .len(),
+        3
+    );
+    assert!(
+        status(&driver, 20).reason.contains("other namespaces"),
+        "{}",
+        status(&driver, 20).reason
+    );
     (0..30).for_each(|namespace| driver.set(namespace, 0, [3, 0]));
     driver.run_for(3600).unwrap();
     driver.cluster.check_all_delivered().unwrap();
@@ -113,8 +148,15 @@ fn a_copied_source_halts_everywhere_after_three_failures() {
 #[test]
 fn a_large_namespace_does_not_starve_the_small_ones() {
     let mut cluster = Cluster::new(4, Rng::with_seed(1));
-    (0..40).map(|_| 0).chain(1..4).for_each(|namespace| cluster.add(namespace, &[(0, 1)], &[]));
-    let mut driver = Driver::new(cluster, settings(&["--max-concurrent-total", "2"]), Rng::with_seed(1));
+    (0..40)
+        .map(|_| 0)
+        .chain(1..4)
+        .for_each(|namespace| cluster.add(namespace, &[(0, 1)], &[]));
+    let mut driver = Driver::new(
+        cluster,
+        settings(&["--max-concurrent-total", "2"]),
+        Rng::with_seed(1),
+    );
     driver.run_for(60).unwrap();
     driver.edit(0, 0, 0, false);
     driver.run_for(40).unwrap();
@@ -122,14 +164,26 @@ fn a_large_namespace_does_not_starve_the_small_ones() {
     driver.run_for(3600).unwrap();
     let order = restarted(&driver);
     assert_eq!(order.len(), 43);
-    assert!(order.iter().rposition(|at| *at >= 40).unwrap() < 20, "{order:?}");
+    assert!(
+        order.iter().rposition(|at| *at >= 40).unwrap() < 20,
+        "{order:?}"
+    );
 }
 
 #[test]
 fn a_source_rewritten_every_second_for_an_hour_restarts_at_most_fifteen_times() {
-    for flags in
-        [&[][..], &["--debounce", "0s"], &["--debounce", "0s", "--min-interval", "1s", "--max-concurrent", "0"]]
-    {
+    for flags in [
+        &[][..],
+        &["--debounce", "0s"],
+        &[
+            "--debounce",
+            "0s",
+            "--min-interval",
+            "1s",
+            "--max-concurrent",
+            "0",
+        ],
+    ] {
         let mut driver = readers(1, 1, flags, plain);
         for _ in 0..3600 {
             driver.edit(0, 0, 0, false);
@@ -138,9 +192,22 @@ fn a_source_rewritten_every_second_for_an_hour_restarts_at_most_fifteen_times() 
         driver.run_for(700).unwrap();
         driver.cluster.check_all_delivered().unwrap();
         println!("{flags:?}: {} restarts", restarted(&driver).len());
-        assert!(restarted(&driver).len() <= 15, "{flags:?}: {}", restarted(&driver).len());
-        let warning = &driver.notices.iter().find(|(_, notice)| notice.kind == NoticeKind::BackOff).unwrap().1.message;
-        assert!(warning.contains("configmap/a") && warning.contains("editor"), "{warning}");
+        assert!(
+            restarted(&driver).len() <= 15,
+            "{flags:?}: {}",
+            restarted(&driver).len()
+        );
+        let warning = &driver
+            .notices
+            .iter()
+            .find(|(_, notice)| notice.kind == NoticeKind::BackOff)
+            .unwrap()
+            .1
+            .message;
+        assert!(
+            warning.contains("configmap/a") && warning.contains("editor"),
+            "{warning}"
+        );
     }
 }
 
@@ -156,14 +223,21 @@ fn continual_edits_are_delivered_at_the_maximum_wait() {
 
 #[test]
 fn edits_outside_the_window_give_one_restart_when_it_opens() {
-    let mut driver =
-        readers(1, 1, &[], |_| vec![("restamp.dev/window", "Mon-Fri 02:00-04:00 Europe/Berlin".to_owned())]);
+    let mut driver = readers(1, 1, &[], |_| {
+        vec![(
+            "restamp.dev/window",
+            "Mon-Fri 02:00-04:00 Europe/Berlin".to_owned(),
+        )]
+    });
     for _ in 0..3 {
         driver.edit(0, 0, 0, false);
         driver.run_for(600).unwrap();
     }
     let opens = "2030-01-08T01:00:00Z".parse().unwrap();
-    assert_eq!((status(&driver, 0).state, status(&driver, 0).until), (State::Pending, Some(opens)));
+    assert_eq!(
+        (status(&driver, 0).state, status(&driver, 0).until),
+        (State::Pending, Some(opens))
+    );
     driver.run_for(3 * 86_400).unwrap();
     assert_eq!(restarted(&driver), [0]);
     assert_eq!(driver.cluster.restarts[0].1.as_second(), opens.as_second());
@@ -224,6 +298,13 @@ fn writers_that_undo_each_other_within_the_quiet_period_get_a_warning() {
         driver.set(0, 0, [value, 0]);
         driver.run_for(2).unwrap();
     }
-    assert_eq!(driver.notices.iter().filter(|(_, notice)| notice.kind == NoticeKind::BackOff).count(), 1);
+    assert_eq!(
+        driver
+            .notices
+            .iter()
+            .filter(|(_, notice)| notice.kind == NoticeKind::BackOff)
+            .count(),
+        1
+    );
     assert_eq!(restarted(&driver), [0_usize; 0]);
 }

@@ -25,7 +25,14 @@ fn history(seed: u64, sabotage: Option<Sabotage>, totals: &mut Totals) -> Result
     let mut rng = Rng::with_seed(seed);
     let (each, total) = (rng.usize(1..=3).to_string(), rng.usize(1..=4).to_string());
     let debounce = ["0s", "5s"][rng.usize(..2)];
-    let settings = settings(&["--max-concurrent", &each, "--max-concurrent-total", &total, "--debounce", debounce]);
+    let settings = settings(&[
+        "--max-concurrent",
+        &each,
+        "--max-concurrent-total",
+        &total,
+        "--debounce",
+        debounce,
+    ]);
     let mut driver = Driver::new(Cluster::random(&mut rng), settings, rng.fork());
     driver.sabotage = sabotage;
     driver.run_for(20)?;
@@ -37,7 +44,8 @@ fn history(seed: u64, sabotage: Option<Sabotage>, totals: &mut Totals) -> Result
             0..=2 => driver.edit(namespace, source, 0, false),
             3 => driver.edit(namespace, source, 1, false),
             4 | 5 => driver.edit(namespace, source, 0, true),
-            6 => (0..driver.cluster.namespaces).for_each(|namespace| driver.edit(namespace, source, 0, false)),
+            6 => (0..driver.cluster.namespaces)
+                .for_each(|namespace| driver.edit(namespace, source, 0, false)),
             7 => driver.revert(namespace, source),
             8 => {
                 // A pod starts on a value that is then taken back.
@@ -58,7 +66,13 @@ fn history(seed: u64, sabotage: Option<Sabotage>, totals: &mut Totals) -> Result
     driver.faulty = false;
     driver.run_for(3600)?;
     driver.cluster.check_end()?;
-    totals.halts += usize::from(driver.cluster.workloads.iter().any(cluster::Workload::halted));
+    totals.halts += usize::from(
+        driver
+            .cluster
+            .workloads
+            .iter()
+            .any(cluster::Workload::halted),
+    );
 
     // With every value mended and every hold lifted, nothing may be left waiting.
     driver.mend_all();
@@ -82,13 +96,32 @@ fn the_promises_hold_in_a_thousand_more() {
 /// `RESTAMP_SEED` runs that one history instead, and prints it.
 fn check(seeds: Range<u64>) {
     let mut totals = Totals::default();
-    let only = std::env::var("RESTAMP_SEED").ok().map(|seed| seed.parse().unwrap());
-    let run = |seed| history(seed, None, &mut totals).err().map(|why| format!("RESTAMP_SEED={seed}: {why}"));
-    let broken: Vec<_> = only.map_or(seeds, |seed| seed..seed + 1).filter_map(run).take(8).collect();
+    let only = std::env::var("RESTAMP_SEED")
+        .ok()
+        .map(|seed| seed.parse().unwrap());
+    let run = |seed| {
+        history(seed, None, &mut totals)
+            .err()
+            .map(|why| format!("RESTAMP_SEED={seed}: {why}"))
+    };
+    let broken: Vec<_> = only
+        .map_or(seeds, |seed| seed..seed + 1)
+        .filter_map(run)
+        .take(8)
+        .collect();
     assert!(broken.is_empty(), "{}", broken.join("\n"));
-    let Totals { restarts, halts, reverts } = totals;
-    println!("{restarts} restarts, {halts} histories ending in a halt, {reverts} restarts for a reverted change");
-    assert!(only.is_some() || (restarts > 2000 && halts > 100 && reverts > 20), "the histories are too tame");
+    let Totals {
+        restarts,
+        halts,
+        reverts,
+    } = totals;
+    println!(
+        "{restarts} restarts, {halts} histories ending in a halt, {reverts} restarts for a reverted change"
+    );
+    assert!(
+        only.is_some() || (restarts > 2000 && halts > 100 && reverts > 20),
+        "the histories are too tame"
+    );
 }
 
 #[test]
@@ -100,7 +133,10 @@ fn each_check_catches_a_bug_put_in_on_purpose() {
         (Sabotage::ForgetTrials, "a second workload"),
     ];
     for (bug, complaint) in bugs {
-        let caught = |seed| history(seed, Some(bug), &mut Totals::default()).is_err_and(|why| why.contains(complaint));
+        let caught = |seed| {
+            history(seed, Some(bug), &mut Totals::default())
+                .is_err_and(|why| why.contains(complaint))
+        };
         assert!((0..100).any(caught), "{bug:?} went unnoticed");
     }
 }

@@ -29,7 +29,13 @@ impl Tracked {
     /// `None` if there is nothing to decide, or not yet.
     pub fn draft(&mut self, pass: &mut Pass<'_>) -> Option<Draft> {
         let view = Arc::clone(self.view.as_ref()?);
-        if pass.leads && pass.inputs.scope.as_ref().is_some_and(|scope| pass.settings.rules.mode(scope).is_ok()) {
+        if pass.leads
+            && pass
+                .inputs
+                .scope
+                .as_ref()
+                .is_some_and(|scope| pass.settings.rules.mode(scope).is_ok())
+        {
             self.tell(&view, pass);
         }
         if view.resolved.policy.unmanaged.is_some() || view.subject.workload.deleting {
@@ -53,7 +59,9 @@ impl Tracked {
         record.rules.clone_from(&view.resolved.rules);
         record.driver.clone_from(&view.driver);
         record.undo = view.subject.undoing().cloned();
-        let agrees = self.remembered.as_deref() == Some(&record) && assessment.changed.is_empty() && !assessment.lost();
+        let agrees = self.remembered.as_deref() == Some(&record)
+            && assessment.changed.is_empty()
+            && !assessment.lost();
         if !agrees && !pass.inputs.fresh(&view.reads, self.seen_at) {
             return None;
         }
@@ -66,16 +74,31 @@ impl Tracked {
                 change.made = made(&assessment, watched, pass);
                 change.into()
             });
-            change.follow(&stamp(&assessment.fresh), &assessment.changed, pass.now, view.debounce(pass));
+            change.follow(
+                &stamp(&assessment.fresh),
+                &assessment.changed,
+                pass.now,
+                view.debounce(pass),
+            );
         }
         if !pass.leads {
             self.change.take_if(|_| assessment.changed.is_empty());
             return None;
         }
-        let mut draft = Draft { view, assessment, record, notices: Vec::new(), gate: None, stands_in: false };
+        let mut draft = Draft {
+            view,
+            assessment,
+            record,
+            notices: Vec::new(),
+            gate: None,
+            stands_in: false,
+        };
         if self.remembered.is_none() {
             let count = draft.record.sources.len();
-            draft.notices.push(Notice::new(NoticeKind::Adopted, format!("recorded {count} sources, with no restart")));
+            draft.notices.push(Notice::new(
+                NoticeKind::Adopted,
+                format!("recorded {count} sources, with no restart"),
+            ));
         }
         self.follow_task(&mut draft, pass);
         // A reload that falls back has made a change due, which the assessment in hand would take for a revert.
@@ -103,12 +126,24 @@ impl Tracked {
         let none = Record::default();
         let record = self.remembered.as_deref().unwrap_or(&none);
         if self.change.is_none() && self.writing.is_none() {
-            let waiting = record.waiting.as_ref().filter(|waiting| !waiting.sources.is_empty());
+            let waiting = record
+                .waiting
+                .as_ref()
+                .filter(|waiting| !waiting.sources.is_empty());
             self.change = waiting.map(|waiting| Change::resume(waiting, pass.now).into());
         }
-        let due = self.change.as_ref().map(|change| Due { sources: &change.sources, forced: change.forced.is_some() });
+        let due = self.change.as_ref().map(|change| Due {
+            sources: &change.sources,
+            forced: change.forced.is_some(),
+        });
         let (readings, keys) = (&pass.inputs.readings, &pass.inputs.keys);
-        let assessment = Arc::new(Assessment::new(&view.resolved, &record.sources, readings, keys, due));
+        let assessment = Arc::new(Assessment::new(
+            &view.resolved,
+            &record.sources,
+            readings,
+            keys,
+            due,
+        ));
         self.assessment = Some((pass.inputs.tick, Arc::clone(&assessment)));
         Some(assessment)
     }
@@ -117,10 +152,14 @@ impl Tracked {
 /// When the changed sources were written. Removing a key can leave that time as it was, so it is doubted if the daemon
 /// has `watched` all along.
 fn made(assessment: &Assessment, watched: bool, pass: &Pass<'_>) -> Timestamp {
-    let written = assessment.changed.iter().filter_map(|id| match pass.inputs.readings.get(id)? {
-        Reading::Present(content) => content.written,
-        _ => None,
-    });
+    let written =
+        assessment
+            .changed
+            .iter()
+            .filter_map(|id| match pass.inputs.readings.get(id)? {
+                Reading::Present(content) => content.written,
+                _ => None,
+            });
     let plausible = |time: &Timestamp| !watched || pass.now.duration_since(*time) < WATCH_LAG;
     written.filter(plausible).fold(pass.now, Timestamp::min)
 }

@@ -31,11 +31,17 @@ pub struct Gate {
 
 impl View {
     pub(super) fn debounce(&self, pass: &Pass<'_>) -> Duration {
-        self.resolved.policy.debounce.unwrap_or(pass.settings.pacing.debounce)
+        self.resolved
+            .policy
+            .debounce
+            .unwrap_or(pass.settings.pacing.debounce)
     }
 
     pub(super) fn min_interval(&self, pass: &Pass<'_>) -> Duration {
-        self.resolved.policy.min_interval.unwrap_or(pass.settings.pacing.min_interval)
+        self.resolved
+            .policy
+            .min_interval
+            .unwrap_or(pass.settings.pacing.min_interval)
     }
 }
 
@@ -45,65 +51,135 @@ impl Tracked {
         let (strategy, detour) = strategy(draft, &change);
         if let Some(wait) = self.blocked(draft, &change, strategy, pass) {
             wait.until.inspect(|until| pass.out.wake_at(*until));
-            return Some(Gate { strategy, detour, wait: Some(wait), ready_at: None });
+            return Some(Gate {
+                strategy,
+                detour,
+                wait: Some(wait),
+                ready_at: None,
+            });
         }
-        let timer = self.timers(draft, &change, strategy, pass).into_iter().max_by_key(|(at, _)| *at);
-        let (ready_at, wait) =
-            timer.filter(|(at, _)| *at > pass.now).map_or((pass.now, None), |(at, wait)| (at, Some(wait)));
+        let timer = self
+            .timers(draft, &change, strategy, pass)
+            .into_iter()
+            .max_by_key(|(at, _)| *at);
+        let (ready_at, wait) = timer
+            .filter(|(at, _)| *at > pass.now)
+            .map_or((pass.now, None), |(at, wait)| (at, Some(wait)));
         if wait.is_some() {
             pass.out.wake_at(ready_at);
         }
-        Some(Gate { strategy, detour, wait, ready_at: Some(ready_at) })
+        Some(Gate {
+            strategy,
+            detour,
+            wait,
+            ready_at: Some(ready_at),
+        })
     }
 
-    fn blocked(&mut self, draft: &Draft, change: &Change, strategy: Strategy, pass: &mut Pass<'_>) -> Option<Wait> {
+    fn blocked(
+        &mut self,
+        draft: &Draft,
+        change: &Change,
+        strategy: Strategy,
+        pass: &mut Pass<'_>,
+    ) -> Option<Wait> {
         let (policy, subject) = (&draft.view.resolved.policy, &draft.view.subject);
         // kubelet updates the files whatever we do, and a report restarts nothing.
         if matches!(strategy, Strategy::Reload | Strategy::Notify) {
-            return draft.assessment.blocker().map(|why| Wait::new(Cause::Hold, why));
+            return draft
+                .assessment
+                .blocker()
+                .map(|why| Wait::new(Cause::Hold, why));
         }
-        let obstacle = subject.workload.facts.obstacle.as_ref().filter(|_| strategy == Strategy::Rollout);
-        let lasting = if let Some(Obstacle::Lasting(why)) = obstacle { Some((*why).to_owned()) } else { None };
-        if let Some(why) = draft.assessment.blocker().or_else(|| policy.hold.clone()).or(lasting) {
+        let obstacle = subject
+            .workload
+            .facts
+            .obstacle
+            .as_ref()
+            .filter(|_| strategy == Strategy::Rollout);
+        let lasting = if let Some(Obstacle::Lasting(why)) = obstacle {
+            Some((*why).to_owned())
+        } else {
+            None
+        };
+        if let Some(why) = draft
+            .assessment
+            .blocker()
+            .or_else(|| policy.hold.clone())
+            .or(lasting)
+        {
             return Some(Wait::new(Cause::Hold, why));
         }
-        if let Some(opens) =
-            policy.windows.as_ref().map(|windows| windows.next_open(pass.now)).filter(|at| *at > pass.now)
+        if let Some(opens) = policy
+            .windows
+            .as_ref()
+            .map(|windows| windows.next_open(pass.now))
+            .filter(|at| *at > pass.now)
         {
             return Some(Wait::until(Cause::Window, "its window is closed", opens));
         }
-        if let Some(task) =
-            draft.record.task.as_ref().filter(|task| !matches!(task.strategy, Strategy::Evict | Strategy::Reload))
+        if let Some(task) = draft
+            .record
+            .task
+            .as_ref()
+            .filter(|task| !matches!(task.strategy, Strategy::Evict | Strategy::Reload))
         {
-            return Some(Wait::new(Cause::Busy, format!("the last {} has not ended", task.strategy)));
+            return Some(Wait::new(
+                Cause::Busy,
+                format!("the last {} has not ended", task.strategy),
+            ));
         }
         let limit = after(change.since, pass.settings.pacing.max_busy_wait);
         let wait = cautioned(self.caution.latest()?, obstacle, limit, pass.now)?;
-        self.caution.poll(CAUTION_POLL, Probe::Caution, subject, pass);
+        self.caution
+            .poll(CAUTION_POLL, Probe::Caution, subject, pass);
         Some(wait)
     }
 
     /// Each time that must have passed, with the wait to report until it has.
-    fn timers(&self, draft: &Draft, change: &Change, strategy: Strategy, pass: &Pass<'_>) -> Vec<(Timestamp, Wait)> {
+    fn timers(
+        &self,
+        draft: &Draft,
+        change: &Change,
+        strategy: Strategy,
+        pass: &Pass<'_>,
+    ) -> Vec<(Timestamp, Wait)> {
         let (debounce, max_wait) = (draft.view.debounce(pass), pass.settings.pacing.max_wait);
-        let editing = Wait::until(Cause::Editing, "it is still being edited", change.deadline(debounce, max_wait));
+        let editing = Wait::until(
+            Cause::Editing,
+            "it is still being edited",
+            change.deadline(debounce, max_wait),
+        );
         let mut timers = vec![(change.quiet_at(debounce, max_wait), editing)];
         let mut add = |cause, reason: String, at| timers.push((at, Wait::until(cause, reason, at)));
         if let Some(delay) = draft.view.resolved.policy.delay {
-            add(Cause::Interval, format!("it gathers edits for {}", show_duration(delay)), after(change.since, delay));
+            add(
+                Cause::Interval,
+                format!("it gathers edits for {}", show_duration(delay)),
+                after(change.since, delay),
+            );
         }
         let paced = |last: &&crate::plan::Restart| {
-            ![strategy, last.strategy].iter().any(|s| matches!(s, Strategy::Reload | Strategy::Notify))
+            ![strategy, last.strategy]
+                .iter()
+                .any(|s| matches!(s, Strategy::Reload | Strategy::Notify))
         };
         if let Some(last) = draft.record.restart.as_ref().filter(paced) {
             let min_interval = draft.view.min_interval(pass);
             let gap = gap(min_interval, last.streak);
             if gap > min_interval {
-                add(Cause::Backoff, flapping(&draft.assessment.changed, pass), after(last.at, gap));
+                add(
+                    Cause::Backoff,
+                    flapping(&draft.assessment.changed, pass),
+                    after(last.at, gap),
+                );
             } else {
                 add(
                     Cause::Interval,
-                    format!("the minimum interval between restarts is {}", show_duration(gap)),
+                    format!(
+                        "the minimum interval between restarts is {}",
+                        show_duration(gap)
+                    ),
                     after(last.at, gap),
                 );
             }
@@ -123,12 +199,21 @@ impl Tracked {
         self.wish = match draft {
             Some(draft) => self.wish(draft, now).map(Box::new),
             None if self.change.is_none() || self.writing_restart() => None,
-            None => self.wish.take().map(|wish| Wish { ready: false, ..*wish }.into()),
+            None => self.wish.take().map(|wish| {
+                Wish {
+                    ready: false,
+                    ..*wish
+                }
+                .into()
+            }),
         };
     }
 
     fn wish(&self, draft: &Draft, now: Timestamp) -> Option<Wish> {
-        let gate = draft.gate.as_ref().filter(|gate| !matches!(gate.strategy, Strategy::Reload | Strategy::Notify))?;
+        let gate = draft
+            .gate
+            .as_ref()
+            .filter(|gate| !matches!(gate.strategy, Strategy::Reload | Strategy::Notify))?;
         let ready_at = gate.ready_at?;
         let soon = ready_at <= after(now, GRACE) || draft.view.resolved.policy.order.is_some();
         // One whose writes keep failing must not keep the others waiting.
@@ -145,9 +230,21 @@ impl Tracked {
             sources: draft.assessment.changed.clone(),
             ready: ready_at <= now,
             healthy: self.healthy(draft, gate.strategy),
-            rolling: facts.stale > 0 && self.sound(draft, gate.strategy, &Facts { stale: 0, ..facts.clone() }),
+            rolling: facts.stale > 0
+                && self.sound(
+                    draft,
+                    gate.strategy,
+                    &Facts {
+                        stale: 0,
+                        ..facts.clone()
+                    },
+                ),
             risk: (if troubled { u8::MAX } else { risk }, facts.desired),
-            halt: draft.record.waiting.as_ref().and_then(|waiting| waiting.halt.clone()),
+            halt: draft
+                .record
+                .waiting
+                .as_ref()
+                .and_then(|waiting| waiting.halt.clone()),
         })
     }
 
@@ -157,11 +254,19 @@ impl Tracked {
     }
 
     fn sound(&self, draft: &Draft, strategy: Strategy, facts: &Facts) -> bool {
-        let replaced = strategy.replaces_pods() && (strategy != Strategy::Rollout || facts.partial.is_none());
+        let replaced =
+            strategy.replaces_pods() && (strategy != Strategy::Rollout || facts.partial.is_none());
         // Pods that are not ready may only be new, as when it is being scaled up.
         let crashing = facts.ready < facts.desired.max(facts.pods)
-            && self.pods.latest().into_iter().flatten().any(|pod| pod.crash.is_some());
-        replaced && (draft.record.trial.as_ref().is_some_and(Trial::running) || (facts.serving() && !crashing))
+            && self
+                .pods
+                .latest()
+                .into_iter()
+                .flatten()
+                .any(|pod| pod.crash.is_some());
+        replaced
+            && (draft.record.trial.as_ref().is_some_and(Trial::running)
+                || (facts.serving() && !crashing))
     }
 }
 
@@ -171,36 +276,83 @@ fn strategy(draft: &Draft, change: &Change) -> (Strategy, Option<String>) {
     if resolved.policy.strategy != Strategy::Reload {
         return (resolved.policy.strategy, change.forced.clone());
     }
-    let fixed = change.sources.iter().find(|id| resolved.wanted.counted.get(id).is_none_or(|used| !used.live()));
-    let detour = if draft.view.subject.workload.template_annotations.contains_key(RELOAD) {
-        change.forced.clone().or_else(|| Some(format!("{} is not read through live volumes alone", fixed?)))
+    let fixed = change.sources.iter().find(|id| {
+        resolved
+            .wanted
+            .counted
+            .get(id)
+            .is_none_or(|used| !used.live())
+    });
+    let detour = if draft
+        .view
+        .subject
+        .workload
+        .template_annotations
+        .contains_key(RELOAD)
+    {
+        change
+            .forced
+            .clone()
+            .or_else(|| Some(format!("{} is not read through live volumes alone", fixed?)))
     } else {
         Some(format!("its pod template has no {RELOAD}"))
     };
-    (if detour.is_some() { Strategy::Rollout } else { Strategy::Reload }, detour)
+    (
+        if detour.is_some() {
+            Strategy::Rollout
+        } else {
+            Strategy::Reload
+        },
+        detour,
+    )
 }
 
-fn cautioned(caution: &Caution, obstacle: Option<&Obstacle>, limit: Timestamp, now: Timestamp) -> Option<Wait> {
-    match (obstacle.filter(|_| !caution.only_restamped), &caution.syncing) {
-        (Some(Obstacle::Aborted), _) => {
-            Some(Wait::new(Cause::Hold, "an update of yours was aborted, and a new stamp would launch it again"))
-        }
+fn cautioned(
+    caution: &Caution,
+    obstacle: Option<&Obstacle>,
+    limit: Timestamp,
+    now: Timestamp,
+) -> Option<Wait> {
+    match (
+        obstacle.filter(|_| !caution.only_restamped),
+        &caution.syncing,
+    ) {
+        (Some(Obstacle::Aborted), _) => Some(Wait::new(
+            Cause::Hold,
+            "an update of yours was aborted, and a new stamp would launch it again",
+        )),
         _ if now >= limit => None,
-        (Some(Obstacle::Updating), _) => {
-            Some(Wait::until(Cause::Busy, "an update of yours is under way, and a new stamp would reset it", limit))
-        }
-        (_, Some(owner)) => Some(Wait::until(Cause::Busy, format!("{owner} is still applying a release"), limit)),
+        (Some(Obstacle::Updating), _) => Some(Wait::until(
+            Cause::Busy,
+            "an update of yours is under way, and a new stamp would reset it",
+            limit,
+        )),
+        (_, Some(owner)) => Some(Wait::until(
+            Cause::Busy,
+            format!("{owner} is still applying a release"),
+            limit,
+        )),
         _ => None,
     }
 }
 
 pub(super) fn flapping(changed: &BTreeSet<SourceId>, pass: &Pass<'_>) -> String {
-    let contents = changed.iter().filter_map(|id| match pass.inputs.readings.get(id)? {
-        Reading::Present(content) => Some(content),
-        _ => None,
-    });
+    let contents = changed
+        .iter()
+        .filter_map(|id| match pass.inputs.readings.get(id)? {
+            Reading::Present(content) => Some(content),
+            _ => None,
+        });
     let writers: BTreeSet<_> = contents.flat_map(|content| &content.writers).collect();
-    let writers: Vec<_> = writers.into_iter().take(5).map(|writer| crate::policy::value::quote(writer)).collect();
-    let by = if writers.is_empty() { String::new() } else { format!(", written by {}", writers.join(", ")) };
+    let writers: Vec<_> = writers
+        .into_iter()
+        .take(5)
+        .map(|writer| crate::policy::value::quote(writer))
+        .collect();
+    let by = if writers.is_empty() {
+        String::new()
+    } else {
+        format!(", written by {}", writers.join(", "))
+    };
     format!("backing off: {} keeps changing{by}", source::list(changed))
 }

@@ -25,8 +25,18 @@ impl<T> Slot<T> {
     }
 
     /// An answer that was asked for at `tick` or later. If there is none, it is asked for.
-    pub fn since(&mut self, tick: u64, probe: Probe, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> Option<&T> {
-        if self.answer.as_deref().is_some_and(|(_, asked, _)| *asked >= tick) {
+    pub fn since(
+        &mut self,
+        tick: u64,
+        probe: Probe,
+        subject: &Arc<Subject>,
+        pass: &mut Pass<'_>,
+    ) -> Option<&T> {
+        if self
+            .answer
+            .as_deref()
+            .is_some_and(|(_, asked, _)| *asked >= tick)
+        {
             return self.latest();
         }
         self.ask(probe, subject, pass);
@@ -34,8 +44,18 @@ impl<T> Slot<T> {
     }
 
     /// Asks again once the answer is older than `every`. Returns whether it did.
-    pub fn poll(&mut self, every: Duration, probe: Probe, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> bool {
-        match self.answered().map(|at| after(at, every)).filter(|due| *due > pass.now) {
+    pub fn poll(
+        &mut self,
+        every: Duration,
+        probe: Probe,
+        subject: &Arc<Subject>,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        match self
+            .answered()
+            .map(|at| after(at, every))
+            .filter(|due| *due > pass.now)
+        {
             Some(due) => {
                 pass.out.wake_at(due);
                 false
@@ -48,7 +68,9 @@ impl<T> Slot<T> {
         let free = self.asking.is_none();
         if free {
             self.asking = Some((pass.inputs.tick, true));
-            pass.out.commands.push(Command::Probe(Arc::clone(subject), probe));
+            pass.out
+                .commands
+                .push(Command::Probe(Arc::clone(subject), probe));
         }
         free
     }

@@ -43,15 +43,29 @@ fn auto_covers_whole_objects_that_a_container_reads() {
     yes(&auto().mounts(json!({"projected": {"sources": [{"configMap": {"name": "app"}}]}})));
     yes(&auto().pod(json!({"containers": [{}], "initContainers": [{"envFrom": [{"configMapRef": {"name": "app"}}]}]})));
     yes(&auto().reads_x());
-    no(&auto().source("secret/app").pod(json!({"containers": [{}], "imagePullSecrets": [{"name": "app"}]})));
+    no(&auto()
+        .source("secret/app")
+        .pod(json!({"containers": [{}], "imagePullSecrets": [{"name": "app"}]})));
     no(&auto().going(&[A, A]));
-    let binary = [A, B].map(|value| Some(json!({"binaryData": {"y": value}}))).to_vec();
-    yes(&Case { states: binary, ..auto().mounts(volume) });
+    let binary = [A, B]
+        .map(|value| Some(json!({"binaryData": {"y": value}})))
+        .to_vec();
+    yes(&Case {
+        states: binary,
+        ..auto().mounts(volume)
+    });
 }
 
 #[test]
 fn auto_is_a_go_boolean_and_typed_auto_adds_to_it() {
-    for own in ["auto=True", "auto=1", "auto=t", "cm-auto=true", "auto=true;cm-auto=false", "auto=false;cm-auto=true"] {
+    for own in [
+        "auto=True",
+        "auto=1",
+        "auto=t",
+        "cm-auto=true",
+        "auto=true;cm-auto=false",
+        "auto=false;cm-auto=true",
+    ] {
         assert!(case(own).restarts(), "{own}");
     }
     no(&case("sec-auto=true"));
@@ -79,7 +93,9 @@ fn named_reloads_are_anchored_expressions_and_need_no_reference() {
         (r"\Qa.\E\w", "a.b", true),
     ];
     for (list, name, restarts) in rows {
-        let named = case(&format!("cm-reload={list}")).unread().source(&format!("configmap/{name}"));
+        let named = case(&format!("cm-reload={list}"))
+            .unread()
+            .source(&format!("configmap/{name}"));
         assert_eq!(named.restarts(), restarts, "{list:?} on {name}");
     }
     no(&case("sec-reload=app"));
@@ -102,7 +118,13 @@ fn a_bad_expression_warns_and_leaves_the_rest() {
     for (list, warning) in bad {
         let case = case(&format!("cm-reload={list},app")).unread();
         assert!(case.warns(warning) && case.restarts(), "{warning}");
-        assert!(case.resolve().policy.problems.iter().all(|problem| problem.len() < 200));
+        assert!(
+            case.resolve()
+                .policy
+                .problems
+                .iter()
+                .all(|problem| problem.len() < 200)
+        );
     }
 }
 
@@ -142,7 +164,13 @@ fn auto_reload_all_yields_to_any_other_value() {
     yes(&case("").flag(ALL));
     yes(&case("auto=").flag(ALL).reads_x());
     no(&case("").flag(ALL).unread());
-    for own in ["auto=false", "auto=no", "auto=False", "cm-auto=false", "cm-exclude=app"] {
+    for own in [
+        "auto=false",
+        "auto=no",
+        "auto=False",
+        "cm-auto=false",
+        "cm-exclude=app",
+    ] {
         assert!(!case(own).flag(ALL).restarts(), "{own}");
     }
 }
@@ -159,21 +187,41 @@ fn creation_and_deletion_count_only_if_asked() {
         yes(&base.clone().going(&[A, ""]).flag(DELETE));
         no(&base.going(&[A, "", A]).flag(CREATE));
     }
-    yes(&case("search=true").marked("match=true").optional().going(&[A, ""]).flag(DELETE));
-    no(&case("search=true").optional().going(&[A, "", ""]).flag(DELETE));
-    no(&case("search=true").optional().going(&[A, ""]).flag(DELETE).flag(CREATE));
-    no(&auto().going(&[A, A]).flag(CREATE).flag("--sync-after-restart"));
+    yes(&case("search=true")
+        .marked("match=true")
+        .optional()
+        .going(&[A, ""])
+        .flag(DELETE));
+    no(&case("search=true")
+        .optional()
+        .going(&[A, "", ""])
+        .flag(DELETE));
+    no(&case("search=true")
+        .optional()
+        .going(&[A, ""])
+        .flag(DELETE)
+        .flag(CREATE));
+    no(&auto()
+        .going(&[A, A])
+        .flag(CREATE)
+        .flag("--sync-after-restart"));
 }
 
 #[test]
 fn selectors_narrow_sources_and_namespaces() {
     let selected = auto().flag("--resource-label-selector=k=v");
     no(&selected);
-    yes(&Case { metadata: json!({"labels": {"k": "v"}}), ..selected });
+    yes(&Case {
+        metadata: json!({"labels": {"k": "v"}}),
+        ..selected
+    });
     no(&auto().flag("--resources-to-ignore=configMaps"));
 
     let mut inside = auto().flag("--namespaces-to-ignore=n");
-    inside.scope.labels.insert("kubernetes.io/metadata.name".to_owned(), "n".to_owned());
+    inside
+        .scope
+        .labels
+        .insert("kubernetes.io/metadata.name".to_owned(), "n".to_owned());
     no(&inside);
     yes(&inside.flag("--namespaces=n"));
 }
@@ -182,29 +230,53 @@ fn selectors_narrow_sources_and_namespaces() {
 fn pause_period_is_a_delay_on_deployments_alone() {
     let delay = |case: Case| case.resolve().policy.delay;
     no(&case("pause-period=1m"));
-    assert_eq!(delay(case("auto=true;pause-period=1m")), Some(Duration::from_mins(1)));
-    assert_eq!(delay(case("auto=true;pause-period=-1m")), Some(Duration::ZERO));
+    assert_eq!(
+        delay(case("auto=true;pause-period=1m")),
+        Some(Duration::from_mins(1))
+    );
+    assert_eq!(
+        delay(case("auto=true;pause-period=-1m")),
+        Some(Duration::ZERO)
+    );
     assert_eq!(delay(auto().template("pause-period=1m")), None);
-    assert_eq!(delay(case("auto=true;pause-period=1m").kind("statefulsets")), None);
+    assert_eq!(
+        delay(case("auto=true;pause-period=1m").kind("statefulsets")),
+        None
+    );
     let invalid = case("auto=true;pause-period=5");
     assert!(invalid.warns("did you mean \"5s\"") && !invalid.restarts());
 
-    let left = case("auto=true;pause-period=1m;paused-at=2026-01-01T00:00:00Z").resolve().policy.resume.unwrap();
+    let left = case("auto=true;pause-period=1m;paused-at=2026-01-01T00:00:00Z")
+        .resolve()
+        .policy
+        .resume
+        .unwrap();
     assert_eq!(left.at.to_string(), "2026-01-01T00:01:00Z");
 }
 
 #[test]
 fn each_kind_gets_reloaders_action() {
     let strategy = |own, kind| case(own).kind(kind).resolve().policy.strategy;
-    assert_eq!(strategy("auto=true;rollout-strategy=restart", "deployments"), Strategy::Rollout);
-    assert_eq!(strategy("auto=true;rollout-strategy=restart", "rollouts"), Strategy::Restart);
-    assert_eq!(strategy("auto=true;rollout-strategy=other", "rollouts"), Strategy::Rollout);
+    assert_eq!(
+        strategy("auto=true;rollout-strategy=restart", "deployments"),
+        Strategy::Rollout
+    );
+    assert_eq!(
+        strategy("auto=true;rollout-strategy=restart", "rollouts"),
+        Strategy::Restart
+    );
+    assert_eq!(
+        strategy("auto=true;rollout-strategy=other", "rollouts"),
+        Strategy::Rollout
+    );
     assert_eq!(strategy("auto=true", "cronjobs"), Strategy::Trigger);
     assert_eq!(strategy("auto=true", "jobs"), Strategy::Recreate);
     for kind in ["cronjobs", "jobs", "statefulsets", "daemonsets"] {
         assert!(auto().kind(kind).restarts(), "{kind}");
     }
-    no(&auto().kind("cronjobs").flag("--ignored-workload-types=cronjobs"));
+    no(&auto()
+        .kind("cronjobs")
+        .flag("--ignored-workload-types=cronjobs"));
     no(&auto().kind("rollouts"));
     yes(&auto().kind("rollouts").flag("--is-Argo-Rollouts=true"));
     no(&auto().kind("deploymentconfigs"));
@@ -213,26 +285,55 @@ fn each_kind_gets_reloaders_action() {
 #[test]
 fn on_delete_is_stamped_and_a_borrowed_template_takes_its_rollouts_annotations() {
     let read = |kind, own, spec| {
-        let object = json!({"metadata": {"name": "web", "annotations": annotations(own)}, "spec": spec});
+        let object =
+            json!({"metadata": {"name": "web", "annotations": annotations(own)}, "spec": spec});
         Subject::read(Kinds::default().named(kind).unwrap(), &object)
     };
-    let resolve = |subject: &Subject| subject.resolve(&Scope::default(), &auto().rules(), &Kinds::default(), [].iter());
+    let resolve = |subject: &Subject| {
+        subject.resolve(
+            &Scope::default(),
+            &auto().rules(),
+            &Kinds::default(),
+            [].iter(),
+        )
+    };
     let template = json!({"spec": auto().pod});
-    let on_delete = read("sts", "auto=true", json!({"template": template, "updateStrategy": {"type": "OnDelete"}}));
+    let on_delete = read(
+        "sts",
+        "auto=true",
+        json!({"template": template, "updateStrategy": {"type": "OnDelete"}}),
+    );
     let policy = resolve(&on_delete).policy;
-    assert_eq!((policy.unmanaged, policy.strategy), (None, Strategy::Rollout));
+    assert_eq!(
+        (policy.unmanaged, policy.strategy),
+        (None, Strategy::Rollout)
+    );
 
     let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
-    let rollout = read("rollout", "cm-reload=app", json!({"workloadRef": reference}));
-    let holder = resolve(&read("deploy", "", json!({"template": template})).driven_by(&rollout).0);
-    assert_eq!((holder.policy.unmanaged, holder.wanted.counted.len()), (None, 1));
+    let rollout = read(
+        "rollout",
+        "cm-reload=app",
+        json!({"workloadRef": reference}),
+    );
+    let holder = resolve(
+        &read("deploy", "", json!({"template": template}))
+            .driven_by(&rollout)
+            .0,
+    );
+    assert_eq!(
+        (holder.policy.unmanaged, holder.wanted.counted.len()),
+        (None, 1)
+    );
 }
 
 #[test]
 fn csi_rotations_need_the_flag_and_a_mount() {
-    let volume =
-        json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "app"}}});
-    let class = |own| case(own).source("secretproviderclass/app").mounts(volume.clone());
+    let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "app"}}});
+    let class = |own| {
+        case(own)
+            .source("secretproviderclass/app")
+            .mounts(volume.clone())
+    };
     let on = "--enable-csi-integration=true";
     no(&class("auto=true"));
     yes(&class("auto=true").flag(on));
@@ -249,7 +350,11 @@ fn the_listed_differences() {
     yes(&auto().going(&[A, "", B]));
     no(&auto().going(&["", A]).flag(CREATE));
     no(&auto().going(&[A, ""]).flag(DELETE));
-    yes(&auto().optional().going(&["", A]).flag(CREATE).flag("--resources-to-ignore=secrets"));
+    yes(&auto()
+        .optional()
+        .going(&["", A])
+        .flag(CREATE)
+        .flag("--resources-to-ignore=secrets"));
     no(&case("").kind("jobs").flag(ALL));
     no(&case("").kind("cronjobs").flag(ALL));
     no(&case("cm-reload=other").kind("cronjobs").flag(ALL));
@@ -265,10 +370,16 @@ fn a_renamed_annotation_replaces_the_usual_one() {
     let renamed = |own| case(own).flag("--auto-annotation").flag("example.com/auto");
     yes(&renamed("example.com/auto=true"));
     no(&renamed("auto=true"));
-    no(&auto().flag("--ignore-annotation=example.com/skip").marked("example.com/skip=true"));
+    no(&auto()
+        .flag("--ignore-annotation=example.com/skip")
+        .marked("example.com/skip=true"));
     let rollout = case("auto=true;example.com/how=restart").kind("rollouts");
     assert_eq!(
-        rollout.flag("--rollout-strategy-annotation=example.com/how").resolve().policy.strategy,
+        rollout
+            .flag("--rollout-strategy-annotation=example.com/how")
+            .resolve()
+            .policy
+            .strategy,
         Strategy::Restart
     );
 }
@@ -291,12 +402,26 @@ fn flags_are_read_as_the_chart_spells_them() {
     ])
     .unwrap();
     let selector = line.rules.namespace_selector.unwrap().to_string();
-    assert_eq!(selector, "team=shop,tier in (x,y),ready,kubernetes.io/metadata.name notin (a,b)");
+    assert_eq!(
+        selector,
+        "team=shop,tier in (x,y),ready,kubernetes.io/metadata.name notin (a,b)"
+    );
     assert_eq!(line.rules.source_selector.unwrap().to_string(), "watch");
     assert!(line.rules.ignore_sources.contains(&SourceKind::Secret));
     assert!(line.rules.reloader.reload_on_create && line.leader_elect);
     assert_eq!(line.kinds, ["deployments", "statefulsets", "daemonsets"]);
-    assert_eq!((line.log_level, line.log_format, line.warnings.len()), (Some("warn"), Some("json"), 2));
-    assert!(translate(&["--resources-to-ignore=pods"]).unwrap_err().contains("--resources-to-ignore"));
-    assert!(translate(&["--namespace-selector=a b"]).unwrap_err().contains("not a label selector"));
+    assert_eq!(
+        (line.log_level, line.log_format, line.warnings.len()),
+        (Some("warn"), Some("json"), 2)
+    );
+    assert!(
+        translate(&["--resources-to-ignore=pods"])
+            .unwrap_err()
+            .contains("--resources-to-ignore")
+    );
+    assert!(
+        translate(&["--namespace-selector=a b"])
+            .unwrap_err()
+            .contains("not a label selector")
+    );
 }

@@ -8,7 +8,13 @@ use crate::{
 };
 
 /// What Reloader can restart, by resource name.
-const KINDS: [&str; 5] = ["deployments", "statefulsets", "daemonsets", "cronjobs", "jobs"];
+const KINDS: [&str; 5] = [
+    "deployments",
+    "statefulsets",
+    "daemonsets",
+    "cronjobs",
+    "jobs",
+];
 
 /// A switch may be bare or have a value, since Reloader has flags of both sorts and its chart always gives a value.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -136,7 +142,11 @@ impl Translation {
     /// The kinds that restamp serves by default, and Reloader would not.
     pub fn disabled_kinds(&self) -> Vec<&'static Kind> {
         let all = Kinds::default();
-        let served: Vec<_> = self.kinds.iter().filter_map(|name| all.named(name).ok()).collect();
+        let served: Vec<_> = self
+            .kinds
+            .iter()
+            .filter_map(|name| all.named(name).ok())
+            .collect();
         all.iter().filter(|kind| !served.contains(kind)).collect()
     }
 }
@@ -147,12 +157,17 @@ impl Flags {
         let mut warnings = self.without_effect();
         let mut namespaces: Vec<_> = entries(&self.namespaces).map(str::to_owned).collect();
         if namespaces.is_empty() {
-            namespaces.extend(own_namespace.filter(|name| !name.is_empty()).map(str::to_owned));
+            namespaces.extend(
+                own_namespace
+                    .filter(|name| !name.is_empty())
+                    .map(str::to_owned),
+            );
         }
         let mut terms: Vec<_> = entries(&self.namespace_selector).map(term).collect();
         let ignored: Vec<_> = entries(&self.namespaces_to_ignore).collect();
         terms.extend(
-            (!ignored.is_empty()).then(|| format!("kubernetes.io/metadata.name notin ({})", ignored.join(","))),
+            (!ignored.is_empty())
+                .then(|| format!("kubernetes.io/metadata.name notin ({})", ignored.join(","))),
         );
         if !namespaces.is_empty() && !terms.is_empty() {
             warnings.push(
@@ -177,32 +192,61 @@ impl Flags {
                 renames: self.renames()?,
             },
         };
-        let (kinds, (log_level, log_format)) = (self.kinds(&mut warnings), self.logging(&mut warnings));
+        let (kinds, (log_level, log_format)) =
+            (self.kinds(&mut warnings), self.logging(&mut warnings));
         let leader_elect = self.enable_ha == Some(true);
-        Ok(Translation { rules, namespaces, kinds, leader_elect, webhook_url, log_level, log_format, warnings })
+        Ok(Translation {
+            rules,
+            namespaces,
+            kinds,
+            leader_elect,
+            webhook_url,
+            log_level,
+            log_format,
+            warnings,
+        })
     }
 
     fn without_effect(&self) -> Vec<String> {
         let flags = [
-            (self.reload_strategy.is_some(), "--reload-strategy", "restamp writes its own stamp"),
+            (
+                self.reload_strategy.is_some(),
+                "--reload-strategy",
+                "restamp writes its own stamp",
+            ),
             (
                 self.sync_after_restart == Some(true),
                 "--sync-after-restart",
                 "changes made during downtime are always delivered",
             ),
-            (self.enable_pprof == Some(true), "--enable-pprof", "restamp has no profiler"),
-            (self.pprof_addr.is_some(), "--pprof-addr", "restamp has no profiler"),
+            (
+                self.enable_pprof == Some(true),
+                "--enable-pprof",
+                "restamp has no profiler",
+            ),
+            (
+                self.pprof_addr.is_some(),
+                "--pprof-addr",
+                "restamp has no profiler",
+            ),
         ];
-        flags.into_iter().filter(|flag| flag.0).map(|(_, flag, why)| format!("{flag} has no effect: {why}")).collect()
+        flags
+            .into_iter()
+            .filter(|flag| flag.0)
+            .map(|(_, flag, why)| format!("{flag} has no effect: {why}"))
+            .collect()
     }
 
     fn ignored_sources(&self) -> Result<Vec<SourceKind>, String> {
         let kind = |text| {
-            value::choice(text, &["configmaps", "secrets"]).map(|at| [SourceKind::ConfigMap, SourceKind::Secret][at])
+            value::choice(text, &["configmaps", "secrets"])
+                .map(|at| [SourceKind::ConfigMap, SourceKind::Secret][at])
         };
         let kinds: Result<Vec<_>, _> = entries(&self.resources_to_ignore).map(kind).collect();
         let mut kinds = kinds.map_err(|error| format!("--resources-to-ignore: {error}"))?;
-        kinds.extend((self.enable_csi_integration != Some(true)).then_some(SourceKind::SecretProviderClass));
+        kinds.extend(
+            (self.enable_csi_integration != Some(true)).then_some(SourceKind::SecretProviderClass),
+        );
         Ok(kinds)
     }
 
@@ -223,12 +267,25 @@ impl Flags {
         let mut pick = |flag: &str, given: Option<&String>, meanings: &[(&str, &'static str)]| {
             let names: Vec<_> = meanings.iter().map(|(name, _)| *name).collect();
             let at = value::choice(given.filter(|text| !text.is_empty())?, &names);
-            at.map(|at| meanings[at].1).map_err(|error| warnings.push(format!("{flag}: {error}"))).ok()
+            at.map(|at| meanings[at].1)
+                .map_err(|error| warnings.push(format!("{flag}: {error}")))
+                .ok()
         };
         let same = ["info", "trace", "debug", "warn", "error"].map(|level| (level, level));
-        let levels = [&same[..], &[("warning", "warn"), ("fatal", "error"), ("panic", "error")]].concat();
+        let levels = [
+            &same[..],
+            &[("warning", "warn"), ("fatal", "error"), ("panic", "error")],
+        ]
+        .concat();
         let level = pick("--log-level", self.log_level.as_ref(), &levels);
-        (level, pick("--log-format", self.log_format.as_ref(), &[("text", "text"), ("json", "json")]))
+        (
+            level,
+            pick(
+                "--log-format",
+                self.log_format.as_ref(),
+                &[("text", "text"), ("json", "json")],
+            ),
+        )
     }
 
     fn renames(&self) -> Result<Vec<Rename>, String> {
@@ -247,8 +304,13 @@ impl Flags {
             (Key::PausedAt, &self.pause_deployment_time_annotation),
             (Key::RolloutStrategy, &self.rollout_strategy_annotation),
         ];
-        let given = flags.into_iter().filter_map(|(key, to)| Some((key.usual(), to.as_ref()?)));
-        given.filter(|(usual, to)| usual != to).map(|(usual, to)| format!("{usual}={to}").parse()).collect()
+        let given = flags
+            .into_iter()
+            .filter_map(|(key, to)| Some((key.usual(), to.as_ref()?)));
+        given
+            .filter(|(usual, to)| usual != to)
+            .map(|(usual, to)| format!("{usual}={to}").parse())
+            .collect()
     }
 }
 
@@ -263,7 +325,9 @@ fn switch(text: &str) -> Result<bool, String> {
 /// The entries of a repeated, comma-separated flag. Reloader's chart puts literal quotes around one of them.
 fn entries(values: &[String]) -> impl Iterator<Item = &str> {
     let pieces = values.iter().flat_map(|value| value.split(','));
-    pieces.map(|piece| piece.trim().trim_matches('"').trim()).filter(|piece| !piece.is_empty())
+    pieces
+        .map(|piece| piece.trim().trim_matches('"').trim())
+        .filter(|piece| !piece.is_empty())
 }
 
 /// A selector's term, from the older spellings `key:value`, `key:*` and `key=*` too.
@@ -274,5 +338,7 @@ fn term(text: &str) -> String {
 
 fn selector(flag: &str, terms: &[String]) -> Result<Option<Selector>, String> {
     let parsed = (!terms.is_empty()).then(|| terms.join(",").parse());
-    parsed.transpose().map_err(|error| format!("{flag}: {error}"))
+    parsed
+        .transpose()
+        .map_err(|error| format!("{flag}: {error}"))
 }

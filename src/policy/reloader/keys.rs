@@ -57,14 +57,26 @@ impl FromStr for Rename {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (from, to) = text.split_once('=').ok_or_else(|| format!("{} is not USUAL=NEW", value::quote(text)))?;
-        let usual: Vec<_> = Key::value_variants().iter().map(|key| key.usual()).collect();
+        let (from, to) = text
+            .split_once('=')
+            .ok_or_else(|| format!("{} is not USUAL=NEW", value::quote(text)))?;
+        let usual: Vec<_> = Key::value_variants()
+            .iter()
+            .map(|key| key.usual())
+            .collect();
         let key = Key::value_variants()[value::choice(from, &usual)?];
         let to = to.trim();
-        if to.is_empty() || !to.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
+        if to.is_empty()
+            || !to
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        {
             return Err(format!("{} is not an annotation's name", value::quote(to)));
         }
-        Ok(Self { key, to: to.to_owned() })
+        Ok(Self {
+            key,
+            to: to.to_owned(),
+        })
     }
 }
 
@@ -108,7 +120,11 @@ pub struct Settings {
     pub reload_on_delete: bool,
 
     /// Read one of Reloader's annotations under another name, as in reloader.stakater.com/auto=example.com/auto (repeatable)
-    #[arg(long = "rename-annotation", env = "RESTAMP_RENAME_ANNOTATION", value_name = "USUAL=NEW")]
+    #[arg(
+        long = "rename-annotation",
+        env = "RESTAMP_RENAME_ANNOTATION",
+        value_name = "USUAL=NEW"
+    )]
     #[arg(value_delimiter = ',', help_heading = HEADING)]
     #[serde(skip_serializing_if = "is_default")]
     pub renames: Vec<Rename>,
@@ -119,6 +135,9 @@ const HEADING: &str = "Reloader's annotations";
 impl Settings {
     /// The name under which `key` is read.
     pub fn key(&self, key: Key) -> &str {
-        self.renames.iter().rfind(|rename| rename.key == key).map_or(key.usual(), |rename| &rename.to)
+        self.renames
+            .iter()
+            .rfind(|rename| rename.key == key)
+            .map_or(key.usual(), |rename| &rename.to)
     }
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, pem::PemObject};
 use time::OffsetDateTime;
@@ -27,41 +28,66 @@ pub struct Ca {
 impl Ca {
     pub fn generate(now: Timestamp, lifetime: Duration) -> Result<Self> {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, format!("restamp webhook CA {}", now.as_millisecond()));
+        params.distinguished_name.push(
+            DnType::CommonName,
+            format!("restamp webhook CA {}", now.as_millisecond()),
+        );
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         set_validity(&mut params, now, now.checked_add(lifetime)?)?;
         let key = KeyPair::generate()?;
-        Self::parse(params.self_signed(&key)?.pem().as_bytes(), key.serialize_pem().as_bytes())
+        Self::parse(
+            params.self_signed(&key)?.pem().as_bytes(),
+            key.serialize_pem().as_bytes(),
+        )
     }
 
     /// No error quotes its input.
     pub fn parse(certificate_pem: &[u8], key_pem: &[u8]) -> Result<Self> {
-        let certificate = Certificate::from_pem_slice(certificate_pem).ok().context("its certificate is not PEM")?;
-        let (_, fields) =
-            x509_parser::parse_x509_certificate(&certificate).ok().context("its certificate is damaged")?;
+        let certificate = Certificate::from_pem_slice(certificate_pem)
+            .ok()
+            .context("its certificate is not PEM")?;
+        let (_, fields) = x509_parser::parse_x509_certificate(&certificate)
+            .ok()
+            .context("its certificate is damaged")?;
         let key_pem = String::from_utf8_lossy(key_pem).into_owned();
-        let key = KeyPair::from_pem(&key_pem).ok().context("its key is not a PKCS #8 key in PEM")?;
+        let key = KeyPair::from_pem(&key_pem)
+            .ok()
+            .context("its key is not a PKCS #8 key in PEM")?;
         ensure!(fields.is_ca(), "its certificate is not a CA's");
         ensure!(
             *fields.public_key().subject_public_key.data == *key.public_key_raw(),
             "its key is not its certificate's"
         );
         let expires = Timestamp::from_second(fields.validity().not_after.timestamp())?;
-        Ok(Self { certificate, key_pem, expires })
+        Ok(Self {
+            certificate,
+            key_pem,
+            expires,
+        })
     }
 
     /// A leaf that lasts as long as the CA. A shorter one would protect nothing: its holder has the CA's key too.
-    pub fn issue(&self, names: &[String], now: Timestamp) -> Result<(Certificate, PrivateKeyDer<'static>)> {
+    pub fn issue(
+        &self,
+        names: &[String],
+        now: Timestamp,
+    ) -> Result<(Certificate, PrivateKeyDer<'static>)> {
         let mut params = CertificateParams::new(names)?;
-        params.distinguished_name.push(DnType::CommonName, "restamp webhook");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "restamp webhook");
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         set_validity(&mut params, now, self.expires)?;
-        let issuer = Issuer::from_ca_cert_der(&self.certificate, KeyPair::from_pem(&self.key_pem)?)?;
+        let issuer =
+            Issuer::from_ca_cert_der(&self.certificate, KeyPair::from_pem(&self.key_pem)?)?;
         let key = KeyPair::generate()?;
-        Ok((params.signed_by(&key, &issuer)?.into(), PrivatePkcs8KeyDer::from(key.serialize_der()).into()))
+        Ok((
+            params.signed_by(&key, &issuer)?.into(),
+            PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+        ))
     }
 }
 
@@ -73,7 +99,9 @@ fn set_validity(params: &mut CertificateParams, now: Timestamp, until: Timestamp
 
 /// The certificates in a bundle. Whatever else it holds is no use to the API server either.
 pub fn from_pem(bundle: &[u8]) -> Vec<Certificate> {
-    Certificate::pem_slice_iter(bundle).map_while(Result::ok).collect()
+    Certificate::pem_slice_iter(bundle)
+        .map_while(Result::ok)
+        .collect()
 }
 
 pub fn to_pem(certificates: &[Certificate]) -> String {
@@ -101,13 +129,22 @@ mod tests {
         let ca = Ca::generate(NOW, DAY).unwrap();
         let pem = to_pem(std::slice::from_ref(&ca.certificate));
         let read = Ca::parse(pem.as_bytes(), ca.key_pem.as_bytes()).unwrap();
-        assert_eq!((&read.certificate, read.expires), (&ca.certificate, NOW + DAY));
-        assert_eq!(from_pem(format!("a comment\n{pem}{pem}").as_bytes()), [read.certificate, ca.certificate]);
+        assert_eq!(
+            (&read.certificate, read.expires),
+            (&ca.certificate, NOW + DAY)
+        );
+        assert_eq!(
+            from_pem(format!("a comment\n{pem}{pem}").as_bytes()),
+            [read.certificate, ca.certificate]
+        );
     }
 
     #[test]
     fn an_unusable_ca_is_refused_without_quoting_it() {
-        let (ca, other) = (Ca::generate(NOW, DAY).unwrap(), Ca::generate(NOW, DAY).unwrap());
+        let (ca, other) = (
+            Ca::generate(NOW, DAY).unwrap(),
+            Ca::generate(NOW, DAY).unwrap(),
+        );
         let pem = to_pem(std::slice::from_ref(&ca.certificate));
         let leaf = to_pem(&[ca.issue(&["a.b.svc".into()], NOW).unwrap().0]);
         for (certificate, key, expected) in [
@@ -116,7 +153,9 @@ mod tests {
             (&pem, &other.key_pem, "its key is not its certificate's"),
             (&leaf, &ca.key_pem, "its certificate is not a CA's"),
         ] {
-            let error = Ca::parse(certificate.as_bytes(), key.as_bytes()).err().unwrap();
+            let error = Ca::parse(certificate.as_bytes(), key.as_bytes())
+                .err()
+                .unwrap();
             assert_eq!(format!("{error:#}"), expected);
         }
     }

@@ -31,7 +31,11 @@ pub struct Rotation {
 
 impl Rotation {
     pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, signer: None, trusted: None }
+        Self {
+            lifetime,
+            signer: None,
+            trusted: None,
+        }
     }
 
     /// The time between looks at the cluster: short enough for a whole rotation to fit in a CA's last third.
@@ -44,8 +48,15 @@ impl Rotation {
     }
 
     /// What the bundle should hold, given what it holds now.
-    pub fn bundle(&mut self, stored: &Ca, published: &[Certificate], now: Timestamp) -> Vec<Certificate> {
-        self.trusted.take_if(|(certificate, _)| *certificate != stored.certificate || !published.contains(certificate));
+    pub fn bundle(
+        &mut self,
+        stored: &Ca,
+        published: &[Certificate],
+        now: Timestamp,
+    ) -> Vec<Certificate> {
+        self.trusted.take_if(|(certificate, _)| {
+            *certificate != stored.certificate || !published.contains(certificate)
+        });
         let mut bundle = Vec::new();
         if !self.trusted_for(ROUNDS_BEFORE_PRUNING, now) {
             bundle.extend_from_slice(published);
@@ -60,15 +71,19 @@ impl Rotation {
 
     /// The CA to sign with, once the result of [`Self::bundle`] has been published.
     pub fn signer(&mut self, stored: &Ca, now: Timestamp) -> &Ca {
-        self.trusted.get_or_insert_with(|| (stored.certificate.clone(), now));
+        self.trusted
+            .get_or_insert_with(|| (stored.certificate.clone(), now));
         let settled = self.trusted_for(ROUNDS_BEFORE_USE, now);
-        self.signer.take_if(|signer| settled || signer.expires <= now);
+        self.signer
+            .take_if(|signer| settled || signer.expires <= now);
         self.signer.get_or_insert_with(|| stored.clone())
     }
 
     fn trusted_for(&self, rounds: u32, now: Timestamp) -> bool {
         let needed = (self.round() * rounds).as_secs_f64();
-        self.trusted.as_ref().is_some_and(|(_, since)| now.duration_since(*since).as_secs_f64() >= needed)
+        self.trusted
+            .as_ref()
+            .is_some_and(|(_, since)| now.duration_since(*since).as_secs_f64() >= needed)
     }
 }
 
@@ -91,15 +106,25 @@ mod tests {
 
     impl World {
         fn new() -> Self {
-            Self { now: Timestamp::UNIX_EPOCH, stored: None, bundle: Vec::new(), made: 0 }
+            Self {
+                now: Timestamp::UNIX_EPOCH,
+                stored: None,
+                bundle: Vec::new(),
+                made: 0,
+            }
         }
 
         fn round(&mut self, replica: &mut Rotation) -> Ca {
-            self.stored.take_if(|stored| replica.is_due(stored, self.now));
+            self.stored
+                .take_if(|stored| replica.is_due(stored, self.now));
             let stored = self.stored.get_or_insert_with(|| {
                 self.made += 1;
                 let certificate = self.made.to_be_bytes().to_vec().into();
-                Ca { certificate, key_pem: String::new(), expires: self.now + LIFETIME }
+                Ca {
+                    certificate,
+                    key_pem: String::new(),
+                    expires: self.now + LIFETIME,
+                }
             });
             self.bundle = replica.bundle(stored, &self.bundle, self.now);
             replica.signer(stored, self.now).clone()
@@ -155,7 +180,11 @@ mod tests {
         world.round(&mut replica);
         let both = std::mem::take(&mut world.bundle);
         world.now += replica.round() * ROUNDS_BEFORE_USE;
-        assert_eq!(world.round(&mut replica).certificate, old.certificate, "the wait starts again");
+        assert_eq!(
+            world.round(&mut replica).certificate,
+            old.certificate,
+            "the wait starts again"
+        );
         assert_eq!(world.bundle, both);
     }
 

@@ -44,31 +44,57 @@ impl Store {
 
     pub async fn read_secret(&self) -> Result<Stored> {
         let name = &self.secret;
-        let secret =
-            self.cluster.get(&self.secret_path()).await.with_context(|| format!("cannot get secret/{name}"))?;
-        let secret =
-            secret.with_context(|| format!("secret/{name} does not exist; create it empty, to hold the CA"))?;
+        let secret = self
+            .cluster
+            .get(&self.secret_path())
+            .await
+            .with_context(|| format!("cannot get secret/{name}"))?;
+        let secret = secret.with_context(|| {
+            format!("secret/{name} does not exist; create it empty, to hold the CA")
+        })?;
         let data = &secret["data"];
-        let ca = data.get(CERTIFICATE).map(|certificate| Ca::parse(&decode(certificate), &decode(&data[KEY])));
-        Ok(Stored { ca, version: secret["metadata"]["resourceVersion"].clone() })
+        let ca = data
+            .get(CERTIFICATE)
+            .map(|certificate| Ca::parse(&decode(certificate), &decode(&data[KEY])));
+        Ok(Stored {
+            ca,
+            version: secret["metadata"]["resourceVersion"].clone(),
+        })
     }
 
     pub async fn write_secret(&self, read: &Stored, ca: &Ca) -> Result<()> {
-        let certificate = BASE64_STANDARD.encode(pki::to_pem(std::slice::from_ref(&ca.certificate)));
+        let certificate =
+            BASE64_STANDARD.encode(pki::to_pem(std::slice::from_ref(&ca.certificate)));
         let data = json!({ CERTIFICATE: certificate, KEY: BASE64_STANDARD.encode(&ca.key_pem) });
         let patch = json!({ "metadata": { "resourceVersion": read.version }, "data": data });
-        let written = self.cluster.merge_patch(&self.secret_path(), &patch, MANAGER).await;
-        written.map(drop).with_context(|| format!("cannot patch secret/{}", self.secret))
+        let written = self
+            .cluster
+            .merge_patch(&self.secret_path(), &patch, MANAGER)
+            .await;
+        written
+            .map(drop)
+            .with_context(|| format!("cannot patch secret/{}", self.secret))
     }
 
     pub async fn read_registration(&self) -> Result<Registration> {
         let what = format!("mutatingwebhookconfiguration/{}", self.registration);
-        let object = self.cluster.get(&Resource::REGISTRATIONS.global(&self.registration)).await;
+        let object = self
+            .cluster
+            .get(&Resource::REGISTRATIONS.global(&self.registration))
+            .await;
         let object = object.with_context(|| format!("cannot get {what}"))?;
         let object = object.with_context(|| format!("{what} does not exist"))?;
-        let names: BTreeSet<_> = items(&object["webhooks"]).filter_map(|hook| host(&hook["clientConfig"])).collect();
-        ensure!(!names.is_empty(), "{what} has no webhook to make a certificate for");
-        Ok(Registration { names: names.into_iter().collect(), object })
+        let names: BTreeSet<_> = items(&object["webhooks"])
+            .filter_map(|hook| host(&hook["clientConfig"]))
+            .collect();
+        ensure!(
+            !names.is_empty(),
+            "{what} has no webhook to make a certificate for"
+        );
+        Ok(Registration {
+            names: names.into_iter().collect(),
+            object,
+        })
     }
 
     /// Gives every webhook this bundle, unless they all have it.
@@ -78,13 +104,25 @@ impl Store {
         }
         let mut webhooks = read.object["webhooks"].clone();
         for webhook in webhooks.as_array_mut().into_iter().flatten() {
-            webhook["clientConfig"]["caBundle"] = BASE64_STANDARD.encode(pki::to_pem(bundle)).into();
+            webhook["clientConfig"]["caBundle"] =
+                BASE64_STANDARD.encode(pki::to_pem(bundle)).into();
         }
         let version = &read.object["metadata"]["resourceVersion"];
         let patch = json!({ "metadata": { "resourceVersion": version }, "webhooks": webhooks });
-        let written =
-            self.cluster.merge_patch(&Resource::REGISTRATIONS.global(&self.registration), &patch, MANAGER).await;
-        written.with_context(|| format!("cannot patch mutatingwebhookconfiguration/{}", self.registration))?;
+        let written = self
+            .cluster
+            .merge_patch(
+                &Resource::REGISTRATIONS.global(&self.registration),
+                &patch,
+                MANAGER,
+            )
+            .await;
+        written.with_context(|| {
+            format!(
+                "cannot patch mutatingwebhookconfiguration/{}",
+                self.registration
+            )
+        })?;
         tracing::info!(authorities = bundle.len(), "published the CA bundle");
         Ok(())
     }
@@ -92,7 +130,8 @@ impl Store {
 
 impl Registration {
     fn bundles(&self) -> impl Iterator<Item = Vec<Certificate>> {
-        items(&self.object["webhooks"]).map(|webhook| pki::from_pem(&decode(&webhook["clientConfig"]["caBundle"])))
+        items(&self.object["webhooks"])
+            .map(|webhook| pki::from_pem(&decode(&webhook["clientConfig"]["caBundle"])))
     }
 
     /// Every CA that some webhook trusts.
@@ -109,16 +148,25 @@ impl Registration {
 
 /// Whether another replica wrote first.
 pub fn lost_race(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(cluster::Error::is_conflict)
+    error
+        .downcast_ref()
+        .is_some_and(cluster::Error::is_conflict)
 }
 
 fn decode(field: &Value) -> Vec<u8> {
-    field.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default()
+    field
+        .as_str()
+        .and_then(|text| BASE64_STANDARD.decode(text).ok())
+        .unwrap_or_default()
 }
 
 fn host(config: &Value) -> Option<String> {
     if let Some(service) = config.get("service") {
-        return Some(format!("{}.{}.svc", service["name"].as_str()?, service["namespace"].as_str()?));
+        return Some(format!(
+            "{}.{}.svc",
+            service["name"].as_str()?,
+            service["namespace"].as_str()?
+        ));
     }
     let url: http::Uri = config["url"].as_str()?.parse().ok()?;
     Some(url.host()?.trim_matches(['[', ']']).to_owned())

@@ -5,18 +5,34 @@ use serde_json::Value;
 /// The annotation that a mesh's injector and CNI plugin read. Then, for when its injector has come before us, the init
 /// containers that set up or check the redirection, and their flag for the same list.
 const MESHES: [(&str, &[&str], &str); 2] = [
-    ("traffic.sidecar.istio.io/excludeInboundPorts", &["istio-init", "istio-validation"], "-d"),
-    ("config.linkerd.io/skip-inbound-ports", &["linkerd-init"], "--inbound-ports-to-ignore"),
+    (
+        "traffic.sidecar.istio.io/excludeInboundPorts",
+        &["istio-init", "istio-validation"],
+        "-d",
+    ),
+    (
+        "config.linkerd.io/skip-inbound-ports",
+        &["linkerd-init"],
+        "--inbound-ports-to-ignore",
+    ),
 ];
 
 /// `pod` must have annotations and init containers.
 pub fn exempt(pod: &mut Value, port: u16) {
     for (annotation, containers, flag) in MESHES {
         add(&mut pod["metadata"]["annotations"][annotation], port);
-        let all = pod["spec"]["initContainers"].as_array_mut().into_iter().flatten();
-        let theirs = all.filter(|container| containers.iter().any(|name| container["name"] == *name));
+        let all = pod["spec"]["initContainers"]
+            .as_array_mut()
+            .into_iter()
+            .flatten();
+        let theirs =
+            all.filter(|container| containers.iter().any(|name| container["name"] == *name));
         for arguments in theirs.filter_map(|container| container.get_mut("args")?.as_array_mut()) {
-            if let Some(list) = arguments.iter_mut().skip_while(|argument| **argument != flag).nth(1) {
+            if let Some(list) = arguments
+                .iter_mut()
+                .skip_while(|argument| **argument != flag)
+                .nth(1)
+            {
                 add(list, port);
             }
         }

@@ -26,12 +26,21 @@ pub fn inject(pod: &Value, args: &Args) -> (Value, Option<String>) {
     let mut new = pod.clone();
     let spec = &pod["spec"];
     let ours = |container: &Value| container["name"] == CONTAINER;
-    let present = items(&spec["initContainers"]).chain(items(&spec["containers"])).find(|container| ours(container));
+    let present = items(&spec["initContainers"])
+        .chain(items(&spec["containers"]))
+        .find(|container| ours(container));
     let keyed = items(&spec["volumes"]).any(|volume| volume["name"] == KEY_VOLUME);
     let hand_written = present.is_some() && !(keyed && items(&spec["initContainers"]).any(ours));
-    let Some(layout) = Layout::of(pod).filter(|_| !hand_written) else { return (new, None) };
+    let Some(layout) = Layout::of(pod).filter(|_| !hand_written) else {
+        return (new, None);
+    };
     if template::room(&pod["metadata"]["annotations"], REFUSED) < ANNOTATION_ROOM {
-        return (new, present.is_none().then(|| "this pod gets no sidecar: its annotations leave no room".to_owned()));
+        return (
+            new,
+            present
+                .is_none()
+                .then(|| "this pod gets no sidecar: its annotations leave no room".to_owned()),
+        );
     }
     let (layout, port) = match layout.and_then(|layout| Ok((layout, port(spec)?))) {
         Ok(found) => found,
@@ -44,13 +53,20 @@ pub fn inject(pod: &Value, args: &Args) -> (Value, Option<String>) {
 
     // On a second pass, the API server and other webhooks have added to the container, and may have added volumes.
     let container = container(&layout, spec, port, args);
-    let sidecar = present.filter(|present| present["args"] == container["args"]).cloned().unwrap_or(container);
+    let sidecar = present
+        .filter(|present| present["args"] == container["args"])
+        .cloned()
+        .unwrap_or(container);
     // It comes last, so that what init containers write is not a change.
-    new["spec"]["initContainers"] =
-        items(&spec["initContainers"]).filter(|other| !ours(other)).cloned().chain([sidecar]).collect();
+    new["spec"]["initContainers"] = items(&spec["initContainers"])
+        .filter(|other| !ours(other))
+        .cloned()
+        .chain([sidecar])
+        .collect();
     if !keyed {
         // Optional, because a pod must start even if the daemon has not made the key yet.
-        let key = json!({ "name": KEY_VOLUME, "secret": { "secretName": KEY_SECRET, "optional": true } });
+        let key =
+            json!({ "name": KEY_VOLUME, "secret": { "secretName": KEY_SECRET, "optional": true } });
         new["spec"]["volumes"] = items(&spec["volumes"]).cloned().chain([key]).collect();
     }
     if matches!(layout.action, Some(Action::Signal(_))) {
@@ -64,20 +80,31 @@ pub fn inject(pod: &Value, args: &Args) -> (Value, Option<String>) {
 }
 
 fn others(spec: &Value) -> impl Iterator<Item = &Value> {
-    items(&spec["containers"]).chain(items(&spec["initContainers"])).filter(|container| container["name"] != CONTAINER)
+    items(&spec["containers"])
+        .chain(items(&spec["initContainers"]))
+        .filter(|container| container["name"] != CONTAINER)
 }
 
 fn port(spec: &Value) -> Result<u16, String> {
     let taken = |port: &u16| {
-        others(spec).flat_map(|container| items(&container["ports"])).any(|used| used["containerPort"] == *port)
+        others(spec)
+            .flat_map(|container| items(&container["ports"]))
+            .any(|used| used["containerPort"] == *port)
     };
-    PORTS.into_iter().find(|port| !taken(port)).ok_or_else(|| format!("the pod uses all the ports {PORTS:?}"))
+    PORTS
+        .into_iter()
+        .find(|port| !taken(port))
+        .ok_or_else(|| format!("the pod uses all the ports {PORTS:?}"))
 }
 
 fn container(layout: &Layout<'_>, spec: &Value, port: u16, args: &Args) -> Value {
-    let mount = |name: &str, path: &str| json!({ "name": name, "mountPath": path, "readOnly": true });
+    let mount =
+        |name: &str, path: &str| json!({ "name": name, "mountPath": path, "readOnly": true });
     let volumes: BTreeSet<_> = layout.watches.iter().map(|watch| watch.volume).collect();
-    let mut mounts: Vec<_> = volumes.into_iter().map(|name| mount(name, &format!("{VOLUMES_PATH}/{name}"))).collect();
+    let mut mounts: Vec<_> = volumes
+        .into_iter()
+        .map(|name| mount(name, &format!("{VOLUMES_PATH}/{name}")))
+        .collect();
     // Kubernetes gives the service account's token to every container that has nothing mounted in its place.
     mounts.extend([KEY_PATH, TOKEN_PATH].map(|path| mount(KEY_VOLUME, path)));
 
@@ -117,24 +144,41 @@ fn arguments(layout: &Layout<'_>, port: u16) -> Vec<String> {
     ];
     for watch in &layout.watches {
         arguments.push(format!("--watch={}", watch.path));
-        arguments.extend(watch.skip.iter().map(|file| format!("--skip={}/{file}", watch.path)));
+        arguments.extend(
+            watch
+                .skip
+                .iter()
+                .map(|file| format!("--skip={}/{file}", watch.path)),
+        );
     }
     match &layout.action {
         Some(Action::Http(endpoint)) => arguments.push(format!("--http={endpoint}")),
         Some(Action::Signal(signal)) => {
             arguments.push(format!("--signal={signal}"));
-            let program = layout.app["command"][0].as_str().and_then(|path| path.rsplit('/').next());
-            arguments.extend(program.filter(|name| !name.is_empty()).map(|name| format!("--process={name}")));
+            let program = layout.app["command"][0]
+                .as_str()
+                .and_then(|path| path.rsplit('/').next());
+            arguments.extend(
+                program
+                    .filter(|name| !name.is_empty())
+                    .map(|name| format!("--process={name}")),
+            );
         }
         None => {}
     }
     // kubelet would take `$(NAME)` for a variable.
-    arguments.iter().map(|argument| argument.replace('$', "$$")).collect()
+    arguments
+        .iter()
+        .map(|argument| argument.replace('$', "$$"))
+        .collect()
 }
 
 /// Resources that a quota accepts if it accepts the other containers', and that leave a Guaranteed pod so.
 fn resources(spec: &Value) -> Value {
-    if spec["resources"].as_object().is_some_and(|resources| !resources.is_empty()) {
+    if spec["resources"]
+        .as_object()
+        .is_some_and(|resources| !resources.is_empty())
+    {
         // The pod's own budget covers it, and a request could exceed that.
         json!({})
     } else if others(spec).all(|container| !container["resources"]["limits"]["cpu"].is_null()) {

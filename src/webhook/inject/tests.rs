@@ -44,7 +44,10 @@ fn signalled() -> Value {
 
 /// Also checks that a second pass changes nothing.
 fn admitted(pod: &Value) -> (Value, String) {
-    let args = Args { sidecar_image: "restamp:1".to_owned(), sidecar_resources: None };
+    let args = Args {
+        sidecar_image: "restamp:1".to_owned(),
+        sidecar_resources: None,
+    };
     let (decision, mut new) = (admit(&args, pod), pod.clone());
     json_patch::patch(&mut new, &decision.patch).unwrap();
     assert_eq!(admit(&args, &new).patch, []);
@@ -52,8 +55,11 @@ fn admitted(pod: &Value) -> (Value, String) {
 }
 
 fn sidecar(pod: &Value) -> &Value {
-    let last = pod["spec"]["initContainers"].as_array().and_then(|all| all.last());
-    last.filter(|container| container["name"] == CONTAINER).unwrap_or(&Value::Null)
+    let last = pod["spec"]["initContainers"]
+        .as_array()
+        .and_then(|all| all.last());
+    last.filter(|container| container["name"] == CONTAINER)
+        .unwrap_or(&Value::Null)
 }
 
 /// Without those that every sidecar has.
@@ -68,20 +74,41 @@ fn arguments(pod: &Value) -> String {
 #[test]
 fn a_signal_serves_one_container_as_its_user() {
     let (new, warning) = admitted(&signalled());
-    assert_eq!(arguments(&new), "--watch=config --watch=mixed --skip=mixed/token --signal=HUP@app --process=nginx");
-    let security = &sidecar(&new)["securityContext"];
-    assert_eq!((&security["runAsUser"], &security["runAsGroup"], warning.as_str()), (&json!(101), &json!(102), ""));
     assert_eq!(
-        (&new["spec"]["shareProcessNamespace"], &sidecar(&new)["restartPolicy"]),
+        arguments(&new),
+        "--watch=config --watch=mixed --skip=mixed/token --signal=HUP@app --process=nginx"
+    );
+    let security = &sidecar(&new)["securityContext"];
+    assert_eq!(
+        (
+            &security["runAsUser"],
+            &security["runAsGroup"],
+            warning.as_str()
+        ),
+        (&json!(101), &json!(102), "")
+    );
+    assert_eq!(
+        (
+            &new["spec"]["shareProcessNamespace"],
+            &sidecar(&new)["restartPolicy"]
+        ),
         (&json!(true), &json!("Always"))
     );
-    assert!(sidecar(&new)["volumeMounts"].as_array().unwrap().iter().all(|mount| mount["readOnly"] == true));
+    assert!(
+        sidecar(&new)["volumeMounts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|mount| mount["readOnly"] == true)
+    );
     assert_eq!(new["spec"]["containers"], signalled()["spec"]["containers"]);
 }
 
 #[test]
 fn a_url_serves_the_whole_pod_and_stays_text() {
-    let (new, _) = admitted(&pod(&json!({ "restamp.dev/reload": "http://localhost:81/$(HOME)" })));
+    let (new, _) = admitted(&pod(
+        &json!({ "restamp.dev/reload": "http://localhost:81/$(HOME)" }),
+    ));
     assert_eq!(
         arguments(&new),
         "--watch=config --watch=mixed --skip=mixed/token --watch=rules --http=POST http://localhost:81/$$(HOME)"
@@ -91,8 +118,13 @@ fn a_url_serves_the_whole_pod_and_stays_text() {
 
 #[test]
 fn listed_directories_are_found_through_the_mounts() {
-    let (new, _) = admitted(&pod(&json!({ "restamp.dev/watch-files": "/data/certs/,\n /etc/app" })));
-    assert_eq!(arguments(&new), "--watch=config --watch=data/app/certs --watch=mixed --skip=mixed/token");
+    let (new, _) = admitted(&pod(
+        &json!({ "restamp.dev/watch-files": "/data/certs/,\n /etc/app" }),
+    ));
+    assert_eq!(
+        arguments(&new),
+        "--watch=config --watch=data/app/certs --watch=mixed --skip=mixed/token"
+    );
 }
 
 #[test]
@@ -103,33 +135,69 @@ fn a_pod_that_cannot_have_it_is_told_why() {
         json_patch::merge(&mut pod, &patch);
         pod
     };
-    let containers = json!([{ "name": "app", "volumeMounts": [{ "name": "config", "mountPath": "/c" }] }]);
-    let projecting =
-        |sources: &Value| json!({ "spec": { "volumes": [{ "name": "mixed", "projected": { "sources": sources } }] } });
-    let files: Vec<_> = (0..501).map(|number| json!({ "path": number.to_string() })).collect();
+    let containers =
+        json!([{ "name": "app", "volumeMounts": [{ "name": "config", "mountPath": "/c" }] }]);
+    let projecting = |sources: &Value| json!({ "spec": { "volumes": [{ "name": "mixed", "projected": { "sources": sources } }] } });
+    let files: Vec<_> = (0..501)
+        .map(|number| json!({ "path": number.to_string() }))
+        .collect();
     for (pod, cause) in [
-        (with(json!({ "spec": { "securityContext": null, "containers": containers } })), "runAsUser"),
-        (with(json!({ "spec": { "hostNetwork": true } })), "hostNetwork"),
-        (with(json!({ "spec": { "hostPID": true } })), "shareProcessNamespace"),
-        (with(json!({ "spec": { "volumes": null } })), "nothing to watch"),
-        (pod(&json!({ "restamp.dev/reload": "signal:HUP@ap" })), "did you mean \"app\""),
+        (
+            with(json!({ "spec": { "securityContext": null, "containers": containers } })),
+            "runAsUser",
+        ),
+        (
+            with(json!({ "spec": { "hostNetwork": true } })),
+            "hostNetwork",
+        ),
+        (
+            with(json!({ "spec": { "hostPID": true } })),
+            "shareProcessNamespace",
+        ),
+        (
+            with(json!({ "spec": { "volumes": null } })),
+            "nothing to watch",
+        ),
+        (
+            pod(&json!({ "restamp.dev/reload": "signal:HUP@ap" })),
+            "did you mean \"app\"",
+        ),
         (listing("/opt"), "not on a volume"),
         (listing("/var/run/secrets"), "not on a volume"),
         (listing("/data/../etc"), "absolute"),
         (listing(&"/data ".repeat(21)), "more than 20"),
         (listing(&"/data".repeat(50_000)), "longer than 8192"),
-        (pod(&json!({ "restamp.dev/reload": format!("http://localhost/{}", "a".repeat(9000)) })), "longer than 8192"),
-        (with(json!({ "spec": { "volumes": [{ "name": "v".repeat(64) }] } })), "longer than 63"),
-        (with(projecting(&json!(vec![json!({}); 501]))), "projected sources"),
         (
-            with(projecting(&json!([{ "secret": { "name": "tls" } }, { "downwardAPI": { "items": files } }]))),
+            pod(&json!({ "restamp.dev/reload": format!("http://localhost/{}", "a".repeat(9000)) })),
+            "longer than 8192",
+        ),
+        (
+            with(json!({ "spec": { "volumes": [{ "name": "v".repeat(64) }] } })),
+            "longer than 63",
+        ),
+        (
+            with(projecting(&json!(vec![json!({}); 501]))),
+            "projected sources",
+        ),
+        (
+            with(projecting(
+                &json!([{ "secret": { "name": "tls" } }, { "downwardAPI": { "items": files } }]),
+            )),
             "downward",
         ),
-        (with(json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } })), "static pod"),
+        (
+            with(json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } })),
+            "static pod",
+        ),
     ] {
         let (new, warning) = admitted(&pod);
         assert!(warning.contains(cause), "{cause}: {warning}");
-        assert!(new["metadata"]["annotations"][REFUSED].as_str().unwrap().contains(cause));
+        assert!(
+            new["metadata"]["annotations"][REFUSED]
+                .as_str()
+                .unwrap()
+                .contains(cause)
+        );
         assert_eq!(new["spec"], pod["spec"]);
     }
 }
@@ -137,7 +205,8 @@ fn a_pod_that_cannot_have_it_is_told_why() {
 #[test]
 fn other_pods_and_sidecars_written_by_hand_are_left_alone() {
     let mut by_hand = signalled();
-    by_hand["spec"]["initContainers"] = json!([{ "name": CONTAINER, "args": ["sidecar", "--", "true"] }]);
+    by_hand["spec"]["initContainers"] =
+        json!([{ "name": CONTAINER, "args": ["sidecar", "--", "true"] }]);
     for pod in [pod(&json!({ "other": "x" })), pod(&Value::Null), by_hand] {
         assert_eq!(admitted(&pod), (pod, String::new()));
     }
@@ -147,13 +216,24 @@ fn other_pods_and_sidecars_written_by_hand_are_left_alone() {
 fn what_a_later_injector_adds_is_taken_in() {
     let (mut new, _) = admitted(&pod(&json!({ "restamp.dev/watch-files": "/vault" })));
     let push = |list: &mut Value, item| list.as_array_mut().unwrap().push(item);
-    push(&mut new["spec"]["volumes"], json!({ "name": "vault", "emptyDir": {} }));
-    push(&mut new["spec"]["containers"][0]["volumeMounts"], json!({ "name": "vault", "mountPath": "/vault/secrets" }));
+    push(
+        &mut new["spec"]["volumes"],
+        json!({ "name": "vault", "emptyDir": {} }),
+    );
+    push(
+        &mut new["spec"]["containers"][0]["volumeMounts"],
+        json!({ "name": "vault", "mountPath": "/vault/secrets" }),
+    );
     let (mut new, _) = admitted(&new);
-    assert!(arguments(&new) == "--watch=vault" && new["metadata"]["annotations"][REFUSED].is_null());
+    assert!(
+        arguments(&new) == "--watch=vault" && new["metadata"]["annotations"][REFUSED].is_null()
+    );
 
     new["spec"]["initContainers"][0]["imagePullPolicy"] = "Always".into();
-    push(&mut new["spec"]["initContainers"], json!({ "name": "writes-the-files" }));
+    push(
+        &mut new["spec"]["initContainers"],
+        json!({ "name": "writes-the-files" }),
+    );
     assert_eq!(sidecar(&admitted(&new).0)["imagePullPolicy"], "Always");
 }
 
@@ -167,9 +247,18 @@ fn its_port_is_free_and_exempt_from_both_meshes() {
         { "name": "linkerd-init", "args": ["--inbound-ports-to-ignore", "4190", "--outbound-ports-to-ignore", "443"] },
     ]);
     let (new, _) = admitted(&meshed);
-    let (annotations, containers) = (&new["metadata"]["annotations"], &new["spec"]["initContainers"]);
-    assert_eq!(annotations["config.linkerd.io/skip-inbound-ports"], "25,9798");
-    assert_eq!(annotations["traffic.sidecar.istio.io/excludeInboundPorts"], "9798");
+    let (annotations, containers) = (
+        &new["metadata"]["annotations"],
+        &new["spec"]["initContainers"],
+    );
+    assert_eq!(
+        annotations["config.linkerd.io/skip-inbound-ports"],
+        "25,9798"
+    );
+    assert_eq!(
+        annotations["traffic.sidecar.istio.io/excludeInboundPorts"],
+        "9798"
+    );
     assert_eq!(
         (&containers[0]["args"][4], &containers[1]["args"][1]),
         (&json!("15090,15021,9798"), &json!("4190,9798"))
@@ -190,9 +279,18 @@ fn a_guaranteed_pod_stays_so_and_bad_resources_are_refused_at_start() {
     assert!(
         resources(r#"{"requests": {"cpu": "700m", "memory": "1G"}, "limits": {"cpu": 0.7, "memory": "1Gi"}}"#).is_ok()
     );
-    assert!(resources(r#"{"requests": {"memory": "1Gi"}, "limits": {"memory": "1G"}}"#).unwrap_err().contains("above"));
+    assert!(
+        resources(r#"{"requests": {"memory": "1Gi"}, "limits": {"memory": "1G"}}"#)
+            .unwrap_err()
+            .contains("above")
+    );
     assert!(resources(r#"{"limits": {"mem": "32Mi"}}"#).is_err());
-    for bad in [r#"{"limit": {}}"#, r#"{"limits": {"memory": "32MB"}}"#, r#"{"limits": {"cpu": null}}"#, "[]"] {
+    for bad in [
+        r#"{"limit": {}}"#,
+        r#"{"limits": {"memory": "32MB"}}"#,
+        r#"{"limits": {"cpu": null}}"#,
+        "[]",
+    ] {
         assert!(resources(bad).is_err(), "{bad}");
     }
 }

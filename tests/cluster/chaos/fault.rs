@@ -54,16 +54,26 @@ pub struct Fault {
 pub fn plan(rng: &mut Rng, count: u64) -> Vec<Vec<Fault>> {
     let mut each = KINDS.map(|(kind, _)| kind).to_vec();
     rng.shuffle(&mut each);
-    let weighted: Vec<_> = KINDS.iter().flat_map(|(kind, weight)| vec![*kind; *weight]).collect();
+    let weighted: Vec<_> = KINDS
+        .iter()
+        .flat_map(|(kind, weight)| vec![*kind; *weight])
+        .collect();
     let mut rounds: Vec<Vec<Fault>> = Vec::new();
     for _ in 0..count {
         let patient = each.is_empty() && rng.u32(..PATIENT) == 0;
         let kind = each.pop().unwrap_or_else(|| *pick(rng, &weighted));
-        let fault = Fault { kind, seed: rng.u64(..), patient };
+        let fault = Fault {
+            kind,
+            seed: rng.u64(..),
+            patient,
+        };
         // With both daemons frozen, neither could take over.
         let alone = matches!(kind, Kind::FreezeDaemon | Kind::RestartApiServer);
         let clashes = |round: &[Fault]| alone && round.iter().any(|other| other.kind == kind);
-        match rounds.iter_mut().find(|round| round.len() < ROUND && !clashes(round)) {
+        match rounds
+            .iter_mut()
+            .find(|round| round.len() < ROUND && !clashes(round))
+        {
             Some(round) => round.push(fault),
             None => rounds.push(vec![fault]),
         }
@@ -73,7 +83,12 @@ pub fn plan(rng: &mut Rng, count: u64) -> Vec<Vec<Fault>> {
 
 impl std::fmt::Display for Fault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?}{}", self.kind, if self.patient { " (patient)" } else { "" })
+        write!(
+            f,
+            "{:?}{}",
+            self.kind,
+            if self.patient { " (patient)" } else { "" }
+        )
     }
 }
 
@@ -101,8 +116,14 @@ impl Fault {
                 servers.wait_for_leader(1 - replica);
                 sleep(Duration::from_millis(rng.u64(..200)));
             }),
-            Kind::KillWebhook => servers.outages.webhook.during(|| servers.kill(webhook, || last(writes, more))),
-            Kind::FreezeWebhook => servers.outages.webhook.during(|| servers.freeze(webhook, || last(writes, more))),
+            Kind::KillWebhook => servers
+                .outages
+                .webhook
+                .during(|| servers.kill(webhook, || last(writes, more))),
+            Kind::FreezeWebhook => servers
+                .outages
+                .webhook
+                .during(|| servers.freeze(webhook, || last(writes, more))),
             Kind::RestartApiServer => servers.restart_api_server(),
             _ => {
                 let (aim, harm, times) = self.trap(rng, Caller::Daemon(leader));
@@ -117,22 +138,47 @@ impl Fault {
 
     fn trap(&self, rng: &mut Rng, leader: Caller) -> (Aim, Harm, usize) {
         let event = *pick(rng, &[Aim::SourceEvent(leader), Aim::WorkloadEvent(leader)]);
-        let requests = [Aim::Restart, Aim::Workloads, Aim::Read(leader), Aim::Any(leader), Aim::Read(Caller::Webhook)];
+        let requests = [
+            Aim::Restart,
+            Aim::Workloads,
+            Aim::Read(leader),
+            Aim::Any(leader),
+            Aim::Read(Caller::Webhook),
+        ];
         let (request, times) = (*pick(rng, &requests), rng.usize(1..=3));
         match self.kind {
             Kind::ExpiredWatch => (event, Harm::Expire, times),
             Kind::TooManyRequests => (request, Harm::Refuse(429), times),
-            Kind::ServerError => (request, Harm::Refuse(*pick(rng, &[500, 502, 503, 504])), times),
+            Kind::ServerError => (
+                request,
+                Harm::Refuse(*pick(rng, &[500, 502, 503, 504])),
+                times,
+            ),
             Kind::Stall if self.patient => (request, Harm::Hang, 1),
             Kind::Stall => {
                 let time = Duration::from_millis(rng.u64(200..1500));
                 let late = Harm::DelayReply(time);
-                let harm = *pick(rng, &[Harm::DelayRequest(time), late, late, Harm::Cut(time)]);
-                (*pick(rng, &[request, request, Aim::Restart, event]), harm, times)
+                let harm = *pick(
+                    rng,
+                    &[Harm::DelayRequest(time), late, late, Harm::Cut(time)],
+                );
+                (
+                    *pick(rng, &[request, request, Aim::Restart, event]),
+                    harm,
+                    times,
+                )
             }
             _ => {
-                let aim = if rng.u8(..8) == 0 { Aim::Lease } else { Aim::Restart };
-                (aim, Harm::LoseReply(*pick(rng, &[None, Some(500), Some(504)])), times)
+                let aim = if rng.u8(..8) == 0 {
+                    Aim::Lease
+                } else {
+                    Aim::Restart
+                };
+                (
+                    aim,
+                    Harm::LoseReply(*pick(rng, &[None, Some(500), Some(504)])),
+                    times,
+                )
             }
         }
     }

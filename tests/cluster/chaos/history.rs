@@ -22,11 +22,26 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn start(ns: &'a Namespace) -> Self {
-        let mut history = Self { ns, read: BTreeMap::new(), templates: BTreeMap::new() };
+        let mut history = Self {
+            ns,
+            read: BTreeMap::new(),
+            templates: BTreeMap::new(),
+        };
         for plural in PLURALS {
             let workloads = history.list(plural, "");
-            history.read.insert(plural, workloads.iter().map(version).max().expect("a workload of each kind"));
-            history.templates.extend(workloads.iter().map(|workload| (name(workload), template(workload))));
+            history.read.insert(
+                plural,
+                workloads
+                    .iter()
+                    .map(version)
+                    .max()
+                    .expect("a workload of each kind"),
+            );
+            history.templates.extend(
+                workloads
+                    .iter()
+                    .map(|workload| (name(workload), template(workload))),
+            );
         }
         history
     }
@@ -36,9 +51,18 @@ impl<'a> History<'a> {
         let mut events = Vec::new();
         for written in PLURALS.map(|plural| self.writes(plural)).iter().flatten() {
             let (workload, new) = (name(written), template(written));
-            let old = self.templates.insert(workload.clone(), new.clone()).expect("a known workload");
+            let old = self
+                .templates
+                .insert(workload.clone(), new.clone())
+                .expect("a known workload");
             if image(&old) != image(&new) {
-                events.push((version(written), Happened::Release { workload, unseen: unseen(image(&new)) }));
+                events.push((
+                    version(written),
+                    Happened::Release {
+                        workload,
+                        unseen: unseen(image(&new)),
+                    },
+                ));
             } else if old != new {
                 events.push((version(written), Happened::Restart(workload)));
             }
@@ -50,25 +74,46 @@ impl<'a> History<'a> {
     fn writes(&mut self, plural: &'static str) -> Vec<Value> {
         let (mut writes, mut query) = (Vec::new(), String::new());
         let new = |workload: &Value| version(workload) > self.read[plural];
-        while let Some(latest) = self.list(plural, &query).into_iter().max_by_key(version).filter(new) {
-            query = format!("resourceVersionMatch=Exact&resourceVersion={}", version(&latest) - 1);
+        while let Some(latest) = self
+            .list(plural, &query)
+            .into_iter()
+            .max_by_key(version)
+            .filter(new)
+        {
+            query = format!(
+                "resourceVersionMatch=Exact&resourceVersion={}",
+                version(&latest) - 1
+            );
             writes.insert(0, latest);
         }
-        self.read.extend(writes.last().map(|latest| (plural, version(latest))));
+        self.read
+            .extend(writes.last().map(|latest| (plural, version(latest))));
         writes
     }
 
     fn list(&self, plural: &str, query: &str) -> Vec<Value> {
-        let path = format!("/apis/apps/v1/namespaces/{}/{plural}?{query}", self.ns.name());
+        let path = format!(
+            "/apis/apps/v1/namespaces/{}/{plural}?{query}",
+            self.ns.name()
+        );
         // A new API server answers 429 until its caches are filled.
-        let list = eventually(&path, || Some(self.ns.api().get(&path)).filter(|reply| reply.status != 429)).json();
-        let ours = |item: &&Value| WORKLOADS.iter().any(|workload| item["metadata"]["name"] == workload.name);
+        let list = eventually(&path, || {
+            Some(self.ns.api().get(&path)).filter(|reply| reply.status != 429)
+        })
+        .json();
+        let ours = |item: &&Value| {
+            WORKLOADS
+                .iter()
+                .any(|workload| item["metadata"]["name"] == workload.name)
+        };
         items(&list["items"]).iter().filter(ours).cloned().collect()
     }
 }
 
 pub fn version(object: &Value) -> u64 {
-    text(&object["metadata"]["resourceVersion"]).parse().expect("etcd's revision")
+    text(&object["metadata"]["resourceVersion"])
+        .parse()
+        .expect("etcd's revision")
 }
 
 fn name(workload: &Value) -> String {

@@ -77,11 +77,25 @@ struct Reader {
 impl Model {
     pub fn new(workloads: impl IntoIterator<Item = (&'static str, &'static [Read])>) -> Self {
         let reader = |reads: &'static [Read]| {
-            let (now, held) = (vec![Data::new(); reads.len()], vec![BTreeSet::new(); reads.len()]);
-            Reader { reads, now, held, ..Reader::default() }
+            let (now, held) = (
+                vec![Data::new(); reads.len()],
+                vec![BTreeSet::new(); reads.len()],
+            );
+            Reader {
+                reads,
+                now,
+                held,
+                ..Reader::default()
+            }
         };
-        let readers = workloads.into_iter().map(|(name, reads)| (name.to_owned(), reader(reads))).collect();
-        Self { readers, ..Self::default() }
+        let readers = workloads
+            .into_iter()
+            .map(|(name, reads)| (name.to_owned(), reader(reads)))
+            .collect();
+        Self {
+            readers,
+            ..Self::default()
+        }
     }
 
     /// Takes the contents that the workloads were created with.
@@ -107,21 +121,37 @@ impl Model {
     }
 
     fn edit(&mut self, source: &str, data: &Data) -> String {
-        let changed = self.readers.iter_mut().filter_map(|(name, reader)| reader.see(source, data).then_some(name));
-        format!("{source} edited, a change for {:?}", changed.collect::<Vec<_>>())
+        let changed = self
+            .readers
+            .iter_mut()
+            .filter_map(|(name, reader)| reader.see(source, data).then_some(name));
+        format!(
+            "{source} edited, a change for {:?}",
+            changed.collect::<Vec<_>>()
+        )
     }
 
     fn release(&mut self, workload: &str, unseen: bool) -> String {
         let reader = self.readers.get_mut(workload).expect("a known workload");
         let mut meant = BTreeSet::from([reader.now.clone()]);
         for old in reader.meant.iter().filter(|_| unseen) {
-            let either = old.iter().zip(&reader.now).map(|(old, new)| [old.clone(), new.clone()].into());
+            let either = old
+                .iter()
+                .zip(&reader.now)
+                .map(|(old, new)| [old.clone(), new.clone()].into());
             meant.extend(combinations(&either.collect::<Vec<_>>()));
         }
         reader.roll(meant, unseen);
         self.tally.releases += 1;
         self.tally.unseen_releases += usize::from(unseen);
-        format!("{workload} released{}", if unseen { ", unseen by the webhook" } else { "" })
+        format!(
+            "{workload} released{}",
+            if unseen {
+                ", unseen by the webhook"
+            } else {
+                ""
+            }
+        )
     }
 
     fn restart(&mut self, workload: &str) -> String {
@@ -129,11 +159,19 @@ impl Model {
         let mut meant = combinations(&reader.held);
         meant.retain(|view| reader.meant.iter().any(|last| last != view));
         if meant.is_empty() {
-            let violation = if reader.rolled { Violation::DeliveredTwice } else { Violation::RestartedWithoutChange };
+            let violation = if reader.rolled {
+                Violation::DeliveredTwice
+            } else {
+                Violation::RestartedWithoutChange
+            };
             self.violations.push(violation(workload.to_owned()));
             meant.insert(reader.now.clone());
         } else if reader.started_on == reader.now {
-            *(if reader.unseen { &mut self.tally.excused_doubles } else { &mut self.tally.overtaken }) += 1;
+            *(if reader.unseen {
+                &mut self.tally.excused_doubles
+            } else {
+                &mut self.tally.overtaken
+            }) += 1;
         }
         reader.roll(meant, false);
         self.tally.restarts += 1;
@@ -142,13 +180,17 @@ impl Model {
 
     /// The workloads with a change that no rollout can have been meant for.
     pub fn owed(&self) -> Vec<String> {
-        let owed = self.readers.iter().filter(|(_, reader)| !reader.meant.contains(&reader.now));
+        let owed = self
+            .readers
+            .iter()
+            .filter(|(_, reader)| !reader.meant.contains(&reader.now));
         owed.map(|(name, _)| name.clone()).collect()
     }
 
     /// restamp has had its time. What is still owed is missed, and from here on a restart needs a new change.
     pub fn checkpoint(&mut self) {
-        self.violations.extend(self.owed().into_iter().map(Violation::Missed));
+        self.violations
+            .extend(self.owed().into_iter().map(Violation::Missed));
         for reader in self.readers.values_mut() {
             self.tally.passing_values +=
                 usize::from(reader.meant.contains(&reader.now) && reader.started_on != reader.now);
@@ -159,14 +201,20 @@ impl Model {
 
     /// The violations and what led up to them, without any value.
     pub fn report(&self) -> String {
-        format!("{:?} after\n{}", self.violations, self.trail[self.trail.len().saturating_sub(TRAIL)..].join("\n"))
+        format!(
+            "{:?} after\n{}",
+            self.violations,
+            self.trail[self.trail.len().saturating_sub(TRAIL)..].join("\n")
+        )
     }
 }
 
 impl Reader {
     /// Returns whether a pod would notice.
     fn see(&mut self, source: &str, data: &Data) -> bool {
-        let Some(at) = self.reads.iter().position(|read| read.source == source) else { return false };
+        let Some(at) = self.reads.iter().position(|read| read.source == source) else {
+            return false;
+        };
         let mut visible = data.clone();
         visible.retain(|key, _| self.reads[at].key.is_none_or(|read| read == *key));
         self.held[at].insert(visible.clone());
@@ -175,16 +223,22 @@ impl Reader {
 
     fn roll(&mut self, meant: BTreeSet<View>, unseen: bool) {
         self.held = self.now.iter().map(|data| [data.clone()].into()).collect();
-        (self.started_on, self.meant, self.rolled, self.unseen) = (self.now.clone(), meant, true, unseen);
+        (self.started_on, self.meant, self.rolled, self.unseen) =
+            (self.now.clone(), meant, true, unseen);
     }
 }
 
 /// Every view with one of the choices for each source.
 fn combinations(choices: &[BTreeSet<Data>]) -> BTreeSet<View> {
-    choices.iter().fold([View::new()].into(), |views: BTreeSet<View>, choices| {
-        let longer = |view: &View, data: &Data| view.iter().chain([data]).cloned().collect();
-        views.iter().flat_map(|view| choices.iter().map(move |data| longer(view, data))).collect()
-    })
+    choices
+        .iter()
+        .fold([View::new()].into(), |views: BTreeSet<View>, choices| {
+            let longer = |view: &View, data: &Data| view.iter().chain([data]).cloned().collect();
+            views
+                .iter()
+                .flat_map(|view| choices.iter().map(move |data| longer(view, data)))
+                .collect()
+        })
 }
 
 mod tests {
@@ -195,7 +249,10 @@ mod tests {
     }
 
     fn release(unseen: bool) -> Happened {
-        Happened::Release { workload: "web".into(), unseen }
+        Happened::Release {
+            workload: "web".into(),
+            unseen,
+        }
     }
 
     fn restart() -> Happened {
@@ -204,7 +261,13 @@ mod tests {
 
     /// One workload, which reads `colour` and starts on `edit(0, 0)`.
     fn judge<const N: usize>(events: [Happened; N]) -> Model {
-        let mut model = Model::new([("web", &[Read { source: "settings", key: Some("colour") }][..])]);
+        let mut model = Model::new([(
+            "web",
+            &[Read {
+                source: "settings",
+                key: Some("colour"),
+            }][..],
+        )]);
         model.begin(vec![(0, edit(0, 0))]);
         model.follow((1..).zip(events).collect());
         model.checkpoint();
@@ -215,8 +278,14 @@ mod tests {
     fn a_planted_miss_is_caught() {
         let missed = [Violation::Missed("web".into())];
         assert_eq!(judge([edit(1, 0)]).violations, missed);
-        assert_eq!(judge([edit(1, 0), restart(), edit(2, 0)]).violations, missed);
-        assert_eq!(judge([edit(1, 0), restart(), edit(0, 0)]).violations, missed);
+        assert_eq!(
+            judge([edit(1, 0), restart(), edit(2, 0)]).violations,
+            missed
+        );
+        assert_eq!(
+            judge([edit(1, 0), restart(), edit(0, 0)]).violations,
+            missed
+        );
         assert_eq!(judge([release(true), edit(1, 0)]).violations, missed);
     }
 
@@ -224,14 +293,26 @@ mod tests {
     fn a_planted_double_delivery_is_caught() {
         let twice = [Violation::DeliveredTwice("web".into())];
         assert_eq!(judge([edit(1, 0), restart(), restart()]).violations, twice);
-        assert_eq!(judge([edit(1, 0), release(false), restart()]).violations, twice);
-        assert_eq!(judge([edit(1, 0), release(true), restart(), restart()]).violations, twice);
-        assert_eq!(judge([edit(1, 0), edit(2, 0), restart(), restart(), restart()]).violations, twice);
+        assert_eq!(
+            judge([edit(1, 0), release(false), restart()]).violations,
+            twice
+        );
+        assert_eq!(
+            judge([edit(1, 0), release(true), restart(), restart()]).violations,
+            twice
+        );
+        assert_eq!(
+            judge([edit(1, 0), edit(2, 0), restart(), restart(), restart()]).violations,
+            twice
+        );
     }
 
     #[test]
     fn a_planted_restart_for_an_unused_key_is_caught() {
-        assert_eq!(judge([edit(0, 1), restart()]).violations, [Violation::RestartedWithoutChange("web".into())]);
+        assert_eq!(
+            judge([edit(0, 1), restart()]).violations,
+            [Violation::RestartedWithoutChange("web".into())]
+        );
     }
 
     #[test]
@@ -239,7 +320,18 @@ mod tests {
         let double = judge([edit(1, 0), release(true), restart()]);
         let overtaken = judge([edit(1, 0), edit(2, 0), restart(), restart()]);
         let passing = judge([edit(1, 0), release(true), edit(0, 0)]);
-        assert_eq!([double.tally.excused_doubles, overtaken.tally.overtaken, passing.tally.passing_values], [1; 3]);
-        assert!([double, overtaken, passing].iter().all(|model| model.violations.is_empty()));
+        assert_eq!(
+            [
+                double.tally.excused_doubles,
+                overtaken.tally.overtaken,
+                passing.tally.passing_values
+            ],
+            [1; 3]
+        );
+        assert!(
+            [double, overtaken, passing]
+                .iter()
+                .all(|model| model.violations.is_empty())
+        );
     }
 }

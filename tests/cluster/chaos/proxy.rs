@@ -23,12 +23,20 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(cluster: &Cluster) -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let (traps, stop) = (Arc::new(Traps::default()), CancellationToken::new());
         let kubeconfigs = Caller::ALL.map(|caller| {
             let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
             let server = format!("http://{}", listener.local_addr().unwrap());
-            runtime.spawn(forward::serve(listener, caller, Upstream::new(cluster), Arc::clone(&traps)));
+            runtime.spawn(forward::serve(
+                listener,
+                caller,
+                Upstream::new(cluster),
+                Arc::clone(&traps),
+            ));
             let config = json!({
                 "current-context": "proxy",
                 "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "admin"}}],
@@ -39,11 +47,20 @@ impl Proxy {
         });
         let stopped = stop.clone().cancelled_owned();
         std::thread::spawn(move || runtime.block_on(stopped));
-        Self { traps, kubeconfigs, _stop: stop.drop_guard() }
+        Self {
+            traps,
+            kubeconfigs,
+            _stop: stop.drop_guard(),
+        }
     }
 
     pub fn kubeconfig(&self, caller: Caller) -> &Path {
-        &self.kubeconfigs.iter().find(|(whose, _)| *whose == caller).expect("a known caller").1
+        &self
+            .kubeconfigs
+            .iter()
+            .find(|(whose, _)| *whose == caller)
+            .expect("a known caller")
+            .1
     }
 
     /// Does `harm` to the next so many `times` that `aim` comes by.

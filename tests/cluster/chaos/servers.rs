@@ -38,14 +38,26 @@ impl<'a> Servers<'a> {
     /// Returns once every workload is adopted.
     pub fn start(ns: &'a Namespace) -> Self {
         let proxy = Proxy::start(ns.cluster());
-        let daemons = [0, 1].map(|replica| Mutex::new(launch(ns, &proxy, Caller::Daemon(replica)).start()));
+        let daemons =
+            [0, 1].map(|replica| Mutex::new(launch(ns, &proxy, Caller::Daemon(replica)).start()));
         for workload in &WORKLOADS {
             ns.wait_for_record(&workload.object(""));
         }
         let webhook = launch(ns, &proxy, Caller::Webhook).serve();
-        let overrides = json!({"failurePolicy": "Ignore", "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs()});
-        let registration = ns.register("restamp", &webhook.url(), &webhook.authority.pem(), &overrides);
-        let Webhook { server, address, cert_dir, .. } = webhook;
+        let overrides =
+            json!({"failurePolicy": "Ignore", "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs()});
+        let registration = ns.register(
+            "restamp",
+            &webhook.url(),
+            &webhook.authority.pem(),
+            &overrides,
+        );
+        let Webhook {
+            server,
+            address,
+            cert_dir,
+            ..
+        } = webhook;
         Self {
             ns,
             client: client(ns),
@@ -60,7 +72,11 @@ impl<'a> Servers<'a> {
     }
 
     fn server(&self, which: Caller) -> MutexGuard<'_, Server> {
-        let server = if let Caller::Daemon(replica) = which { &self.daemons[replica] } else { &self.webhook };
+        let server = if let Caller::Daemon(replica) = which {
+            &self.daemons[replica]
+        } else {
+            &self.webhook
+        };
         server.lock().expect("no fault to have failed")
     }
 
@@ -81,7 +97,9 @@ impl<'a> Servers<'a> {
         *server = if which == Caller::Webhook {
             let launch = launch.env("RESTAMP_LISTEN", &self.webhook_address);
             let launch = launch.env("RESTAMP_TLS_CERT", self.cert_dir.join("tls.crt"));
-            launch.env("RESTAMP_TLS_KEY", self.cert_dir.join("tls.key")).start()
+            launch
+                .env("RESTAMP_TLS_KEY", self.cert_dir.join("tls.key"))
+                .start()
         } else {
             launch.spawn()
         };
@@ -96,7 +114,9 @@ impl<'a> Servers<'a> {
     }
 
     pub fn restart_api_server(&self) {
-        self.outages.api_server.during(|| self.ns.cluster().restart_api_server().unwrap());
+        self.outages
+            .api_server
+            .during(|| self.ns.cluster().restart_api_server().unwrap());
     }
 
     /// The replica that holds the Lease, or last did.
@@ -107,22 +127,40 @@ impl<'a> Servers<'a> {
     /// Ends a replica's term at once. That spares the wait, and if it is only frozen it wakes up sure that it leads.
     pub fn depose(&self, replica: usize) {
         if self.holder() == Some(replica) {
-            self.lease("PATCH", &json!({"spec": {"holderIdentity": ""}}).to_string());
+            self.lease(
+                "PATCH",
+                &json!({"spec": {"holderIdentity": ""}}).to_string(),
+            );
         }
     }
 
     pub fn wait_for_leader(&self, replica: usize) {
-        until("the other daemon to take over", || self.holder() == Some(replica));
+        until("the other daemon to take over", || {
+            self.holder() == Some(replica)
+        });
     }
 
     fn holder(&self) -> Option<usize> {
         let lease = self.lease("GET", "").json();
-        text(&lease["spec"]["holderIdentity"]).split_once('_')?.0.parse().ok()
+        text(&lease["spec"]["holderIdentity"])
+            .split_once('_')?
+            .0
+            .parse()
+            .ok()
     }
 
     fn lease(&self, method: &str, body: &str) -> Reply {
-        let path = self.ns.path(&Object::new("coordination.k8s.io/v1", "Lease", "restamp"));
-        let send = || self.client.send(method, &path, "application/merge-patch+json", body.as_bytes());
+        let path = self
+            .ns
+            .path(&Object::new("coordination.k8s.io/v1", "Lease", "restamp"));
+        let send = || {
+            self.client.send(
+                method,
+                &path,
+                "application/merge-patch+json",
+                body.as_bytes(),
+            )
+        };
         eventually("the Lease", || send().ok().filter(Reply::is_success))
     }
 }
@@ -131,8 +169,16 @@ fn launch<'a>(ns: &'a Namespace, proxy: &Proxy, which: Caller) -> Launch<'a> {
     let launch = match which {
         Caller::Webhook => ns.launch("webhook"),
         Caller::Daemon(replica) => {
-            let flags = ["--namespace", ns.name(), "--leader-elect", "--debounce=100ms", "--max-wait=1s"];
-            ns.launch("daemon").args(flags).env("POD_NAME", replica.to_string())
+            let flags = [
+                "--namespace",
+                ns.name(),
+                "--leader-elect",
+                "--debounce=100ms",
+                "--max-wait=1s",
+            ];
+            ns.launch("daemon")
+                .args(flags)
+                .env("POD_NAME", replica.to_string())
         }
     };
     launch.env("KUBECONFIG", proxy.kubeconfig(which))

@@ -23,21 +23,69 @@ pub const FLAGS: &str = "flags";
 pub const SPARE: &str = "note";
 
 pub const SOURCES: [Source; 5] = [
-    Source { name: "settings", build: config_map, keys: &["colour", "size"] },
-    Source { name: "routes", build: config_map, keys: &["home", "cart"] },
-    Source { name: FLAGS, build: config_map, keys: &["beta"] },
-    Source { name: "db", build: secret, keys: &["user", "password"] },
-    Source { name: "tls", build: secret, keys: &["cert"] },
+    Source {
+        name: "settings",
+        build: config_map,
+        keys: &["colour", "size"],
+    },
+    Source {
+        name: "routes",
+        build: config_map,
+        keys: &["home", "cart"],
+    },
+    Source {
+        name: FLAGS,
+        build: config_map,
+        keys: &["beta"],
+    },
+    Source {
+        name: "db",
+        build: secret,
+        keys: &["user", "password"],
+    },
+    Source {
+        name: "tls",
+        build: secret,
+        keys: &["cert"],
+    },
 ];
 
 pub const WORKLOADS: [Workload; 7] = [
-    Workload { name: "web", build: deployment, reads: &[key("settings", "colour"), all("tls"), key(FLAGS, "beta")] },
-    Workload { name: "api", build: deployment, reads: &[key("settings", "size"), key("db", "password")] },
-    Workload { name: "gateway", build: deployment, reads: &[all("routes"), all("tls")] },
-    Workload { name: "store", build: stateful_set, reads: &[key("db", "password"), key("settings", "colour")] },
-    Workload { name: "queue", build: stateful_set, reads: &[key("routes", "cart"), key(FLAGS, "beta")] },
-    Workload { name: "agent", build: daemon_set, reads: &[all("routes"), key("db", "user")] },
-    Workload { name: "logs", build: daemon_set, reads: &[all("tls")] },
+    Workload {
+        name: "web",
+        build: deployment,
+        reads: &[key("settings", "colour"), all("tls"), key(FLAGS, "beta")],
+    },
+    Workload {
+        name: "api",
+        build: deployment,
+        reads: &[key("settings", "size"), key("db", "password")],
+    },
+    Workload {
+        name: "gateway",
+        build: deployment,
+        reads: &[all("routes"), all("tls")],
+    },
+    Workload {
+        name: "store",
+        build: stateful_set,
+        reads: &[key("db", "password"), key("settings", "colour")],
+    },
+    Workload {
+        name: "queue",
+        build: stateful_set,
+        reads: &[key("routes", "cart"), key(FLAGS, "beta")],
+    },
+    Workload {
+        name: "agent",
+        build: daemon_set,
+        reads: &[all("routes"), key("db", "user")],
+    },
+    Workload {
+        name: "logs",
+        build: daemon_set,
+        reads: &[all("tls")],
+    },
 ];
 
 const fn all(source: &'static str) -> Read {
@@ -45,22 +93,33 @@ const fn all(source: &'static str) -> Read {
 }
 
 const fn key(source: &'static str, key: &'static str) -> Read {
-    Read { source, key: Some(key) }
+    Read {
+        source,
+        key: Some(key),
+    }
 }
 
 pub fn source(name: &str) -> &'static Source {
-    SOURCES.iter().find(|source| source.name == name).expect("a known source")
+    SOURCES
+        .iter()
+        .find(|source| source.name == name)
+        .expect("a known source")
 }
 
 impl Source {
     pub fn object(&self, data: &Data) -> Object {
-        data.iter().fold((self.build)(self.name, &[]), |object, (key, value)| object.key(key, &value.to_string()))
+        data.iter()
+            .fold((self.build)(self.name, &[]), |object, (key, value)| {
+                object.key(key, &value.to_string())
+            })
     }
 }
 
 impl Workload {
     pub fn object(&self, image: &str) -> Object {
-        let workload = (self.build)(self.name).image(image).with("/spec/revisionHistoryLimit", 2);
+        let workload = (self.build)(self.name)
+            .image(image)
+            .with("/spec/revisionHistoryLimit", 2);
         self.reads.iter().fold(workload, |workload, read| {
             let source = source(read.source).object(&Data::new());
             match read.key {

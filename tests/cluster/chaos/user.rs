@@ -35,7 +35,9 @@ pub enum Action {
 /// Each as often as it should come.
 const ACTIONS: [Action; 10] = {
     use Action::{Metadata, Recreate, Release, Revert, SpareKey, UsedKey};
-    [UsedKey, UsedKey, UsedKey, SpareKey, Metadata, Revert, Recreate, Release, Release, Release]
+    [
+        UsedKey, UsedKey, UsedKey, SpareKey, Metadata, Revert, Recreate, Release, Release, Release,
+    ]
 };
 
 pub struct User<'a> {
@@ -54,15 +56,32 @@ impl<'a> User<'a> {
     pub fn install(ns: &'a Namespace) -> Self {
         let (mut contents, mut edits) = (BTreeMap::new(), Vec::new());
         for source in &SOURCES {
-            let data: Data = source.keys.iter().chain([&SPARE]).map(|key| (*key, 0)).collect();
-            edits.push((version(&ns.create(&source.object(&data))), Happened::Edit(source.name, data.clone())));
+            let data: Data = source
+                .keys
+                .iter()
+                .chain([&SPARE])
+                .map(|key| (*key, 0))
+                .collect();
+            edits.push((
+                version(&ns.create(&source.object(&data))),
+                Happened::Edit(source.name, data.clone()),
+            ));
             contents.insert(source.name, [data.clone(), data]);
         }
         for workload in &WORKLOADS {
             ns.apply(&workload.object("localhost/app:0"));
         }
         let (client, unseen, made) = (servers::client(ns), BTreeSet::new(), BTreeMap::new());
-        Self { ns, client, contents, serial: 0, edits, images: 0, unseen, made }
+        Self {
+            ns,
+            client,
+            contents,
+            serial: 0,
+            edits,
+            images: 0,
+            unseen,
+            made,
+        }
     }
 
     pub fn take_edits(&mut self) -> Vec<Event> {
@@ -82,8 +101,14 @@ impl<'a> User<'a> {
         // Races need several writes to one workload at once.
         let favourite = pick(rng, &WORKLOADS);
         while Arc::strong_count(writes) > 1 {
-            let (action, workload) =
-                (*pick(rng, &ACTIONS), if rng.u8(..3) > 0 { favourite } else { pick(rng, &WORKLOADS) });
+            let (action, workload) = (
+                *pick(rng, &ACTIONS),
+                if rng.u8(..3) > 0 {
+                    favourite
+                } else {
+                    pick(rng, &WORKLOADS)
+                },
+            );
             self.act(action, workload, rng, outages);
             *self.made.entry(action).or_default() += 1;
             writes.fetch_add(1, SeqCst);
@@ -107,16 +132,29 @@ impl<'a> User<'a> {
                 self.edit(source, data, outages);
             }
             Action::Metadata => {
-                let object = if rng.bool() { source.object(&Data::new()) } else { workload.object("") };
-                let patch = json!({"metadata": {"annotations": {"touched": self.next().to_string()}}});
+                let object = if rng.bool() {
+                    source.object(&Data::new())
+                } else {
+                    workload.object("")
+                };
+                let patch =
+                    json!({"metadata": {"annotations": {"touched": self.next().to_string()}}});
                 self.send("PATCH", &self.ns.path(&object), MERGE, &patch, outages);
             }
             Action::Revert => self.edit(source, self.contents[source.name][1].clone(), outages),
             Action::Recreate => {
                 // The absence of an optional source is a change, and a deletion's reply does not say when it was.
-                let source = if source.name == FLAGS { &SOURCES[0] } else { source };
+                let source = if source.name == FLAGS {
+                    &SOURCES[0]
+                } else {
+                    source
+                };
                 let same = self.contents[source.name][0].clone();
-                let data = if rng.bool() { same } else { self.changed(source, source.keys[0]) };
+                let data = if rng.bool() {
+                    same
+                } else {
+                    self.changed(source, source.keys[0])
+                };
                 self.recreate(source, data, rng, outages);
             }
             Action::Release => {
@@ -146,13 +184,18 @@ impl<'a> User<'a> {
         for key in source.keys.iter().filter(|key| !data.contains_key(*key)) {
             object.0["data"][key] = Value::Null;
         }
-        let written = self.send("PATCH", &self.ns.path(&object), MERGE, &object, outages).json();
+        let written = self
+            .send("PATCH", &self.ns.path(&object), MERGE, &object, outages)
+            .json();
         self.note(source, data, &written);
     }
 
     fn recreate(&mut self, source: &'static Source, data: Data, rng: &mut Rng, outages: &Outages) {
         let object = source.object(&data);
-        let (path, all) = (self.ns.path(&object), collection_path(self.ns.name(), "v1", object.kind()));
+        let (path, all) = (
+            self.ns.path(&object),
+            collection_path(self.ns.name(), "v1", object.kind()),
+        );
         self.send("DELETE", &path, "application/json", &json!({}), outages);
         sleep(Duration::from_millis(rng.u64(..250)));
         self.send("POST", &all, "application/json", &object, outages);
@@ -164,7 +207,8 @@ impl<'a> User<'a> {
         let [old, _] = self.contents[source.name].clone();
         if old != data {
             self.contents.insert(source.name, [data.clone(), old]);
-            self.edits.push((version(written), Happened::Edit(source.name, data)));
+            self.edits
+                .push((version(written), Happened::Edit(source.name, data)));
         }
     }
 
@@ -175,7 +219,13 @@ impl<'a> User<'a> {
         let path = format!("{}?fieldManager=test", self.ns.path(&object));
         let (webhook_down, api_server_down) = (outages.webhook.watch(), outages.api_server.watch());
         let began = Instant::now();
-        let reply = self.send("PATCH", &path, "application/apply-patch+yaml", &object, outages);
+        let reply = self.send(
+            "PATCH",
+            &path,
+            "application/apply-patch+yaml",
+            &object,
+            outages,
+        );
         // On a busy machine the API server may give up on a webhook that is up.
         let gave_up = began.elapsed() >= WEBHOOK_TIMEOUT;
         if webhook_down() || api_server_down() || gave_up || reply.warns(&["left", "the daemon"]) {
@@ -185,17 +235,29 @@ impl<'a> User<'a> {
     }
 
     /// Sends a request, and again only if the API server was down. The earlier try may have landed.
-    fn send(&self, method: &str, path: &str, content_type: &str, body: &Value, outages: &Outages) -> Reply {
+    fn send(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+        outages: &Outages,
+    ) -> Reply {
         let mut repeated = false;
         eventually("the API server to return", || {
             let down = outages.api_server.watch();
-            let reply = self.client.send(method, path, content_type, body.to_string().as_bytes());
-            let landed = |status| repeated && matches!((method, status), ("POST", 409) | ("DELETE", 404));
+            let reply = self
+                .client
+                .send(method, path, content_type, body.to_string().as_bytes());
+            let landed =
+                |status| repeated && matches!((method, status), ("POST", 409) | ("DELETE", 404));
             match reply {
                 Ok(reply) if reply.is_success() || landed(reply.status) => return Some(reply),
                 _ if down() => repeated = true,
                 // The body of a refusal may quote a Secret.
-                Ok(reply) if path.contains("/secrets") => panic!("the user's {method} {path} got {}", reply.status),
+                Ok(reply) if path.contains("/secrets") => {
+                    panic!("the user's {method} {path} got {}", reply.status)
+                }
                 failure => panic!("the user's {method} {path} failed: {failure:?}"),
             }
             None

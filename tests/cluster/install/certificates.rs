@@ -12,8 +12,18 @@ use crate::namespace;
 const EXPIRY: &str = "restamp_certificate_expiry_timestamp_seconds";
 
 fn replica(ns: &Namespace, ca_lifetime: &str) -> Server {
-    let flags = ["--tls-secret", "ca", "--registration", ns.name(), "--ca-lifetime", ca_lifetime];
-    ns.launch("webhook").args(["--listen", "127.0.0.1:0"]).args(flags).spawn()
+    let flags = [
+        "--tls-secret",
+        "ca",
+        "--registration",
+        ns.name(),
+        "--ca-lifetime",
+        ca_lifetime,
+    ];
+    ns.launch("webhook")
+        .args(["--listen", "127.0.0.1:0"])
+        .args(flags)
+        .spawn()
 }
 
 /// Registers each replica as a webhook of its own that fails closed, so every admission tests every certificate.
@@ -39,10 +49,19 @@ fn register(ns: &Namespace, replicas: &mut [Server]) -> Object {
 /// The PEM certificates that every webhook trusts. Empty if they disagree.
 fn bundle(ns: &Namespace) -> Vec<String> {
     let live = ns.get(&registration(ns.name()));
-    let bundles: BTreeSet<_> = items(&live["webhooks"]).iter().map(|w| text(&w["clientConfig"]["caBundle"])).collect();
-    let agreed = bundles.first().filter(|_| bundles.len() == 1).copied().unwrap_or_default();
+    let bundles: BTreeSet<_> = items(&live["webhooks"])
+        .iter()
+        .map(|w| text(&w["clientConfig"]["caBundle"]))
+        .collect();
+    let agreed = bundles
+        .first()
+        .filter(|_| bundles.len() == 1)
+        .copied()
+        .unwrap_or_default();
     let pem = String::from_utf8(BASE64_STANDARD.decode(agreed).unwrap()).unwrap();
-    pem.split_inclusive("-----END CERTIFICATE-----\n").map(str::to_owned).collect()
+    pem.split_inclusive("-----END CERTIFICATE-----\n")
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
@@ -71,11 +90,23 @@ fn no_admission_fails_through_a_ca_rotation_with_two_replicas() {
     for _ in 0..20 {
         assert!(is_stamped(&ns), "an admission failed");
     }
-    assert!(replicas.iter().all(|replica| replica.metric(EXPIRY, &[]) >= expiry));
-    let stored = BASE64_STANDARD.decode(text(&ns.get(&store)["data"]["ca.crt"])).unwrap();
+    assert!(
+        replicas
+            .iter()
+            .all(|replica| replica.metric(EXPIRY, &[]) >= expiry)
+    );
+    let stored = BASE64_STANDARD
+        .decode(text(&ns.get(&store)["data"]["ca.crt"]))
+        .unwrap();
     assert_eq!(bundle(&ns), [String::from_utf8(stored).unwrap()]);
-    let renewals = replicas.iter().map(|replica| replica.log().matches("near its end").count());
-    assert_eq!(renewals.sum::<usize>(), 1, "one replica renews, and the other follows");
+    let renewals = replicas
+        .iter()
+        .map(|replica| replica.log().matches("near its end").count());
+    assert_eq!(
+        renewals.sum::<usize>(),
+        1,
+        "one replica renews, and the other follows"
+    );
 }
 
 /// A CA with less than a third of 90 seconds left.
@@ -84,7 +115,13 @@ fn due_ca() -> Object {
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     params.not_after = time::OffsetDateTime::now_utc() + std::time::Duration::from_secs(28);
     let key = rcgen::KeyPair::generate().unwrap();
-    secret("ca", &[("ca.crt", &params.self_signed(&key).unwrap().pem()), ("ca.key", &key.serialize_pem())])
+    secret(
+        "ca",
+        &[
+            ("ca.crt", &params.self_signed(&key).unwrap().pem()),
+            ("ca.key", &key.serialize_pem()),
+        ],
+    )
 }
 
 #[test]
@@ -95,22 +132,43 @@ fn it_says_what_it_lacks_and_mends_what_is_wiped() {
         until(reason, || replica.admin("/readyz").body.contains(reason));
         assert!(!replica.is_ready());
     };
-    unready_for(&replicas[0], &format!("mutatingwebhookconfiguration/{}", ns.name()));
+    unready_for(
+        &replicas[0],
+        &format!("mutatingwebhookconfiguration/{}", ns.name()),
+    );
     let manifest = register(&ns, &mut replicas);
     unready_for(&replicas[0], "secret/ca does not exist");
 
-    let store = ns.create(&secret("ca", &[("ca.crt", "hunter2"), ("ca.key", "hunter2"), ("other", "kept")]));
+    let store = ns.create(&secret(
+        "ca",
+        &[
+            ("ca.crt", "hunter2"),
+            ("ca.key", "hunter2"),
+            ("other", "kept"),
+        ],
+    ));
     replicas[0].wait_until_ready();
     until("the API server to trust it", || is_stamped(&ns));
     assert_eq!(ns.get(&store)["data"]["other"], store["data"]["other"]);
 
     let trusted = bundle(&ns);
     ns.apply(&manifest);
-    assert_eq!(bundle(&ns), trusted, "applying the manifest again keeps the bundle");
+    assert_eq!(
+        bundle(&ns),
+        trusted,
+        "applying the manifest again keeps the bundle"
+    );
     let version = ns.get(&manifest)["metadata"]["resourceVersion"].clone();
     ns.replace(&manifest.with("/metadata/resourceVersion", version));
-    assert_eq!(eventually("the bundle to return", || Some(bundle(&ns)).filter(|pems| !pems.is_empty())), trusted);
+    assert_eq!(
+        eventually("the bundle to return", || Some(bundle(&ns))
+            .filter(|pems| !pems.is_empty())),
+        trusted
+    );
 
     let log = replicas[0].log();
-    assert!(!log.contains("hunter2") && !log.contains("PRIVATE KEY"), "{log}");
+    assert!(
+        !log.contains("hunter2") && !log.contains("PRIVATE KEY"),
+        "{log}"
+    );
 }

@@ -51,12 +51,18 @@ fn every_option_gives_valid_objects_and_restricted_pods() {
 fn a_wrong_value_is_refused_by_name() {
     for (values, named) in [
         (json!({"webhok": {}}), "webhok"),
-        (json!({"unlabelledNamespaces": "yes"}), "unlabelledNamespaces"),
+        (
+            json!({"unlabelledNamespaces": "yes"}),
+            "unlabelledNamespaces",
+        ),
         (json!({"daemon": {"debounce": "soon"}}), "debounce"),
         (json!({"networkPolicy": {"enabled": true}}), "webhookFrom"),
     ] {
         let output = helm_template("restamp", &values).output();
-        assert!(!output.status.success() && output.stderr.contains(named), "{output}");
+        assert!(
+            !output.status.success() && output.stderr.contains(named),
+            "{output}"
+        );
     }
 }
 
@@ -65,28 +71,60 @@ fn ignoring_secrets_leaves_the_daemon_no_right_to_them() {
     let values = json!({"ignoreSources": ["secrets"], "daemon": {"history": {"secrets": true}}});
     let objects = printed(helm_template("restamp", &values));
     let rules = find(&objects, "ClusterRole", "restamp-daemon")["rules"].to_string();
-    assert!(rules.contains("configmaps") && !rules.contains("secrets"), "{rules}");
+    assert!(
+        rules.contains("configmaps") && !rules.contains("secrets"),
+        "{rules}"
+    );
 }
 
 #[test]
 fn one_list_of_kinds_gives_permissions_and_webhook_rules() {
-    let objects = printed(helm_template("restamp", &json!({"kinds": {"daemonsets": {"enabled": false}}})));
+    let objects = printed(helm_template(
+        "restamp",
+        &json!({"kinds": {"daemonsets": {"enabled": false}}}),
+    ));
     let resources = |rules: &Value| {
-        items(rules).iter().find(|rule| rule["apiGroups"] == json!(["apps"])).map(|rule| rule["resources"].clone())
+        items(rules)
+            .iter()
+            .find(|rule| rule["apiGroups"] == json!(["apps"]))
+            .map(|rule| rule["resources"].clone())
     };
     let expected = Some(json!(["deployments", "statefulsets"]));
-    assert_eq!(resources(&find(&objects, "ClusterRole", "restamp-daemon")["rules"]), expected);
-    assert_eq!(resources(&find(&objects, "MutatingWebhookConfiguration", "restamp")["webhooks"][0]["rules"]), expected);
+    assert_eq!(
+        resources(&find(&objects, "ClusterRole", "restamp-daemon")["rules"]),
+        expected
+    );
+    assert_eq!(
+        resources(
+            &find(&objects, "MutatingWebhookConfiguration", "restamp")["webhooks"][0]["rules"]
+        ),
+        expected
+    );
 }
 
 #[test]
 fn listed_namespaces_and_a_supplied_certificate_need_no_cluster_role() {
-    let values = json!({"namespaces": ["a", "b"], "webhook": {"certificate": {"source": "secret"}}});
+    let values =
+        json!({"namespaces": ["a", "b"], "webhook": {"certificate": {"source": "secret"}}});
     let objects = printed(helm_template("restamp", &values));
-    assert!(!objects.iter().any(|object| object.kind().starts_with("ClusterRole")));
-    let daemons = objects.iter().filter(|object| object.id() == "deployment/restamp-daemon");
-    assert_eq!(daemons.map(|daemon| text(&daemon["metadata"]["namespace"])).collect::<Vec<_>>(), ["a", "b"]);
-    assert_eq!(find(&objects, "Role", "restamp-webhook")["rules"][0]["verbs"], json!(["get"]));
+    assert!(
+        !objects
+            .iter()
+            .any(|object| object.kind().starts_with("ClusterRole"))
+    );
+    let daemons = objects
+        .iter()
+        .filter(|object| object.id() == "deployment/restamp-daemon");
+    assert_eq!(
+        daemons
+            .map(|daemon| text(&daemon["metadata"]["namespace"]))
+            .collect::<Vec<_>>(),
+        ["a", "b"]
+    );
+    assert_eq!(
+        find(&objects, "Role", "restamp-webhook")["rules"][0]["verbs"],
+        json!(["get"])
+    );
 }
 
 #[test]
@@ -96,10 +134,22 @@ fn the_overlays_in_certs_say_what_the_chart_says() {
         objects.sort_by_key(Object::id);
         objects
     };
-    for (overlay, source) in [("certs/cert-manager", "cert-manager"), ("certs/own-ca", "secret")] {
-        let kustomize = Run::new(Tool::Kubectl.find().unwrap()).arg("kustomize").arg(shipped(overlay));
-        let chart = helm_template("restamp", &json!({"webhook": {"certificate": {"source": source}}}));
-        assert_eq!(sorted(printed(kustomize)), sorted(printed(chart)), "{overlay}");
+    for (overlay, source) in [
+        ("certs/cert-manager", "cert-manager"),
+        ("certs/own-ca", "secret"),
+    ] {
+        let kustomize = Run::new(Tool::Kubectl.find().unwrap())
+            .arg("kustomize")
+            .arg(shipped(overlay));
+        let chart = helm_template(
+            "restamp",
+            &json!({"webhook": {"certificate": {"source": source}}}),
+        );
+        assert_eq!(
+            sorted(printed(kustomize)),
+            sorted(printed(chart)),
+            "{overlay}"
+        );
     }
 }
 
@@ -107,8 +157,19 @@ fn the_overlays_in_certs_say_what_the_chart_says() {
 fn the_documented_overlay_replaces_the_image_everywhere() {
     let overlay = scratch::dir("overlay");
     std::os::unix::fs::symlink(shipped("manifests/cluster"), overlay.join("cluster")).unwrap();
-    let kustomization = "resources: [cluster]\nimages: [{name: localhost/restamp, newName: example.com/restamp}]";
+    let kustomization =
+        "resources: [cluster]\nimages: [{name: localhost/restamp, newName: example.com/restamp}]";
     std::fs::write(overlay.join("kustomization.yaml"), kustomization).unwrap();
-    let rendered = Run::new(Tool::Kubectl.find().unwrap()).arg("kustomize").arg(overlay).succeed().stdout;
-    assert_eq!((rendered.matches("example.com/restamp:").count(), rendered.matches("localhost").count()), (3, 0));
+    let rendered = Run::new(Tool::Kubectl.find().unwrap())
+        .arg("kustomize")
+        .arg(overlay)
+        .succeed()
+        .stdout;
+    assert_eq!(
+        (
+            rendered.matches("example.com/restamp:").count(),
+            rendered.matches("localhost").count()
+        ),
+        (3, 0)
+    );
 }

@@ -8,7 +8,9 @@ use super::{find, helm_template, printed};
 use crate::namespace;
 
 fn replica<'a>(ns: &'a Namespace, name: &str) -> Launch<'a> {
-    ns.launch("daemon").args(["--namespace", ns.name(), "--leader-elect"]).env("POD_NAME", name)
+    ns.launch("daemon")
+        .args(["--namespace", ns.name(), "--leader-elect"])
+        .env("POD_NAME", name)
 }
 
 fn holder(ns: &Namespace) -> String {
@@ -33,7 +35,10 @@ fn a_change_made_while_the_leader_is_killed_is_applied_once() {
     let ns = namespace();
     let mut leader = replica(&ns, "first").start();
     let (settings, web) = adopted_app(&ns);
-    let standbys = [replica(&ns, "second").start(), replica(&ns, "third").start()];
+    let standbys = [
+        replica(&ns, "second").start(),
+        replica(&ns, "third").start(),
+    ];
     assert!(leads(&leader) && !standbys.iter().any(leads));
 
     leader.process.kill();
@@ -53,7 +58,10 @@ fn a_leader_gives_up_its_lease_on_sigterm() {
 
     let output = leader.terminate();
     assert!(output.status.success(), "{output}");
-    assert!(!holder(&ns).starts_with("first"), "the standby would have to wait for the Lease to expire");
+    assert!(
+        !holder(&ns).starts_with("first"),
+        "the standby would have to wait for the Lease to expire"
+    );
     until("the standby to lead", || leads(&standby));
     ns.expect_rollouts(&[(&web, 1)]);
     ns.set(&settings, "key", "2");
@@ -63,13 +71,22 @@ fn a_leader_gives_up_its_lease_on_sigterm() {
 #[test]
 fn a_leader_that_cannot_renew_stops_writing() {
     let ns = namespace();
-    let chart = printed(helm_template("restamp", &json!({"namespaces": [ns.name()]})));
+    let chart = printed(helm_template(
+        "restamp",
+        &json!({"namespaces": [ns.name()]}),
+    ));
     let role = ns.apply(find(&chart, "Role", "restamp-daemon"));
     ns.apply(find(&chart, "RoleBinding", "restamp-daemon"));
     let account = ns.account("restamp-daemon", &[]);
     let leader = replica(&ns, "first").account(&account).start();
     let (settings, web) = adopted_app(&ns);
-    let patches = || account.requests().iter().filter(|request| request.starts_with("patch deployments")).count();
+    let patches = || {
+        account
+            .requests()
+            .iter()
+            .filter(|request| request.starts_with("patch deployments"))
+            .count()
+    };
     let before = patches();
 
     let mut rules = role["rules"].as_array().unwrap().clone();

@@ -10,7 +10,11 @@ use super::{find, helm_template, printed, shipped};
 use crate::namespace;
 
 fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+    Regex::new(pattern)
+        .unwrap()
+        .captures_iter(text)
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 #[test]
@@ -25,22 +29,37 @@ fn every_metric_and_label_that_monitoring_names_is_served() {
     let served = daemon.admin("/metrics").body + &webhook.server.admin("/metrics").body;
 
     let on = json!({"enabled": true});
-    let chart = printed(helm_template("restamp", &json!({"monitoring": {"prometheusRule": on, "dashboard": on}})));
-    let dashboard = find(&chart, "ConfigMap", "restamp-dashboard")["data"]["restamp.json"].as_str().unwrap();
+    let chart = printed(helm_template(
+        "restamp",
+        &json!({"monitoring": {"prometheusRule": on, "dashboard": on}}),
+    ));
+    let dashboard = find(&chart, "ConfigMap", "restamp-dashboard")["data"]["restamp.json"]
+        .as_str()
+        .unwrap();
     let dashboard: Value = serde_json::from_str(dashboard).unwrap();
     let alerts = items(&find(&chart, "PrometheusRule", "restamp")["spec"]["groups"][0]["rules"]);
-    let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
-    let queries: Vec<&str> = alerts.iter().chain(targets).map(|query| query["expr"].as_str().unwrap()).collect();
+    let targets = items(&dashboard["panels"])
+        .iter()
+        .flat_map(|panel| items(&panel["targets"]));
+    let queries: Vec<&str> = alerts
+        .iter()
+        .chain(targets)
+        .map(|query| query["expr"].as_str().unwrap())
+        .collect();
     assert!(queries.len() > 10);
 
     for query in queries {
         let mut labels: BTreeSet<String> = ["job", "namespace", "service"].map(Into::into).into();
         for metric in captures(r"\b(restamp_\w+)", query) {
-            let series: String = captures(&format!(r"(?m)^({metric}[{{ ].*)"), &served).into_iter().collect();
+            let series: String = captures(&format!(r"(?m)^({metric}[{{ ].*)"), &served)
+                .into_iter()
+                .collect();
             assert!(!series.is_empty(), "{metric} is not served:\n{served}");
             labels.extend(captures(r"(\w+)=", &series));
         }
-        let grouped = captures(r"by \(([^)]*)\)", query).into_iter().flat_map(|list| captures(r"(\w+)", &list));
+        let grouped = captures(r"by \(([^)]*)\)", query)
+            .into_iter()
+            .flat_map(|list| captures(r"(\w+)", &list));
         for label in grouped.chain(captures(r#"(\w+)=~?""#, query)) {
             assert!(labels.contains(&label), "{query}: no label {label}");
         }
@@ -48,6 +67,9 @@ fn every_metric_and_label_that_monitoring_names_is_served() {
 
     let manual = std::fs::read_to_string(shipped("docs/monitoring.md")).unwrap();
     for metric in captures(r"(?m)^# TYPE (restamp_\w+)", &served) {
-        assert!(manual.contains(&metric), "docs/monitoring.md does not describe {metric}");
+        assert!(
+            manual.contains(&metric),
+            "docs/monitoring.md does not describe {metric}"
+        );
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use restamp_kit::api::{crd, items, text};
 use restamp_kit::{
-    Account, ENABLED, KEY, Namespace, Object, Server, Value, config_map, daemon_set, deployment, eventually, json,
-    object, scratch::serial, secret, stateful_set, until, wait,
+    Account, ENABLED, KEY, Namespace, Object, Server, Value, config_map, daemon_set, deployment,
+    eventually, json, object, scratch::serial, secret, stateful_set, until, wait,
 };
 
 use super::{Release, is_stamped, shipped};
@@ -13,8 +13,12 @@ use crate::RESTAMP;
 
 /// What the release's roles give a component, as `VERB RESOURCE/NAME`, where an empty name is any.
 fn granted(release: &Release, component: &str) -> BTreeSet<String> {
-    let roles = release.objects.iter().filter(|object| object.kind().ends_with("Role"));
-    let own = roles.filter(|role| role["metadata"]["labels"]["app.kubernetes.io/component"] == component);
+    let roles = release
+        .objects
+        .iter()
+        .filter(|object| object.kind().ends_with("Role"));
+    let own =
+        roles.filter(|role| role["metadata"]["labels"]["app.kubernetes.io/component"] == component);
     let mut grants = BTreeSet::new();
     for rule in own.flat_map(|role| items(&role["rules"])) {
         let names = rule.get("resourceNames").cloned().unwrap_or(json!([""]));
@@ -22,7 +26,11 @@ fn granted(release: &Release, component: &str) -> BTreeSet<String> {
             for resource in items(&rule["resources"]) {
                 // The kit's audit names a subresource by its parent.
                 let resource = text(resource).trim_end_matches("/eviction");
-                grants.extend(items(&names).iter().map(|name| format!("{} {resource}/{}", text(verb), text(name))));
+                grants.extend(
+                    items(&names)
+                        .iter()
+                        .map(|name| format!("{} {resource}/{}", text(verb), text(name))),
+                );
             }
         }
     }
@@ -32,7 +40,9 @@ fn granted(release: &Release, component: &str) -> BTreeSet<String> {
 #[track_caller]
 fn assert_exact_fit(release: &Release, component: &str, server: &Server, account: &Account) {
     let grants = granted(release, component);
-    let covers = |grant: &str, request: &str| request == grant || (grant.ends_with('/') && request.starts_with(grant));
+    let covers = |grant: &str, request: &str| {
+        request == grant || (grant.ends_with('/') && request.starts_with(grant))
+    };
     let requests = || {
         let mut requests: BTreeSet<String> = account.requests().into_iter().collect();
         // An apply that creates is logged as a patch, and authorised as both.
@@ -45,13 +55,30 @@ fn assert_exact_fit(release: &Release, component: &str, server: &Server, account
     };
     let spare = || {
         let requests = requests();
-        grants.iter().filter(|grant| !requests.iter().any(|request| covers(grant, request))).collect::<Vec<_>>()
+        grants
+            .iter()
+            .filter(|grant| !requests.iter().any(|request| covers(grant, request)))
+            .collect::<Vec<_>>()
     };
     wait::poll(|| spare().is_empty().then_some(()));
-    assert_eq!(spare(), [""; 0], "permissions that the {component} did not use");
-    let refused: Vec<_> = requests().into_iter().filter(|r| !grants.iter().any(|grant| covers(grant, r))).collect();
-    assert_eq!(refused, [""; 0], "requests of the {component} that no rule allows");
-    assert!(server.is_ready() && !server.log().contains("is forbidden"), "{}", server.log());
+    assert_eq!(
+        spare(),
+        [""; 0],
+        "permissions that the {component} did not use"
+    );
+    let refused: Vec<_> = requests()
+        .into_iter()
+        .filter(|r| !grants.iter().any(|grant| covers(grant, r)))
+        .collect();
+    assert_eq!(
+        refused, [""; 0],
+        "requests of the {component} that no rule allows"
+    );
+    assert!(
+        server.is_ready() && !server.log().contains("is forbidden"),
+        "{}",
+        server.log()
+    );
 }
 
 /// Has a workload of each kind stamped, and restarted for each kind of source.
@@ -62,11 +89,18 @@ fn do_the_job(release: &Release) {
     let daemon = launch.start();
     ns.wait_for(&secret(KEY, &[]), "to be made", |_| true);
 
-    let sources = [config_map("settings", &[("key", "1")]), secret("password", &[("key", "1")])];
+    let sources = [
+        config_map("settings", &[("key", "1")]),
+        secret("password", &[("key", "1")]),
+    ];
     let workloads = [deployment("web"), stateful_set("db"), daemon_set("agent")];
     let workloads = workloads.map(|workload| sources.iter().fold(workload, Object::env_from));
     ns.create_all(sources.iter().chain(&workloads));
-    assert!(workloads.iter().all(|workload| ns.get(workload).stamp().is_some()));
+    assert!(
+        workloads
+            .iter()
+            .all(|workload| ns.get(workload).stamp().is_some())
+    );
     for (source, rollouts) in sources.iter().zip(2..) {
         ns.set(source, "key", "2");
         ns.expect_rollouts(&workloads.each_ref().map(|workload| (workload, rollouts)));
@@ -78,7 +112,13 @@ fn do_the_job(release: &Release) {
     race_with_a_user(ns, &daemon_account, &sources[0], &workloads);
     evict(ns);
     hurry_a_reload(ns);
-    ask_gitops_owners(ns, release.objects.iter().any(|object| object.id() == "clusterrole/restamp-daemon"));
+    ask_gitops_owners(
+        ns,
+        release
+            .objects
+            .iter()
+            .any(|object| object.id() == "clusterrole/restamp-daemon"),
+    );
     free_a_stuck_pod(ns);
 
     assert_exact_fit(release, "webhook", &webhook, &webhook_account);
@@ -87,19 +127,35 @@ fn do_the_job(release: &Release) {
     release.home.label(ENABLED, Some("true"));
     let system = Object::new("v1", "Namespace", "kube-system").label(ENABLED, "true");
     release.home.apply(&system);
-    let in_system = release.home.api().apply("kube-system", &workloads[0], "fieldManager=test&dryRun=All").json();
-    assert_eq!(Object(in_system).record(), None, "the webhook is never called for kube-system");
+    let in_system = release
+        .home
+        .api()
+        .apply("kube-system", &workloads[0], "fieldManager=test&dryRun=All")
+        .json();
+    assert_eq!(
+        Object(in_system).record(),
+        None,
+        "the webhook is never called for kube-system"
+    );
     assert!(!is_stamped(&release.home), "nor for its own namespace");
 }
 
 /// Keeps writing to each workload until a write of the daemon's has met a conflict, and it has read the object again.
 fn race_with_a_user(ns: &Namespace, daemon: &Account, source: &Object, workloads: &[Object]) {
     for workload in workloads {
-        let reread = format!("get {}s/{}", workload.kind().to_lowercase(), workload.name());
+        let reread = format!(
+            "get {}s/{}",
+            workload.kind().to_lowercase(),
+            workload.name()
+        );
         until(&reread, || {
             let stamp = ns.get(workload).stamp().map(str::to_owned);
             ns.set(source, "key", &serial().to_string());
-            let write = || ns.annotate(workload, "race", Some(&serial().to_string())).stamp() != stamp.as_deref();
+            let write = || {
+                ns.annotate(workload, "race", Some(&serial().to_string()))
+                    .stamp()
+                    != stamp.as_deref()
+            };
             (0..100).any(|_| write());
             daemon.requests().contains(&reread)
         });
@@ -112,32 +168,53 @@ fn hurry_a_reload(ns: &Namespace) {
     ns.create(&workload.annotate_template("restamp.dev/reload", "http://127.0.0.1:8080/reload"));
     let is_its = |pod: &Object| pod["metadata"]["labels"]["app"] == "reloaded";
     let pod = eventually("its pod", || ns.list("v1", "Pod").into_iter().find(is_its));
-    assert_eq!(pod["spec"]["initContainers"][0]["image"], concat!("localhost/restamp:", env!("CARGO_PKG_VERSION")));
+    assert_eq!(
+        pod["spec"]["initContainers"][0]["image"],
+        concat!("localhost/restamp:", env!("CARGO_PKG_VERSION"))
+    );
 
     // It is given no address, so the daemon has no sidecar to call.
     let running = json!({"running": {"startedAt": pod["metadata"]["creationTimestamp"]}});
     let status = json!({"phase": "Running", "containerStatuses": [{"name": "app", "ready": true, "state": running}]});
-    ns.api().request("PATCH", &format!("{}/status", ns.path(&pod)), &json!({"status": status})).json();
+    ns.api()
+        .request(
+            "PATCH",
+            &format!("{}/status", ns.path(&pod)),
+            &json!({"status": status}),
+        )
+        .json();
     ns.set(&source, "key", "2");
-    ns.wait_for(&pod, "to be annotated", |pod| pod.annotation("restamp.dev/sync").is_some());
+    ns.wait_for(&pod, "to be annotated", |pod| {
+        pod.annotation("restamp.dev/sync").is_some()
+    });
 }
 
 fn ask_gitops_owners(ns: &Namespace, cluster_wide: bool) {
     let source = ns.create(&config_map("owned", &[("key", "1")]));
     let tracked = |name: &str, app: &str| {
-        deployment(name).annotate("argocd.argoproj.io/tracking-id", &format!("{app}:apps/Deployment:team/{name}"))
+        deployment(name).annotate(
+            "argocd.argoproj.io/tracking-id",
+            &format!("{app}:apps/Deployment:team/{name}"),
+        )
     };
     let mut workloads = vec![tracked("argo", "team_shop")];
     workloads.extend(cluster_wide.then(|| tracked("searched", "shop")));
     for (tool, kind) in [("kustomize", "Kustomization"), ("helm", "HelmRelease")] {
         let group = format!("{tool}.toolkit.fluxcd.io");
         ns.api().install_crd(&crd(&format!("{group}/v1"), kind));
-        until("discovery", || ns.api().get(&format!("/apis/{group}/v1")).is_success());
+        until("discovery", || {
+            ns.api().get(&format!("/apis/{group}/v1")).is_success()
+        });
         workloads.push(
-            deployment(tool).label(&format!("{group}/name"), "shop").label(&format!("{group}/namespace"), "team"),
+            deployment(tool)
+                .label(&format!("{group}/name"), "shop")
+                .label(&format!("{group}/namespace"), "team"),
         );
     }
-    let workloads: Vec<_> = workloads.into_iter().map(|workload| ns.create(&workload.env_from(&source))).collect();
+    let workloads: Vec<_> = workloads
+        .into_iter()
+        .map(|workload| ns.create(&workload.env_from(&source)))
+        .collect();
     ns.set(&source, "key", "2");
     for workload in &workloads {
         ns.wait_for_rollouts(workload, 2);
@@ -145,18 +222,26 @@ fn ask_gitops_owners(ns: &Namespace, cluster_wide: bool) {
 }
 
 fn pod_uids(ns: &Namespace, app: &Object) -> Vec<Value> {
-    let pods = ns.list("v1", "Pod").into_iter().filter(|pod| pod["metadata"]["labels"]["app"] == app.name());
+    let pods = ns
+        .list("v1", "Pod")
+        .into_iter()
+        .filter(|pod| pod["metadata"]["labels"]["app"] == app.name());
     pods.map(|pod| pod["metadata"]["uid"].clone()).collect()
 }
 
 fn evict(ns: &Namespace) {
     let source = ns.create(&config_map("evicted", &[("key", "1")]));
-    let workload = deployment("evicted").replicas(1).annotate("restamp.dev/strategy", "evict").env_from(&source);
+    let workload = deployment("evicted")
+        .replicas(1)
+        .annotate("restamp.dev/strategy", "evict")
+        .env_from(&source);
     ns.finish_rollout(&ns.create(&workload));
     let old = pod_uids(ns, &workload);
     ns.barrier();
     ns.set(&source, "key", "2");
-    until("the pod to be evicted", || !pod_uids(ns, &workload).contains(&old[0]));
+    until("the pod to be evicted", || {
+        !pod_uids(ns, &workload).contains(&old[0])
+    });
 }
 
 /// The first change leaves a pod that never gets ready, and only the daemon can make the second one replace it.
@@ -168,7 +253,9 @@ fn free_a_stuck_pod(ns: &Namespace) {
     for value in ["bad", "fixed"] {
         let old = pod_uids(ns, &workload);
         ns.set(&source, "key", value);
-        until("the pod to be replaced", || pod_uids(ns, &workload).iter().any(|uid| !old.contains(uid)));
+        until("the pod to be replaced", || {
+            pod_uids(ns, &workload).iter().any(|uid| !old.contains(uid))
+        });
     }
 }
 
@@ -184,14 +271,22 @@ fn the_roles_of_an_install_for_listed_namespaces_fit_exactly() {
     let release = Release::install(&json!({"namespaces": ["team"]}));
     do_the_job(&release);
     let _webhook = release.webhook();
-    assert!(!is_stamped(&Namespace::named(release.home.cluster(), RESTAMP, "unlisted")));
+    assert!(!is_stamped(&Namespace::named(
+        release.home.cluster(),
+        RESTAMP,
+        "unlisted"
+    )));
 }
 
 #[test]
 fn an_observer_can_write_nothing_and_says_what_it_would_do() {
     let values = &object::load(&shipped("manifests/chart/values-observe.yaml"))[0];
     let release = Release::install(values);
-    let writes = |grant: &&String| !["get ", "list ", "watch "].iter().any(|verb| grant.starts_with(verb));
+    let writes = |grant: &&String| {
+        !["get ", "list ", "watch "]
+            .iter()
+            .any(|verb| grant.starts_with(verb))
+    };
     assert_eq!(granted(&release, "daemon").iter().find(writes), None);
 
     let ns = &release.team;
@@ -200,7 +295,10 @@ fn an_observer_can_write_nothing_and_says_what_it_would_do() {
     let daemon = release.launch("daemon").0.start();
     until("a restart to be reported", || {
         ns.set(&source, "key", &serial().to_string());
-        daemon.log().lines().any(|line| line.contains("dry run: secret/password changed"))
+        daemon
+            .log()
+            .lines()
+            .any(|line| line.contains("dry run: secret/password changed"))
     });
     assert_eq!((ns.get(&web).record(), ns.rollouts(&web)), (None, 1));
     assert!(!daemon.log().contains("is forbidden"), "{}", daemon.log());

@@ -25,8 +25,26 @@ pub fn reshaped(input: &[u8], seed: u64, edit: fn(&str) -> String) -> Option<Vec
     let (mut whole, mut places) = (serde_json::from_slice::<Value>(input).ok()?, Vec::new());
     pointers(&whole, String::new(), &mut places);
     let mut dice = fastrand::Rng::with_seed(seed);
-    let (place, other) = (dice.choice(&places)?, whole.pointer(dice.choice(&places)?)?.clone());
-    let oddities = json!([null, true, false, 0, -1, 1.5, u32::MAX, u64::MAX, "", "x", [], [null], [{}], {}]);
+    let (place, other) = (
+        dice.choice(&places)?,
+        whole.pointer(dice.choice(&places)?)?.clone(),
+    );
+    let oddities = json!([
+        null,
+        true,
+        false,
+        0,
+        -1,
+        1.5,
+        u32::MAX,
+        u64::MAX,
+        "",
+        "x",
+        [],
+        [null],
+        [{}],
+        {}
+    ]);
     match (whole.pointer_mut(place)?, dice.u8(..6)) {
         // A record is JSON within a string.
         (Value::String(text), 0..2) if text.starts_with('{') => {
@@ -44,7 +62,11 @@ pub fn reshaped(input: &[u8], seed: u64, edit: fn(&str) -> String) -> Option<Vec
 
 fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
     for (key, inner) in value.as_object().into_iter().flatten() {
-        pointers(inner, format!("{at}/{}", key.replace('~', "~0").replace('/', "~1")), all);
+        pointers(
+            inner,
+            format!("{at}/{}", key.replace('~', "~0").replace('/', "~1")),
+            all,
+        );
     }
     for (index, inner) in value.as_array().into_iter().flatten().enumerate() {
         pointers(inner, format!("{at}/{index}"), all);
@@ -54,9 +76,15 @@ fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
 
 /// `object` without the annotation `key` at `pointer`, and without the maps that this leaves empty.
 fn without(mut object: Value, pointer: &str, key: &str) -> Value {
-    for (parent, key) in [("/metadata/annotations", key), ("/metadata", "annotations"), ("", "metadata")] {
+    for (parent, key) in [
+        ("/metadata/annotations", key),
+        ("/metadata", "annotations"),
+        ("", "metadata"),
+    ] {
         if let Some(Value::Object(map)) = object.pointer_mut(&format!("{pointer}{parent}"))
-            && map.get(key).is_some_and(|value| key.contains('/') || value.is_null() || *value == json!({}))
+            && map
+                .get(key)
+                .is_some_and(|value| key.contains('/') || value.is_null() || *value == json!({}))
         {
             map.remove(key);
         }

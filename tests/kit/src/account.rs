@@ -27,9 +27,18 @@ impl Namespace {
     pub fn account(&self, name: &str, rules: &[Value]) -> Account<'_> {
         let object = self.apply(&Object::new("v1", "ServiceAccount", name));
         let request = json!({"spec": {"expirationSeconds": 86400}});
-        let issued = self.api().request("POST", &format!("{}/token", self.path(&object)), &request).json();
-        let kubeconfig = self.cluster().kubeconfig_for(text(&issued["status"]["token"]), self.name());
-        let account = Account { namespace: self, name: name.into(), kubeconfig };
+        let issued = self
+            .api()
+            .request("POST", &format!("{}/token", self.path(&object)), &request)
+            .json();
+        let kubeconfig = self
+            .cluster()
+            .kubeconfig_for(text(&issued["status"]["token"]), self.name());
+        let account = Account {
+            namespace: self,
+            name: name.into(),
+            kubeconfig,
+        };
         account.grant(rules);
         account
     }
@@ -51,11 +60,20 @@ impl Account<'_> {
     #[track_caller]
     fn bind(&self, kind: &str, rules: &[Value]) {
         let Some(rule) = rules.last() else { return };
-        let (ns, name) = (self.namespace, format!("{}-{}", self.name, crate::scratch::serial()));
+        let (ns, name) = (
+            self.namespace,
+            format!("{}-{}", self.name, crate::scratch::serial()),
+        );
         ns.create(&Object::new(RBAC, kind, &name).with("/rules", rules));
         let binding = Object::new(RBAC, &format!("{kind}Binding"), &name)
-            .with("/roleRef", json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name}))
-            .with("/subjects/-", json!({"kind": "ServiceAccount", "name": self.name, "namespace": ns.name()}));
+            .with(
+                "/roleRef",
+                json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name}),
+            )
+            .with(
+                "/subjects/-",
+                json!({"kind": "ServiceAccount", "name": self.name, "namespace": ns.name()}),
+            );
         ns.create(&binding);
 
         let attributes = json!({
@@ -65,22 +83,42 @@ impl Account<'_> {
             "verb": rule["verbs"][0],
             "name": items(&rule["resourceNames"]).first(),
         });
-        let review = Object::new("authorization.k8s.io/v1", "SubjectAccessReview", "")
-            .with("/spec", json!({"user": self.user(), "resourceAttributes": attributes}));
-        until("the role to be in force", || ns.create(&review)["status"]["allowed"] == true);
+        let review = Object::new("authorization.k8s.io/v1", "SubjectAccessReview", "").with(
+            "/spec",
+            json!({"user": self.user(), "resourceAttributes": attributes}),
+        );
+        until("the role to be in force", || {
+            ns.create(&review)["status"]["allowed"] == true
+        });
     }
 
     fn user(&self) -> String {
-        format!("system:serviceaccount:{}:{}", self.namespace.name(), self.name)
+        format!(
+            "system:serviceaccount:{}:{}",
+            self.namespace.name(),
+            self.name
+        )
     }
 
     /// Its requests for objects so far, from the audit log: `get configmaps/app`, `list secrets/`. Asking what it may
     /// do is left out.
     pub fn requests(&self) -> Vec<String> {
         let describe = |event: &Value| {
-            let object = event.get("objectRef").filter(|object| object["resource"] != "selfsubjectaccessreviews")?;
-            Some(format!("{} {}/{}", text(&event["verb"]), text(&object["resource"]), text(&object["name"])))
+            let object = event
+                .get("objectRef")
+                .filter(|object| object["resource"] != "selfsubjectaccessreviews")?;
+            Some(format!(
+                "{} {}/{}",
+                text(&event["verb"]),
+                text(&object["resource"]),
+                text(&object["name"])
+            ))
         };
-        self.namespace.cluster().audit(&self.user()).iter().filter_map(describe).collect()
+        self.namespace
+            .cluster()
+            .audit(&self.user())
+            .iter()
+            .filter_map(describe)
+            .collect()
     }
 }

@@ -14,8 +14,7 @@ use crate::pki::{self, Authority};
 use crate::process::{Process, Run, read, tail};
 use crate::{Api, Tool, scratch, wait};
 
-const CONTROLLERS: &str =
-    "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount,disruption";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount,disruption";
 
 const API_SERVER: [&str; 8] = [
     "--bind-address=127.0.0.1",
@@ -55,20 +54,33 @@ impl Cluster {
 
     /// Starts a control plane of the caller's own.
     pub fn start() -> Result<Self> {
-        let [etcd, api_server, manager] = [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager].map(Tool::find);
+        let [etcd, api_server, manager] =
+            [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager].map(Tool::find);
         let (etcd, api_server, manager) = (etcd?, api_server?, manager?);
         // These servers cannot be handed a bound socket, so a port can be taken between choosing and using it.
         let mut retries = 3;
         let plane = loop {
             match Plane::start(&etcd, &api_server) {
-                Err(error) if retries > 0 && error.to_string().contains("address already in use") => retries -= 1,
+                Err(error)
+                    if retries > 0 && error.to_string().contains("address already in use") =>
+                {
+                    retries -= 1
+                }
                 outcome => break outcome?,
             }
         };
         let manager = go(&manager)
-            .arg(flag("kubeconfig", &plane.kubeconfig(&plane.token, "default")))
+            .arg(flag(
+                "kubeconfig",
+                &plane.kubeconfig(&plane.token, "default"),
+            ))
             .arg(format!("--controllers={CONTROLLERS}"))
-            .args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+            .args([
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=500",
+                "--kube-api-burst=1000",
+            ]);
         plane.processes().insert(0, manager.spawn());
         plane.wait_for("/api/v1/namespaces/default/serviceaccounts/default")?;
         Ok(Self(Arc::new(plane)))
@@ -121,22 +133,46 @@ impl Cluster {
     pub fn audit(&self, user: &str) -> Vec<Value> {
         let (log, quoted) = (read(&self.0.audit_log), json!(user).to_string());
         let lines = log.lines().filter(|line| line.contains(&quoted));
-        lines.filter_map(|line| serde_json::from_str(line).ok()).collect()
+        lines
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
     }
 }
 
 impl Plane {
     fn start(etcd: &Path, api_server: &Path) -> Result<Self> {
         let [client, peer, secure] = free_ports()?;
-        let (client, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        let (client, peer) = (
+            format!("http://127.0.0.1:{client}"),
+            format!("http://127.0.0.1:{peer}"),
+        );
         let etcd = go(etcd)
             .arg(flag("data-dir", &scratch::path("etcd")))
-            .args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
-            .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
-            .args(["--initial-cluster", &format!("default={peer}"), "--logger=zap", "--log-level=error"])
+            .args([
+                "--listen-client-urls",
+                &client,
+                "--advertise-client-urls",
+                &client,
+            ])
+            .args([
+                "--listen-peer-urls",
+                &peer,
+                "--initial-advertise-peer-urls",
+                &peer,
+            ])
+            .args([
+                "--initial-cluster",
+                &format!("default={peer}"),
+                "--logger=zap",
+                "--log-level=error",
+            ])
             .arg("--quota-backend-bytes=8000000000");
         // Older releases refuse to start on Arm without this.
-        let etcd = if cfg!(target_arch = "aarch64") { etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64") } else { etcd };
+        let etcd = if cfg!(target_arch = "aarch64") {
+            etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64")
+        } else {
+            etcd
+        };
 
         let authority = Authority::generate();
         let (serving, signer, token) = (authority.issue(), pki::new_key(), random_token()?);
@@ -145,40 +181,80 @@ impl Plane {
             format!("--etcd-servers={client}"),
             format!("--secure-port={secure}"),
             flag("tls-cert-file", &scratch::file("tls.crt", serving.cert)),
-            flag("tls-private-key-file", &scratch::file("tls.key", serving.key)),
-            flag("service-account-key-file", &scratch::file("signer.pub", signer.public_key_pem())),
-            flag("service-account-signing-key-file", &scratch::file("signer.key", signer.serialize_pem())),
-            flag("token-auth-file", &scratch::file("tokens.csv", format!("{token},admin,admin,system:masters"))),
-            flag("audit-policy-file", &scratch::file("audit.json", audit_policy().to_string())),
+            flag(
+                "tls-private-key-file",
+                &scratch::file("tls.key", serving.key),
+            ),
+            flag(
+                "service-account-key-file",
+                &scratch::file("signer.pub", signer.public_key_pem()),
+            ),
+            flag(
+                "service-account-signing-key-file",
+                &scratch::file("signer.key", signer.serialize_pem()),
+            ),
+            flag(
+                "token-auth-file",
+                &scratch::file("tokens.csv", format!("{token},admin,admin,system:masters")),
+            ),
+            flag(
+                "audit-policy-file",
+                &scratch::file("audit.json", audit_policy().to_string()),
+            ),
             flag("audit-log-path", &audit_log),
         ];
         let program = api_server.to_owned();
         let api_server = Box::new(move || go(&program).args(API_SERVER).args(&flags).spawn());
 
         let ca_pem = authority.pem();
-        let client = Client::new(format!("https://127.0.0.1:{secure}"), Some(&ca_pem)).with_token(&token);
+        let client =
+            Client::new(format!("https://127.0.0.1:{secure}"), Some(&ca_pem)).with_token(&token);
         let etcd = etcd.spawn();
         let processes = Mutex::new(vec![api_server(), etcd]);
-        let plane = Self { api: Api { client }, ca_pem, token, audit_log, processes, api_server };
+        let plane = Self {
+            api: Api { client },
+            ca_pem,
+            token,
+            audit_log,
+            processes,
+            api_server,
+        };
         plane.wait_for("/readyz")?;
         Ok(plane)
     }
 
     fn processes(&self) -> MutexGuard<'_, Vec<Process>> {
-        self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.processes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits for a path to answer, and gives up as soon as a process ends.
     fn wait_for(&self, path: &str) -> Result<()> {
         let outcome = wait::poll(|| {
-            if let Some(ended) = self.processes().iter_mut().find_map(|p| (!p.is_running()).then(|| p.stderr())) {
+            if let Some(ended) = self
+                .processes()
+                .iter_mut()
+                .find_map(|p| (!p.is_running()).then(|| p.stderr()))
+            {
                 return Some(Err(ended));
             }
-            self.api.client.get(path).ok().filter(crate::Reply::is_success).map(Ok)
+            self.api
+                .client
+                .get(path)
+                .ok()
+                .filter(crate::Reply::is_success)
+                .map(Ok)
         });
-        match outcome
-            .unwrap_or_else(|| Err(self.processes().iter().rev().nth(1).map(Process::stderr).unwrap_or_default()))
-        {
+        match outcome.unwrap_or_else(|| {
+            Err(self
+                .processes()
+                .iter()
+                .rev()
+                .nth(1)
+                .map(Process::stderr)
+                .unwrap_or_default())
+        }) {
             Ok(_) => Ok(()),
             Err(log) => bail!("the control plane did not start:\n{}", tail(&log, 20)),
         }
@@ -214,7 +290,9 @@ fn audit_policy() -> Value {
 
 /// A Go program that trades some memory for less time collecting garbage.
 pub(crate) fn go(program: &Path) -> Run {
-    Run::new(program).env("GOGC", "300").env("GOMEMLIMIT", "4GiB")
+    Run::new(program)
+        .env("GOGC", "300")
+        .env("GOMEMLIMIT", "4GiB")
 }
 
 fn flag(name: &str, path: &Path) -> String {
@@ -224,10 +302,16 @@ fn flag(name: &str, path: &Path) -> String {
 fn free_ports() -> Result<[u16; 3]> {
     let bind = || TcpListener::bind("127.0.0.1:0");
     let [a, b, c] = [bind()?, bind()?, bind()?];
-    Ok([a.local_addr()?.port(), b.local_addr()?.port(), c.local_addr()?.port()])
+    Ok([
+        a.local_addr()?.port(),
+        b.local_addr()?.port(),
+        c.local_addr()?.port(),
+    ])
 }
 
 fn random_token() -> Result<String> {
-    let random = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new()).ok().context("no randomness")?;
+    let random = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new())
+        .ok()
+        .context("no randomness")?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(random.expose()))
 }

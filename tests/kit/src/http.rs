@@ -26,7 +26,8 @@ pub struct Reply {
 impl Client {
     /// A client for `base`, such as `https://127.0.0.1:6443`, that trusts the authority in `ca_pem`.
     pub fn new(base: impl Into<String>, ca_pem: Option<&str>) -> Self {
-        let roots = ca_pem.map(|pem| Certificate::from_pem(pem.as_bytes()).expect("a PEM certificate"));
+        let roots =
+            ca_pem.map(|pem| Certificate::from_pem(pem.as_bytes()).expect("a PEM certificate"));
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(pki::provider())
             .root_certs(RootCerts::new_with_certs(roots.as_slice()));
@@ -38,12 +39,19 @@ impl Client {
             .max_idle_connections_per_host(32)
             .timeout_recv_response(Some(wait::patience()))
             .timeout_recv_body(Some(wait::patience()));
-        Self { agent: config.build().new_agent(), base: base.into(), token: None }
+        Self {
+            agent: config.build().new_agent(),
+            base: base.into(),
+            token: None,
+        }
     }
 
     #[must_use]
     pub fn with_token(self, token: &str) -> Self {
-        Self { token: Some(token.into()), ..self }
+        Self {
+            token: Some(token.into()),
+            ..self
+        }
     }
 
     pub fn base(&self) -> &str {
@@ -55,16 +63,33 @@ impl Client {
     }
 
     fn request(&self, method: &str, path: &str) -> ureq::http::request::Builder {
-        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.base));
-        self.token.iter().fold(request, |request, token| request.header("Authorization", format!("Bearer {token}")))
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.base));
+        self.token.iter().fold(request, |request, token| {
+            request.header("Authorization", format!("Bearer {token}"))
+        })
     }
 
     /// The lines of a response that stays open, such as a watch.
     pub fn lines(&self, path: &str) -> Result<impl Iterator<Item = String> + Send + use<>> {
-        let request = self.agent.configure_request(self.request("GET", path).body(())?);
-        let response = self.agent.run(request.timeout_recv_response(None).timeout_recv_body(None).build())?;
-        anyhow::ensure!(response.status().is_success(), "GET {path}: {}", response.status());
-        Ok(BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok))
+        let request = self
+            .agent
+            .configure_request(self.request("GET", path).body(())?);
+        let response = self.agent.run(
+            request
+                .timeout_recv_response(None)
+                .timeout_recv_body(None)
+                .build(),
+        )?;
+        anyhow::ensure!(
+            response.status().is_success(),
+            "GET {path}: {}",
+            response.status()
+        );
+        Ok(BufReader::new(response.into_body().into_reader())
+            .lines()
+            .map_while(Result::ok))
     }
 
     /// Any answer is `Ok`, whatever its status.
@@ -72,12 +97,24 @@ impl Client {
         let request = self.request(method, path);
         let mut response = match method {
             "GET" => self.agent.run(request.body(())?)?,
-            _ => self.agent.run(request.header("Content-Type", content_type).body(body)?)?,
+            _ => self
+                .agent
+                .run(request.header("Content-Type", content_type).body(body)?)?,
         };
         let warnings = response.headers().get_all("warning").iter();
-        let warnings = warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).collect();
-        let body = response.body_mut().with_config().limit(1 << 30).read_to_string()?;
-        Ok(Reply { status: response.status().as_u16(), body, warnings })
+        let warnings = warnings
+            .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+            .collect();
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(1 << 30)
+            .read_to_string()?;
+        Ok(Reply {
+            status: response.status().as_u16(),
+            body,
+            warnings,
+        })
     }
 }
 
@@ -95,6 +132,8 @@ impl Reply {
 
     /// Whether one warning contains all these words.
     pub fn warns(&self, words: &[&str]) -> bool {
-        self.warnings.iter().any(|warning| words.iter().all(|word| warning.contains(word)))
+        self.warnings
+            .iter()
+            .any(|warning| words.iter().all(|word| warning.contains(word)))
     }
 }

@@ -24,9 +24,20 @@ impl Namespace {
     /// A new namespace named after the running test. `restamp` is the path of the binary under test.
     pub fn new(cluster: &Cluster, restamp: impl Into<PathBuf>) -> Self {
         let thread = std::thread::current();
-        let test = thread.name().and_then(|name| name.rsplit("::").next()).unwrap_or("test");
-        let stem: String = test.chars().filter(char::is_ascii_alphanumeric).take(24).collect();
-        Self::named(cluster, restamp, &format!("t{}-{}", scratch::serial(), stem.to_lowercase()))
+        let test = thread
+            .name()
+            .and_then(|name| name.rsplit("::").next())
+            .unwrap_or("test");
+        let stem: String = test
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(24)
+            .collect();
+        Self::named(
+            cluster,
+            restamp,
+            &format!("t{}-{}", scratch::serial(), stem.to_lowercase()),
+        )
     }
 
     pub fn named(cluster: &Cluster, restamp: impl Into<PathBuf>, name: &str) -> Self {
@@ -66,7 +77,10 @@ impl Namespace {
     /// Sets or removes one of the namespace's labels.
     #[track_caller]
     pub fn label(&self, key: &str, value: Option<&str>) {
-        self.patch(&self.object(), &json!({"metadata": {"labels": {key: value}}}));
+        self.patch(
+            &self.object(),
+            &json!({"metadata": {"labels": {key: value}}}),
+        );
     }
 
     /// The URL path of an object in this namespace.
@@ -78,7 +92,8 @@ impl Namespace {
     #[track_caller]
     pub fn post(&self, object: &Object, query: &str) -> Reply {
         let path = collection_path(&self.name, object.api_version(), object.kind());
-        self.api().request("POST", &format!("{path}?{query}"), object)
+        self.api()
+            .request("POST", &format!("{path}?{query}"), object)
     }
 
     #[track_caller]
@@ -96,7 +111,11 @@ impl Namespace {
     /// Applies on the server, as field manager `test`.
     #[track_caller]
     pub fn apply(&self, object: &Object) -> Object {
-        Object(self.api().apply(&self.name, object, "fieldManager=test").json())
+        Object(
+            self.api()
+                .apply(&self.name, object, "fieldManager=test")
+                .json(),
+        )
     }
 
     #[track_caller]
@@ -107,7 +126,11 @@ impl Namespace {
     /// Sends a merge patch.
     #[track_caller]
     pub fn patch(&self, object: &Object, patch: &Value) -> Object {
-        Object(self.api().request("PATCH", &self.path(object), patch).json())
+        Object(
+            self.api()
+                .request("PATCH", &self.path(object), patch)
+                .json(),
+        )
     }
 
     /// Sets or removes one annotation of a live object.
@@ -119,7 +142,10 @@ impl Namespace {
     /// Sets one key of a live ConfigMap or Secret.
     #[track_caller]
     pub fn set(&self, source: &Object, key: &str, value: &str) {
-        self.patch(source, &Object::new("v1", source.kind(), source.name()).key(key, value));
+        self.patch(
+            source,
+            &Object::new("v1", source.kind(), source.name()).key(key, value),
+        );
     }
 
     /// Removes one key of a live ConfigMap or Secret.
@@ -130,7 +156,13 @@ impl Namespace {
 
     #[track_caller]
     pub fn delete(&self, object: &Object) {
-        self.api().request("DELETE", &self.path(object), &json!({"propagationPolicy": "Background"})).json();
+        self.api()
+            .request(
+                "DELETE",
+                &self.path(object),
+                &json!({"propagationPolicy": "Background"}),
+            )
+            .json();
     }
 
     #[track_caller]
@@ -146,36 +178,64 @@ impl Namespace {
 
     #[track_caller]
     pub fn list(&self, api_version: &str, kind: &str) -> Vec<Object> {
-        let list = self.api().get(&collection_path(&self.name, api_version, kind)).json();
-        let typed = |item: &Value| Object(item.clone()).with("/apiVersion", api_version).with("/kind", kind);
+        let list = self
+            .api()
+            .get(&collection_path(&self.name, api_version, kind))
+            .json();
+        let typed = |item: &Value| {
+            Object(item.clone())
+                .with("/apiVersion", api_version)
+                .with("/kind", kind)
+        };
         items(&list["items"]).iter().map(typed).collect()
     }
 
     /// Waits until the live object meets a condition, and returns it.
     #[track_caller]
-    pub fn wait_for(&self, object: &Object, what: &str, condition: impl Fn(&Object) -> bool) -> Object {
-        eventually(&format!("{} {what}", object.id()), || self.find(object).filter(&condition))
+    pub fn wait_for(
+        &self,
+        object: &Object,
+        what: &str,
+        condition: impl Fn(&Object) -> bool,
+    ) -> Object {
+        eventually(&format!("{} {what}", object.id()), || {
+            self.find(object).filter(&condition)
+        })
     }
 
     /// The notes of the Events about an object that have this reason.
     pub fn events(&self, object: &Object, reason: &str) -> Vec<String> {
         let events = self.list("events.k8s.io/v1", "Event").into_iter();
-        let about = |subject: &Value| subject["kind"] == object.kind() && subject["name"] == object.name();
-        let matching = events.filter(|event| event["reason"] == reason && about(&event["regarding"]));
-        matching.map(|event| text(&event["note"]).to_owned()).collect()
+        let about =
+            |subject: &Value| subject["kind"] == object.kind() && subject["name"] == object.name();
+        let matching =
+            events.filter(|event| event["reason"] == reason && about(&event["regarding"]));
+        matching
+            .map(|event| text(&event["note"]).to_owned())
+            .collect()
     }
 
     /// Waits for an Event about an object, with this reason and a note that mentions `topic`, and returns the note.
     #[track_caller]
     pub fn wait_for_event(&self, object: &Object, reason: &str, topic: &str) -> String {
-        eventually(&format!("a {reason} Event on {} that mentions {topic:?}", object.id()), || {
-            self.events(object, reason).into_iter().find(|note| note.to_lowercase().contains(&topic.to_lowercase()))
-        })
+        eventually(
+            &format!(
+                "a {reason} Event on {} that mentions {topic:?}",
+                object.id()
+            ),
+            || {
+                self.events(object, reason)
+                    .into_iter()
+                    .find(|note| note.to_lowercase().contains(&topic.to_lowercase()))
+            },
+        )
     }
 
     /// The restamp binary, as an administrator whose default namespace is this one.
     pub fn restamp(&self, args: &[&str]) -> Run {
-        Run::new(&self.restamp).env("KUBECONFIG", &self.kubeconfig).args(args)
+        Run::new(&self.restamp)
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(args)
     }
 
     /// Real kubectl. It costs far more than the methods above, so keep it for tests that are about kubectl.
@@ -198,7 +258,10 @@ impl Namespace {
     /// One workload's item from `restamp status -o json`.
     #[track_caller]
     pub fn status(&self, workload: &Object) -> Value {
-        self.restamp(&["status", &workload.id(), "-o", "json"]).output().json()["items"][0].take()
+        self.restamp(&["status", &workload.id(), "-o", "json"])
+            .output()
+            .json()["items"][0]
+            .take()
     }
 
     /// Waits for `restamp status` to give a workload this state, and returns its item.
@@ -209,7 +272,11 @@ impl Namespace {
             item = self.status(workload);
             (item["state"] == state).then_some(())
         });
-        assert!(reached.is_some(), "{} never became {state}: {item:#}", workload.id());
+        assert!(
+            reached.is_some(),
+            "{} never became {state}: {item:#}",
+            workload.id()
+        );
         item
     }
 
@@ -217,11 +284,16 @@ impl Namespace {
     #[track_caller]
     pub fn remove(&self) {
         self.delete(&self.object());
-        until("the namespace to go", || self.find(&self.object()).is_none());
+        until("the namespace to go", || {
+            self.find(&self.object()).is_none()
+        });
     }
 
     pub(crate) fn keep_log(&self, title: String, path: &Path) {
-        self.logs.lock().expect("an unpoisoned lock").push((title, path.into()));
+        self.logs
+            .lock()
+            .expect("an unpoisoned lock")
+            .push((title, path.into()));
     }
 }
 
@@ -229,7 +301,10 @@ impl Drop for Namespace {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for (title, path) in self.logs.get_mut().into_iter().flatten() {
-                eprintln!("--- the end of the log of {title}\n{}", tail(&read(path), 40));
+                eprintln!(
+                    "--- the end of the log of {title}\n{}",
+                    tail(&read(path), 40)
+                );
             }
         }
     }

@@ -21,11 +21,17 @@ impl std::ops::Deref for Object {
 }
 
 pub fn config_map(name: &str, data: &[(&str, &str)]) -> Object {
-    data.iter().fold(Object::new("v1", "ConfigMap", name), |object, (key, value)| object.key(key, value))
+    data.iter().fold(
+        Object::new("v1", "ConfigMap", name),
+        |object, (key, value)| object.key(key, value),
+    )
 }
 
 pub fn secret(name: &str, data: &[(&str, &str)]) -> Object {
-    data.iter().fold(Object::new("v1", "Secret", name), |object, (key, value)| object.key(key, value))
+    data.iter()
+        .fold(Object::new("v1", "Secret", name), |object, (key, value)| {
+            object.key(key, value)
+        })
 }
 
 /// A Deployment of no replicas: it still gets a ReplicaSet for each template, and its rollouts end at once.
@@ -34,7 +40,9 @@ pub fn deployment(name: &str) -> Object {
 }
 
 pub fn stateful_set(name: &str) -> Object {
-    selecting("StatefulSet", name).replicas(0).with("/spec/serviceName", name)
+    selecting("StatefulSet", name)
+        .replicas(0)
+        .with("/spec/serviceName", name)
 }
 
 pub fn daemon_set(name: &str) -> Object {
@@ -42,7 +50,9 @@ pub fn daemon_set(name: &str) -> Object {
 }
 
 pub fn job(name: &str) -> Object {
-    Object::new("batch/v1", "Job", name).with_pods().with_pod("/restartPolicy", "Never")
+    Object::new("batch/v1", "Job", name)
+        .with_pods()
+        .with_pod("/restartPolicy", "Never")
 }
 
 /// A CronJob that is due once in four years.
@@ -52,19 +62,32 @@ pub fn cron_job(name: &str) -> Object {
 }
 
 fn selecting(kind: &str, name: &str) -> Object {
-    let workload = Object::new("apps/v1", kind, name).with_pods().with("/spec/revisionHistoryLimit", 100);
+    let workload = Object::new("apps/v1", kind, name)
+        .with_pods()
+        .with("/spec/revisionHistoryLimit", 100);
     workload.with("/spec/selector/matchLabels/app", name)
 }
 
 /// The objects in a YAML file, with lists unpacked.
 #[track_caller]
 pub fn load(path: &Path) -> Vec<Object> {
-    let yaml = std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple(&yaml).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    let unpack =
-        |doc: Value| if text(&doc["kind"]).ends_with("List") { items(&doc["items"]).to_vec() } else { vec![doc] };
-    documents.into_iter().flat_map(unpack).filter(Value::is_object).map(Object).collect()
+    let yaml =
+        std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&yaml)
+        .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let unpack = |doc: Value| {
+        if text(&doc["kind"]).ends_with("List") {
+            items(&doc["items"]).to_vec()
+        } else {
+            vec![doc]
+        }
+    };
+    documents
+        .into_iter()
+        .flat_map(unpack)
+        .filter(Value::is_object)
+        .map(Object)
+        .collect()
 }
 
 /// Reading.
@@ -99,16 +122,25 @@ impl Object {
     }
 
     pub fn template(&self) -> &Value {
-        self.pointer(self.template_pointer()).unwrap_or(&Value::Null)
+        self.pointer(self.template_pointer())
+            .unwrap_or(&Value::Null)
     }
 
     fn template_pointer(&self) -> &'static str {
-        if self.kind() == "CronJob" { "/spec/jobTemplate/spec/template" } else { "/spec/template" }
+        if self.kind() == "CronJob" {
+            "/spec/jobTemplate/spec/template"
+        } else {
+            "/spec/template"
+        }
     }
 
     /// Picks the spelling that fits this source's kind.
     fn spelling<'a>(&self, config_map: &'a str, secret: &'a str) -> &'a str {
-        if self.kind() == "Secret" { secret } else { config_map }
+        if self.kind() == "Secret" {
+            secret
+        } else {
+            config_map
+        }
     }
 }
 
@@ -159,7 +191,11 @@ impl Object {
     }
 
     pub fn annotate_template(self, key: &str, value: &str) -> Self {
-        let pointer = format!("{}/metadata/annotations/{}", self.template_pointer(), key.replace('/', "~1"));
+        let pointer = format!(
+            "{}/metadata/annotations/{}",
+            self.template_pointer(),
+            key.replace('/', "~1")
+        );
         self.with(&pointer, value)
     }
 
@@ -204,8 +240,14 @@ impl Object {
     pub fn mount(self, source: &Self) -> Self {
         let name = source.name();
         let reference = json!({source.spelling("name", "secretName"): name});
-        self.with_pod("/volumes/-", json!({"name": name, source.spelling("configMap", "secret"): reference}))
-            .with_pod("/containers/0/volumeMounts/-", json!({"name": name, "mountPath": format!("/config/{name}")}))
+        self.with_pod(
+            "/volumes/-",
+            json!({"name": name, source.spelling("configMap", "secret"): reference}),
+        )
+        .with_pod(
+            "/containers/0/volumeMounts/-",
+            json!({"name": name, "mountPath": format!("/config/{name}")}),
+        )
     }
 }
 

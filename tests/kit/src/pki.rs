@@ -22,7 +22,10 @@ impl Authority {
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, format!("test authority {}", scratch::serial()));
+        params.distinguished_name.push(
+            DnType::CommonName,
+            format!("test authority {}", scratch::serial()),
+        );
         Self(CertifiedIssuer::self_signed(params, new_key()).expect("signing a CA certificate"))
     }
 
@@ -32,20 +35,31 @@ impl Authority {
 
     /// A new identity for `127.0.0.1` and `localhost`.
     pub fn issue(&self) -> Identity {
-        let params = CertificateParams::new(["127.0.0.1".into(), "localhost".into()]).expect("valid names");
+        let params =
+            CertificateParams::new(["127.0.0.1".into(), "localhost".into()]).expect("valid names");
         let key = new_key();
-        let cert = params.signed_by(&key, &self.0).expect("signing a certificate");
-        Identity { cert: cert.pem(), key: key.serialize_pem() }
+        let cert = params
+            .signed_by(&key, &self.0)
+            .expect("signing a certificate");
+        Identity {
+            cert: cert.pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     /// TLS settings for a client that trusts this authority alone.
     pub fn client_config(&self, client: Option<&Identity>) -> rustls::ClientConfig {
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(self.0.der().clone()).expect("a valid CA certificate");
-        let builder = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        roots
+            .add(self.0.der().clone())
+            .expect("a valid CA certificate");
+        let builder = rustls::ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions();
         let builder = builder.expect("TLS versions").with_root_certificates(roots);
         match client {
-            Some(client) => builder.with_client_auth_cert(vec![client.der()], client.key_der()).expect("a pair"),
+            Some(client) => builder
+                .with_client_auth_cert(vec![client.der()], client.key_der())
+                .expect("a pair"),
             None => builder.with_no_client_auth(),
         }
     }
@@ -62,8 +76,13 @@ impl Identity {
 
     pub fn server_config(&self) -> rustls::ServerConfig {
         let key = self.key_der();
-        let builder = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        builder.expect("TLS versions").with_no_client_auth().with_single_cert(vec![self.der()], key).expect("a pair")
+        let builder = rustls::ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions();
+        builder
+            .expect("TLS versions")
+            .with_no_client_auth()
+            .with_single_cert(vec![self.der()], key)
+            .expect("a pair")
     }
 }
 
@@ -71,7 +90,10 @@ pub(crate) fn new_key() -> KeyPair {
     KeyPair::generate().expect("generating a key")
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, which loopback tests do not need")]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, which loopback tests do not need"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

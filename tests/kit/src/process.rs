@@ -29,11 +29,20 @@ pub struct Run {
 impl Run {
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let mut command = Command::new("sh");
-        command.env_clear().env("HOME", scratch::root()).process_group(0).stdin(Stdio::piped());
+        command
+            .env_clear()
+            .env("HOME", scratch::root())
+            .process_group(0)
+            .stdin(Stdio::piped());
         for name in ["PATH", "LLVM_PROFILE_FILE", "RUST_BACKTRACE"] {
             command.envs(std::env::var_os(name).map(|value| (name, value)));
         }
-        Self { command, program: program.into(), args: Vec::new(), input: "/dev/null".into() }
+        Self {
+            command,
+            program: program.into(),
+            args: Vec::new(),
+            input: "/dev/null".into(),
+        }
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
@@ -41,7 +50,8 @@ impl Run {
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -57,13 +67,36 @@ impl Run {
 
     /// Starts it in the background.
     pub fn spawn(mut self) -> Process {
-        let name = self.program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let (stdout, stderr) = (scratch::path(&format!("{name}.out")), scratch::path(&format!("{name}.err")));
+        let name = self
+            .program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let (stdout, stderr) = (
+            scratch::path(&format!("{name}.out")),
+            scratch::path(&format!("{name}.err")),
+        );
         let create = |path: &Path| File::create(path).expect("creating a log file");
-        self.command.args(["-c", TETHER, "restamp-tether"]).arg(&self.input).arg(&self.program).args(&self.args);
-        let mut child = self.command.stdout(create(&stdout)).stderr(create(&stderr)).spawn().expect("starting sh");
+        self.command
+            .args(["-c", TETHER, "restamp-tether"])
+            .arg(&self.input)
+            .arg(&self.program)
+            .args(&self.args);
+        let mut child = self
+            .command
+            .stdout(create(&stdout))
+            .stderr(create(&stderr))
+            .spawn()
+            .expect("starting sh");
         let args: Vec<_> = self.args.iter().map(|arg| arg.to_string_lossy()).collect();
-        Process { line: format!("{name} {}", args.join(" ")), _tether: child.stdin.take(), child, stdout, stderr }
+        Process {
+            line: format!("{name} {}", args.join(" ")),
+            _tether: child.stdin.take(),
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     /// Runs it to its end, whether or not it succeeds.
@@ -110,8 +143,15 @@ impl Process {
     /// Sends a signal by name: `TERM`, `STOP`, `CONT`.
     #[track_caller]
     pub fn signal(&mut self, name: &str) {
-        assert!(self.is_running(), "`{}` has already ended:\n{}", self.line, self.stderr());
-        Run::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]).succeed();
+        assert!(
+            self.is_running(),
+            "`{}` has already ended:\n{}",
+            self.line,
+            self.stderr()
+        );
+        Run::new("sh")
+            .args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()])
+            .succeed();
     }
 
     /// Ends it with SIGKILL.
@@ -126,14 +166,25 @@ impl Process {
         let Some(status) = wait::poll(|| self.child.try_wait().ok().flatten()) else {
             panic!("`{}` did not end:\n{}", self.line, tail(&self.stderr(), 40));
         };
-        Output { line: self.line.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
+        Output {
+            line: self.line.clone(),
+            status,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     /// A figure from `/proc/PID/status`, in KiB: `VmRSS` for now, `VmHWM` for the peak.
     #[cfg(target_os = "linux")]
     pub fn memory_kib(&self, field: &str) -> u64 {
         let status = read(Path::new(&format!("/proc/{}/status", self.id())));
-        let figure = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok());
+        let figure = status.lines().find_map(|line| {
+            line.strip_prefix(field)?
+                .split_whitespace()
+                .nth(1)?
+                .parse()
+                .ok()
+        });
         figure.unwrap_or_else(|| panic!("no {field} for `{}`", self.line))
     }
 }
@@ -161,7 +212,11 @@ impl Output {
 
 impl std::fmt::Display for Output {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "`{}`: {}\n--- stdout\n{}--- stderr\n{}", self.line, self.status, self.stdout, self.stderr)
+        write!(
+            f,
+            "`{}`: {}\n--- stdout\n{}--- stderr\n{}",
+            self.line, self.status, self.stdout, self.stderr
+        )
     }
 }
 

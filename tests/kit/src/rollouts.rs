@@ -12,9 +12,18 @@ impl Namespace {
     /// A workload's ReplicaSets or ControllerRevisions, once its controller has seen its present spec.
     #[track_caller]
     pub fn revisions(&self, workload: &Object) -> Vec<Object> {
-        let seen = |live: &Object| live["status"]["observedGeneration"] == live["metadata"]["generation"];
+        let seen =
+            |live: &Object| live["status"]["observedGeneration"] == live["metadata"]["generation"];
         let live = self.wait_for(workload, "to be seen by its controller", seen);
-        self.owned(&live, "apps/v1", if workload.kind() == "Deployment" { "ReplicaSet" } else { "ControllerRevision" })
+        self.owned(
+            &live,
+            "apps/v1",
+            if workload.kind() == "Deployment" {
+                "ReplicaSet"
+            } else {
+                "ControllerRevision"
+            },
+        )
     }
 
     /// How many templates a workload has been given, the first included. A return to an earlier one counts too,
@@ -22,11 +31,18 @@ impl Namespace {
     #[track_caller]
     pub fn rollouts(&self, workload: &Object) -> u64 {
         let number = |revision: &Object| {
-            revision["revision"]
-                .as_u64()
-                .or_else(|| revision.annotation("deployment.kubernetes.io/revision")?.parse().ok())
+            revision["revision"].as_u64().or_else(|| {
+                revision
+                    .annotation("deployment.kubernetes.io/revision")?
+                    .parse()
+                    .ok()
+            })
         };
-        self.revisions(workload).iter().filter_map(number).max().unwrap_or(0)
+        self.revisions(workload)
+            .iter()
+            .filter_map(number)
+            .max()
+            .unwrap_or(0)
     }
 
     /// Waits for a workload to reach `count` rollouts, and fails if it has gone past.
@@ -48,7 +64,12 @@ impl Namespace {
         }
         self.barrier();
         for (workload, count) in expected {
-            assert_eq!(self.rollouts(workload), *count, "rollouts of {} once the daemon was idle", workload.id());
+            assert_eq!(
+                self.rollouts(workload),
+                *count,
+                "rollouts of {} once the daemon was idle",
+                workload.id()
+            );
         }
     }
 
@@ -71,14 +92,24 @@ impl Namespace {
     #[track_caller]
     pub fn barrier(&self) {
         let name = format!("barrier-{}", scratch::serial());
-        let sources = [secret(&name, &[("step", "0")]), config_map(&name, &[("step", "0")])];
-        let workload = deployment(&name).label(BYPASS, "true").annotate(ENABLED, "true");
-        let workload = sources.iter().fold(workload.annotate("restamp.dev/min-interval", "0s"), Object::env_from);
+        let sources = [
+            secret(&name, &[("step", "0")]),
+            config_map(&name, &[("step", "0")]),
+        ];
+        let workload = deployment(&name)
+            .label(BYPASS, "true")
+            .annotate(ENABLED, "true");
+        let workload = sources.iter().fold(
+            workload.annotate("restamp.dev/min-interval", "0s"),
+            Object::env_from,
+        );
         self.create_all(sources.iter().chain([&workload]));
         let mut live = self.wait_for_record(&workload);
         for source in &sources {
             self.set(source, "step", "1");
-            live = self.wait_for(&workload, "to be restarted", |now| now.stamp() != live.stamp());
+            live = self.wait_for(&workload, "to be restarted", |now| {
+                now.stamp() != live.stamp()
+            });
         }
         for object in [&workload].into_iter().chain(&sources) {
             self.delete(object);
@@ -89,7 +120,9 @@ impl Namespace {
     pub fn owned(&self, owner: &Object, api_version: &str, kind: &str) -> Vec<Object> {
         let mut objects = self.list(api_version, kind);
         objects.retain(|object| {
-            items(&object["metadata"]["ownerReferences"]).iter().any(|link| link["uid"] == owner["metadata"]["uid"])
+            items(&object["metadata"]["ownerReferences"])
+                .iter()
+                .any(|link| link["uid"] == owner["metadata"]["uid"])
         });
         objects
     }
@@ -97,8 +130,14 @@ impl Namespace {
     /// Reports every waiting pod as running and ready. With no node, this is what lets a rollout move on.
     pub fn mark_pods_ready(&self) {
         let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
-        for pod in self.list("v1", "Pod").iter().filter(|pod| pod["status"]["phase"] == "Pending") {
-            let reply = self.api().request("PATCH", &format!("{}/status", self.path(pod)), &ready);
+        for pod in self
+            .list("v1", "Pod")
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Pending")
+        {
+            let reply = self
+                .api()
+                .request("PATCH", &format!("{}/status", self.path(pod)), &ready);
             assert!(reply.is_success() || reply.status == 404, "{reply:?}");
         }
     }

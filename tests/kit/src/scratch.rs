@@ -15,9 +15,15 @@ const JANITOR: &str = r#"read -r _; rm -rf "$1"; sleep 1; rm -rf "$1""#;
 pub fn root() -> &'static Path {
     static ROOT: OnceLock<(PathBuf, Child)> = OnceLock::new();
     let (path, _janitor) = ROOT.get_or_init(|| {
-        let nonce = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().subsec_nanos();
+        let nonce = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .subsec_nanos();
         let path = base().join(format!("restamp-{}-{nonce:x}", std::process::id()));
-        std::fs::DirBuilder::new().mode(0o700).create(&path).expect("creating a temporary directory");
+        std::fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .expect("creating a temporary directory");
         let janitor = Command::new("sh")
             .args(["-c", JANITOR, "restamp-janitor"])
             .arg(&path)
@@ -35,11 +41,26 @@ pub fn root() -> &'static Path {
 /// Memory spares etcd its disk flushes, but a container's `/dev/shm` is often too small for etcd's log.
 fn base() -> PathBuf {
     let free_kib = || {
-        let report = Command::new("df").args(["-Pk", "/dev/shm"]).output().ok()?.stdout;
-        String::from_utf8(report).ok()?.lines().nth(1)?.split_whitespace().nth(3)?.parse::<u64>().ok()
+        let report = Command::new("df")
+            .args(["-Pk", "/dev/shm"])
+            .output()
+            .ok()?
+            .stdout;
+        String::from_utf8(report)
+            .ok()?
+            .lines()
+            .nth(1)?
+            .split_whitespace()
+            .nth(3)?
+            .parse::<u64>()
+            .ok()
     };
     let roomy = std::env::var_os("TMPDIR").is_none() && free_kib().is_some_and(|kib| kib > 1 << 20);
-    if roomy { "/dev/shm".into() } else { std::env::temp_dir() }
+    if roomy {
+        "/dev/shm".into()
+    } else {
+        std::env::temp_dir()
+    }
 }
 
 /// A number that no other call in this process gets.
@@ -78,7 +99,10 @@ pub fn project(dir: &Path, files: &[(&str, &str)]) {
         let old = std::fs::read_link(dir.join("..data"));
         std::os::unix::fs::symlink(&version, dir.join("..data_tmp"))?;
         std::fs::rename(dir.join("..data_tmp"), dir.join("..data"))?;
-        for (name, _) in files.iter().filter(|(name, _)| !dir.join(name).is_symlink()) {
+        for (name, _) in files
+            .iter()
+            .filter(|(name, _)| !dir.join(name).is_symlink())
+        {
             std::os::unix::fs::symlink(Path::new("..data").join(name), dir.join(name))?;
         }
         old.map_or(Ok(()), |old| std::fs::remove_dir_all(dir.join(old)))

@@ -8,9 +8,15 @@ use crate::http::{Client, Reply};
 use crate::{Namespace, Output, Process, Run, eventually, until};
 
 /// Defaults go in the environment, so that a flag from the test overrides them.
-const SERVER: [(&str, &str); 2] = [("RESTAMP_ADMIN_LISTEN", "127.0.0.1:0"), ("RESTAMP_LOG_FORMAT", "json")];
-const DAEMON: [(&str, &str); 3] =
-    [("RESTAMP_DEBOUNCE", "200ms"), ("RESTAMP_MIN_INTERVAL", "0s"), ("RESTAMP_MAX_CONCURRENT", "0")];
+const SERVER: [(&str, &str); 2] = [
+    ("RESTAMP_ADMIN_LISTEN", "127.0.0.1:0"),
+    ("RESTAMP_LOG_FORMAT", "json"),
+];
+const DAEMON: [(&str, &str); 3] = [
+    ("RESTAMP_DEBOUNCE", "200ms"),
+    ("RESTAMP_MIN_INTERVAL", "0s"),
+    ("RESTAMP_MAX_CONCURRENT", "0"),
+];
 
 /// A server that is about to be started.
 #[must_use]
@@ -29,25 +35,42 @@ impl Namespace {
 
     #[track_caller]
     pub fn daemon_with(&self, flags: &[&str]) -> Server {
-        self.launch("daemon").args(["--namespace", self.name()]).args(flags).start()
+        self.launch("daemon")
+            .args(["--namespace", self.name()])
+            .args(flags)
+            .start()
     }
 
     /// Prepares `restamp COMMAND` with a free admin port and JSON logs. A daemon gets a short quiet period, no minimum
     /// interval and no staging, but is not told any namespace.
     pub fn launch(&self, command: &str) -> Launch<'_> {
-        let defaults = SERVER.iter().chain(DAEMON.iter().filter(|_| command == "daemon"));
-        let run = defaults.fold(self.restamp(&[command]), |run, (name, value)| run.env(name, value));
-        Launch { namespace: self, command: command.into(), run }
+        let defaults = SERVER
+            .iter()
+            .chain(DAEMON.iter().filter(|_| command == "daemon"));
+        let run = defaults.fold(self.restamp(&[command]), |run, (name, value)| {
+            run.env(name, value)
+        });
+        Launch {
+            namespace: self,
+            command: command.into(),
+            run,
+        }
     }
 }
 
 impl Launch<'_> {
     pub fn args(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Self { run: self.run.args(args), ..self }
+        Self {
+            run: self.run.args(args),
+            ..self
+        }
     }
 
     pub fn env(self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        Self { run: self.run.env(name, value), ..self }
+        Self {
+            run: self.run.env(name, value),
+            ..self
+        }
     }
 
     /// Runs it with a service account's permissions instead of an administrator's.
@@ -59,7 +82,10 @@ impl Launch<'_> {
     #[track_caller]
     pub fn spawn(self) -> Server {
         let mut process = self.run.spawn();
-        self.namespace.keep_log(format!("restamp {} (process {})", self.command, process.id()), &process.stderr);
+        self.namespace.keep_log(
+            format!("restamp {} (process {})", self.command, process.id()),
+            &process.stderr,
+        );
         let admin = Client::new(format!("http://{}", address(&mut process, "admin")), None);
         Server { process, admin }
     }
@@ -89,11 +115,15 @@ impl Server {
     /// Gets a path from the admin port.
     #[track_caller]
     pub fn admin(&self, path: &str) -> Reply {
-        self.admin.get(path).unwrap_or_else(|error| panic!("GET {path}: {error:#}"))
+        self.admin
+            .get(path)
+            .unwrap_or_else(|error| panic!("GET {path}: {error:#}"))
     }
 
     pub fn is_ready(&self) -> bool {
-        self.admin.get("/readyz").is_ok_and(|reply| reply.status == 200)
+        self.admin
+            .get("/readyz")
+            .is_ok_and(|reply| reply.status == 200)
     }
 
     #[track_caller]
@@ -108,9 +138,13 @@ impl Server {
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
         let page = self.admin("/metrics").body;
-        let series = page.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+        let series = page
+            .lines()
+            .filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
         series
-            .filter(|(set, _)| (set.is_empty() || set.starts_with('{')) && labels.iter().all(|l| set.contains(l)))
+            .filter(|(set, _)| {
+                (set.is_empty() || set.starts_with('{')) && labels.iter().all(|l| set.contains(l))
+            })
             .filter_map(|(_, value)| value.parse::<f64>().ok())
             .sum()
     }
@@ -123,8 +157,14 @@ impl Server {
     /// Waits for a log line that contains all these words, in any letter case, and returns it.
     #[track_caller]
     pub fn wait_for_log(&self, words: &[&str]) -> String {
-        let matches = |line: &&str| words.iter().all(|word| line.to_lowercase().contains(&word.to_lowercase()));
-        eventually(&format!("a log line with {words:?}"), || self.log().lines().find(matches).map(str::to_owned))
+        let matches = |line: &&str| {
+            words
+                .iter()
+                .all(|word| line.to_lowercase().contains(&word.to_lowercase()))
+        };
+        eventually(&format!("a log line with {words:?}"), || {
+            self.log().lines().find(matches).map(str::to_owned)
+        })
     }
 
     /// Sends SIGTERM, and waits for it to end.
@@ -142,6 +182,8 @@ fn address(process: &mut Process, listener: &str) -> String {
         let log = process.stderr();
         let lines = log.lines().filter(|line| line.contains("listening"));
         let mut entries = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        entries.find(|entry| entry["listener"] == listener)?["address"].as_str().map(str::to_owned)
+        entries.find(|entry| entry["listener"] == listener)?["address"]
+            .as_str()
+            .map(str::to_owned)
     })
 }

@@ -67,12 +67,18 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn from_env() -> Self {
-        let dir = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let dir = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         let cache = dir("XDG_CACHE_HOME").or_else(|| Some(dir("HOME")?.join(".cache")));
         Self {
             assets: dir("KUBEBUILDER_ASSETS"),
             path: std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect(),
-            cache: cache.unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target")).join("restamp"),
+            cache: cache
+                .unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target"))
+                .join("restamp"),
             sites: Sites::upstream(),
         }
     }
@@ -93,10 +99,16 @@ impl Toolbox {
 
     fn cached(&self, tool: Tool) -> Result<PathBuf> {
         // Both Helms install `bin/helm`, so the older one has an environment of its own.
-        let (environment, program) = if tool == Tool::Helm3 { ("helm3", "helm") } else { ("tools", tool.name()) };
+        let (environment, program) = if tool == Tool::Helm3 {
+            ("helm3", "helm")
+        } else {
+            ("tools", tool.name())
+        };
         let (prefix, downloads) = (self.cache.join(environment), self.cache.join("downloads"));
-        let installed = || search([&prefix.join("bin")], program).or_else(|| search([&downloads], tool.name()));
-        std::fs::create_dir_all(&self.cache).with_context(|| format!("creating {}", self.cache.display()))?;
+        let installed =
+            || search([&prefix.join("bin")], program).or_else(|| search([&downloads], tool.name()));
+        std::fs::create_dir_all(&self.cache)
+            .with_context(|| format!("creating {}", self.cache.display()))?;
         // Taken before looking, so that nobody runs a program that is still being written.
         let lock = File::create(self.cache.join("tools.lock"))?;
         lock.lock()?;
@@ -104,12 +116,32 @@ impl Toolbox {
             return Ok(found);
         }
         // Not `eprintln!`, which the test harness would hide during a wait of minutes.
-        let _ = writeln!(std::io::stderr(), "Installing {} into {}", tool.name(), self.cache.display());
-        match ["micromamba", "mamba", "conda"].iter().find_map(|name| search(&self.path, name)) {
+        let _ = writeln!(
+            std::io::stderr(),
+            "Installing {} into {}",
+            tool.name(),
+            self.cache.display()
+        );
+        match ["micromamba", "mamba", "conda"]
+            .iter()
+            .find_map(|name| search(&self.path, name))
+        {
             Some(conda) => {
-                let verb = if prefix.join("conda-meta").is_dir() { "install" } else { "create" };
+                let verb = if prefix.join("conda-meta").is_dir() {
+                    "install"
+                } else {
+                    "create"
+                };
                 run(Command::new(conda)
-                    .args([verb, "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
+                    .args([
+                        verb,
+                        "--yes",
+                        "--quiet",
+                        "--override-channels",
+                        "--channel",
+                        "conda-forge",
+                        "--prefix",
+                    ])
                     .arg(&prefix)
                     .arg(tool.conda_package()))?;
             }
@@ -120,13 +152,21 @@ impl Toolbox {
 }
 
 fn search<'a>(dirs: impl IntoIterator<Item = &'a PathBuf>, name: &str) -> Option<PathBuf> {
-    dirs.into_iter().map(|dir| dir.join(name)).find(|path| path.is_file())
+    dirs.into_iter()
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file())
 }
 
 /// Runs an installer in the user's own environment, since it needs their proxies and mirrors.
 fn run(command: &mut Command) -> Result<Vec<u8>> {
     let name = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("running {name}"))?;
-    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    let output = command
+        .output()
+        .with_context(|| format!("running {name}"))?;
+    ensure!(
+        output.status.success(),
+        "{name} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(output.stdout)
 }

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 /// How long anything may take: `RESTAMP_TEST_TIMEOUT` seconds, or 120.
 pub fn patience() -> Duration {
-    let seconds = std::env::var("RESTAMP_TEST_TIMEOUT").ok().and_then(|text| text.parse().ok());
+    let seconds = std::env::var("RESTAMP_TEST_TIMEOUT")
+        .ok()
+        .and_then(|text| text.parse().ok());
     Duration::from_secs(seconds.unwrap_or(120))
 }
 

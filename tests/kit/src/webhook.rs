@@ -71,17 +71,35 @@ impl Namespace {
             entry[field] = value.clone();
         }
 
-        let configuration = Object::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", &name);
-        self.create(&configuration.clone().with("/webhooks", json!([entry, canary])));
+        let configuration = Object::new(
+            "admissionregistration.k8s.io/v1",
+            "MutatingWebhookConfiguration",
+            &name,
+        );
+        self.create(
+            &configuration
+                .clone()
+                .with("/webhooks", json!([entry, canary])),
+        );
         let probe = config_map("canary", &[]).label("canary", &name);
-        until("the webhook to be in force", || self.post(&probe, "dryRun=All").body.contains("canary.restamp.test"));
-        Registration { api: self.api().clone(), path: self.path(&configuration) }
+        until("the webhook to be in force", || {
+            self.post(&probe, "dryRun=All")
+                .body
+                .contains("canary.restamp.test")
+        });
+        Registration {
+            api: self.api().clone(),
+            path: self.path(&configuration),
+        }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let _ = self.api.client.send("DELETE", &self.path, "application/json", b"{}");
+        let _ = self
+            .api
+            .client
+            .send("DELETE", &self.path, "application/json", b"{}");
     }
 }
 
@@ -91,7 +109,10 @@ impl Launch<'_> {
     pub fn serve(self) -> Webhook {
         let (authority, cert_dir) = (Authority::generate(), scratch::dir("certs"));
         let identity = authority.issue();
-        scratch::project(&cert_dir, &[("tls.crt", &identity.cert), ("tls.key", &identity.key)]);
+        scratch::project(
+            &cert_dir,
+            &[("tls.crt", &identity.cert), ("tls.key", &identity.key)],
+        );
         let mut server = self
             .env("RESTAMP_LISTEN", "127.0.0.1:0")
             // On a busy machine the usual deadline would pass, and leave the stamp to the daemon.
@@ -101,7 +122,14 @@ impl Launch<'_> {
             .start();
         let address = server.address("webhook");
         let client = Client::new(format!("https://{address}"), Some(&authority.pem()));
-        Webhook { registration: None, server, authority, cert_dir, address, client }
+        Webhook {
+            registration: None,
+            server,
+            authority,
+            cert_dir,
+            address,
+            client,
+        }
     }
 }
 
@@ -115,14 +143,17 @@ impl Webhook {
     #[track_caller]
     pub fn registered(mut self, namespace: &Namespace, failure_policy: &str) -> Self {
         let overrides = json!({"failurePolicy": failure_policy});
-        self.registration = Some(namespace.register("restamp", &self.url(), &self.authority.pem(), &overrides));
+        self.registration =
+            Some(namespace.register("restamp", &self.url(), &self.authority.pem(), &overrides));
         self
     }
 
     /// Posts to `/mutate` directly, as any pod could.
     #[track_caller]
     pub fn post(&self, body: impl AsRef<[u8]>) -> Reply {
-        let reply = self.client.send("POST", "/mutate", "application/json", body.as_ref());
+        let reply = self
+            .client
+            .send("POST", "/mutate", "application/json", body.as_ref());
         reply.unwrap_or_else(|error| panic!("POST /mutate: {error:#}"))
     }
 
@@ -134,21 +165,32 @@ impl Webhook {
 
     /// [`Self::connect`], perhaps with a client certificate.
     #[track_caller]
-    pub fn connect_as(&self, client: Option<&Identity>) -> StreamOwned<ClientConnection, TcpStream> {
+    pub fn connect_as(
+        &self,
+        client: Option<&Identity>,
+    ) -> StreamOwned<ClientConnection, TcpStream> {
         let mut socket = TcpStream::connect(&self.address).expect("connecting to the webhook");
-        socket.set_read_timeout(Some(wait::patience())).expect("setting a timeout");
-        socket.set_write_timeout(Some(wait::patience())).expect("setting a timeout");
+        socket
+            .set_read_timeout(Some(wait::patience()))
+            .expect("setting a timeout");
+        socket
+            .set_write_timeout(Some(wait::patience()))
+            .expect("setting a timeout");
         let name = "localhost".try_into().expect("a valid name");
-        let mut tls =
-            ClientConnection::new(Arc::new(self.authority.client_config(client)), name).expect("a TLS client");
-        tls.complete_io(&mut socket).expect("a TLS handshake with the webhook");
+        let mut tls = ClientConnection::new(Arc::new(self.authority.client_config(client)), name)
+            .expect("a TLS client");
+        tls.complete_io(&mut socket)
+            .expect("a TLS handshake with the webhook");
         StreamOwned::new(tls, socket)
     }
 }
 
 /// An `AdmissionReview` as the API server would send it: an update if there is an `old` object, or else a creation.
 pub fn review(uid: &str, namespace: &str, object: &Object, old: Option<&Object>) -> Value {
-    let (group, version) = object.api_version().rsplit_once('/').unwrap_or(("", object.api_version()));
+    let (group, version) = object
+        .api_version()
+        .rsplit_once('/')
+        .unwrap_or(("", object.api_version()));
     let resource = format!("{}s", object.kind().to_lowercase());
     json!({
         "apiVersion": "admission.k8s.io/v1",

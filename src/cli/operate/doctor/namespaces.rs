@@ -32,24 +32,30 @@ pub async fn check(
     let (mut managed, defaults) = (Vec::new(), Rules::default());
     for (name, scope) in scopes {
         // A namespace's own daemon comes before the cluster's.
-        let daemons = components.iter().filter(|component| component.is_daemon && component.serves(&name));
-        let rules =
-            daemons.max_by_key(|daemon| daemon.namespace == name).map_or(&defaults, |daemon| &daemon.flags.rules);
+        let daemons = components
+            .iter()
+            .filter(|component| component.is_daemon && component.serves(&name));
+        let rules = daemons
+            .max_by_key(|daemon| daemon.namespace == name)
+            .map_or(&defaults, |daemon| &daemon.flags.rules);
         let label = format!("kubectl label namespace {name} --overwrite {ENABLED}=true");
         match rules.mode(&scope) {
             Ok(_) => managed.push(name),
             Err(why) if !scope.gone && misspelt(&scope) => {
                 findings.push(NAMESPACES.problem(format!("{name}: {why}"), label))
             }
-            Err(why) if only.is_some() => {
-                findings.push(NAMESPACES.warning(format!("{name}: nothing is managed, since {why}"), label))
-            }
+            Err(why) if only.is_some() => findings.push(
+                NAMESPACES.warning(format!("{name}: nothing is managed, since {why}"), label),
+            ),
             Err(_) => {}
         }
     }
     if managed.is_empty() {
         let remedy = format!("kubectl label namespace NAME {ENABLED}=true");
-        findings.extend(only.is_none().then(|| NAMESPACES.warning("none has opted in, so nothing is managed", remedy)));
+        findings.extend(
+            only.is_none()
+                .then(|| NAMESPACES.warning("none has opted in, so nothing is managed", remedy)),
+        );
         return managed;
     }
     findings.push(NAMESPACES.ok(format!("managed: {}", some_of(&managed))));
@@ -57,18 +63,31 @@ pub async fn check(
         Ok(daemons) => served(&managed, &daemons),
         Err(error) => DAEMON.unknown("list leases", &error),
     });
-    let is_webhooks_home = |name: &str| components.iter().any(|found| !found.is_daemon && found.namespace == name);
-    managed.retain(|name| !matches!(name.as_str(), "kube-system" | "kube-node-lease") && !is_webhooks_home(name));
+    let is_webhooks_home = |name: &str| {
+        components
+            .iter()
+            .any(|found| !found.is_daemon && found.namespace == name)
+    };
+    managed.retain(|name| {
+        !matches!(name.as_str(), "kube-system" | "kube-node-lease") && !is_webhooks_home(name)
+    });
     managed
 }
 
 async fn scopes(cluster: &Cluster, only: Option<&str>) -> cluster::Result<Vec<(String, Scope)>> {
     let read = |namespace: Value| Some((meta(&namespace, "name"), Scope::read(Some(&namespace))));
     match only {
-        None => cluster.list_metadata(&Resource::NAMESPACES.all(None), read).await,
+        None => {
+            cluster
+                .list_metadata(&Resource::NAMESPACES.all(None), read)
+                .await
+        }
         Some(name) => {
             let missing = || cluster::Error::Other(format!("there is no namespace {name}"));
-            let found = cluster.get(&Resource::NAMESPACES.global(name)).await?.ok_or_else(missing)?;
+            let found = cluster
+                .get(&Resource::NAMESPACES.global(name))
+                .await?
+                .ok_or_else(missing)?;
             Ok(Vec::from_iter(read(found)))
         }
     }
@@ -76,11 +95,16 @@ async fn scopes(cluster: &Cluster, only: Option<&str>) -> cluster::Result<Vec<(S
 
 fn misspelt(scope: &Scope) -> bool {
     let label = scope.labels.get(ENABLED);
-    label.is_some_and(|label| value::boolean(label).is_err() && Rules::default().mode(scope).is_err())
+    label.is_some_and(|label| {
+        value::boolean(label).is_err() && Rules::default().mode(scope).is_err()
+    })
 }
 
 fn served(managed: &[String], daemons: &Daemons) -> Finding {
-    let without: Vec<_> = managed.iter().filter(|name| daemons.serving(Some(name)).next().is_none()).collect();
+    let without: Vec<_> = managed
+        .iter()
+        .filter(|name| daemons.serving(Some(name)).next().is_none())
+        .collect();
     match daemons.saw_all {
         _ if without.is_empty() => DAEMON.ok("each managed namespace has a daemon that holds its Lease"),
         true => DAEMON.problem(

@@ -21,7 +21,8 @@ use crate::{
 const PODS: Check = Check("pods");
 const PERMISSIONS: Check = Check("permissions");
 const KINDS: Check = Check("kinds");
-const SHIPPED: &str = "app.kubernetes.io/name=restamp,app.kubernetes.io/component in (daemon,webhook)";
+const SHIPPED: &str =
+    "app.kubernetes.io/name=restamp,app.kubernetes.io/component in (daemon,webhook)";
 
 /// The servers' flags that bear on what they need.
 #[derive(Default, Parser)]
@@ -43,7 +44,11 @@ impl Flags {
     /// Picks these out of a server's whole command line.
     fn read(args: &[String]) -> Self {
         let (command, mut keeping) = (Self::command(), false);
-        let known = |flag: &str| command.get_arguments().any(|arg| arg.get_long() == flag.split('=').next());
+        let known = |flag: &str| {
+            command
+                .get_arguments()
+                .any(|arg| arg.get_long() == flag.split('=').next())
+        };
         let kept = args.iter().filter(|arg| {
             if arg.starts_with('-') {
                 keeping = arg.strip_prefix("--").is_some_and(known);
@@ -69,16 +74,26 @@ pub struct Component {
 
 impl Component {
     fn read(deployment: &Value) -> Self {
-        let (namespace, pod) = (meta(deployment, "namespace"), &deployment["spec"]["template"]["spec"]);
+        let (namespace, pod) = (
+            meta(deployment, "namespace"),
+            &deployment["spec"]["template"]["spec"],
+        );
         let args = items(&pod["containers"][0]["args"]).filter_map(Value::as_str);
-        let args: Vec<_> = args.map(|arg| arg.replace("$(POD_NAMESPACE)", &namespace)).collect();
+        let args: Vec<_> = args
+            .map(|arg| arg.replace("$(POD_NAMESPACE)", &namespace))
+            .collect();
         let volume = items(&pod["volumes"]).find(|volume| volume["name"] == "tls");
         Self {
             is_daemon: deployment["metadata"]["labels"]["app.kubernetes.io/component"] == "daemon",
             flags: Flags::read(&args),
-            tls_secret: volume.and_then(|volume| volume["secret"]["secretName"].as_str()).map(str::to_owned),
+            tls_secret: volume
+                .and_then(|volume| volume["secret"]["secretName"].as_str())
+                .map(str::to_owned),
             name: format!("{namespace}/{}", meta(deployment, "name")),
-            account: pod["serviceAccountName"].as_str().unwrap_or("default").to_owned(),
+            account: pod["serviceAccountName"]
+                .as_str()
+                .unwrap_or("default")
+                .to_owned(),
             ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
             wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
             namespace,
@@ -95,7 +110,9 @@ impl Component {
     }
 
     pub fn serves(&self, namespace: &str) -> bool {
-        self.scopes().iter().any(|scope| scope.is_none_or(|scope| scope == namespace))
+        self.scopes()
+            .iter()
+            .any(|scope| scope.is_none_or(|scope| scope == namespace))
     }
 
     /// Those of its permissions that its account lacks.
@@ -117,20 +134,39 @@ impl Component {
             });
             // The local kind is the one that a namespace's admin may create.
             let scope = permission.namespace.as_deref();
-            let resource = if scope.is_some() { "localsubjectaccessreviews" } else { "subjectaccessreviews" };
+            let resource = if scope.is_some() {
+                "localsubjectaccessreviews"
+            } else {
+                "subjectaccessreviews"
+            };
             let path = Resource::v1("authorization.k8s.io", resource).all(scope);
-            let review = cluster.create(&path, &json!({ "spec": spec }), MANAGER).await?;
+            let review = cluster
+                .create(&path, &json!({ "spec": spec }), MANAGER)
+                .await?;
             Ok((review["status"]["allowed"] != true).then_some(permission))
         };
-        let answers: cluster::Result<Vec<_>> = stream::iter(needed).map(ask).buffered(CONCURRENCY).try_collect().await;
+        let answers: cluster::Result<Vec<_>> = stream::iter(needed)
+            .map(ask)
+            .buffered(CONCURRENCY)
+            .try_collect()
+            .await;
         Ok(answers?.into_iter().flatten().collect())
     }
 }
 
 /// Checks the Deployments that serve `only`, or all of them, and returns those.
-pub async fn check(cluster: &Cluster, only: Option<&str>, findings: &mut Vec<Finding>) -> Vec<Component> {
-    let list =
-        async |scope| cluster.list(&DEPLOYMENTS.matching(scope, SHIPPED), |found| Some(Component::read(&found))).await;
+pub async fn check(
+    cluster: &Cluster,
+    only: Option<&str>,
+    findings: &mut Vec<Finding>,
+) -> Vec<Component> {
+    let list = async |scope| {
+        cluster
+            .list(&DEPLOYMENTS.matching(scope, SHIPPED), |found| {
+                Some(Component::read(&found))
+            })
+            .await
+    };
     let listed = match list(None).await {
         Err(error) if error.is_forbidden() && only.is_some() => list(only).await,
         listed => listed,
@@ -147,15 +183,35 @@ pub async fn check(cluster: &Cluster, only: Option<&str>, findings: &mut Vec<Fin
 }
 
 fn replicas(components: &[Component]) -> Vec<Finding> {
-    let (up, short): (Vec<_>, Vec<_>) = components.iter().partition(|found| found.ready >= found.wanted.max(1));
-    let complain = |Component { name, namespace, ready, wanted, .. }: &Component| {
-        let report = if *ready == 0 { Check::problem } else { Check::warning };
-        let remedy = format!("see why: kubectl logs -n {namespace} -l app.kubernetes.io/name=restamp");
-        report(PODS, format!("{name} has {ready} of {wanted} replicas ready"), remedy)
+    let (up, short): (Vec<_>, Vec<_>) = components
+        .iter()
+        .partition(|found| found.ready >= found.wanted.max(1));
+    let complain = |Component {
+                        name,
+                        namespace,
+                        ready,
+                        wanted,
+                        ..
+                    }: &Component| {
+        let report = if *ready == 0 {
+            Check::problem
+        } else {
+            Check::warning
+        };
+        let remedy =
+            format!("see why: kubectl logs -n {namespace} -l app.kubernetes.io/name=restamp");
+        report(
+            PODS,
+            format!("{name} has {ready} of {wanted} replicas ready"),
+            remedy,
+        )
     };
     let up: Vec<_> = up.iter().map(|component| &component.name).collect();
-    let fine = (!up.is_empty()).then(|| PODS.ok(format!("every replica is ready in {}", some_of(&up))));
-    fine.into_iter().chain(short.into_iter().map(complain)).collect()
+    let fine =
+        (!up.is_empty()).then(|| PODS.ok(format!("every replica is ready in {}", some_of(&up))));
+    fine.into_iter()
+        .chain(short.into_iter().map(complain))
+        .collect()
 }
 
 async fn permissions(cluster: &Cluster, components: &[Component]) -> Vec<Finding> {
@@ -166,12 +222,19 @@ async fn permissions(cluster: &Cluster, components: &[Component]) -> Vec<Finding
             Ok(lacking) if lacking.is_empty() => fine.push(name),
             Ok(lacking) => findings.push(PERMISSIONS.problem(
                 format!("{name}: {}", access::describe(&lacking)),
-                format!("grant that to the service account {}, or apply the shipped roles again", component.account),
+                format!(
+                    "grant that to the service account {}, or apply the shipped roles again",
+                    component.account
+                ),
             )),
-            Err(error) => findings.push(PERMISSIONS.unknown(&format!("review the access of {name}"), &error)),
+            Err(error) => {
+                findings.push(PERMISSIONS.unknown(&format!("review the access of {name}"), &error))
+            }
         }
     }
-    findings.extend((!fine.is_empty()).then(|| PERMISSIONS.ok(format!("they suffice for {}", some_of(&fine)))));
+    findings.extend(
+        (!fine.is_empty()).then(|| PERMISSIONS.ok(format!("they suffice for {}", some_of(&fine)))),
+    );
     findings
 }
 
@@ -179,15 +242,26 @@ async fn permissions(cluster: &Cluster, components: &[Component]) -> Vec<Finding
 async fn kinds_turned_off(cluster: &Cluster, components: &[Component]) -> Option<Finding> {
     let daemons = || components.iter().filter(|component| component.is_daemon);
     let mut unserved = Vec::new();
-    for kind in Kinds::default().iter().filter(|kind| kind.origin == Origin::Optional) {
-        let off = daemons().next().is_some() && daemons().all(|daemon| daemon.flags.kinds.disabled.contains(&kind));
+    for kind in Kinds::default()
+        .iter()
+        .filter(|kind| kind.origin == Origin::Optional)
+    {
+        let off = daemons().next().is_some()
+            && daemons().all(|daemon| daemon.flags.kinds.disabled.contains(&kind));
         if off && matches!(cluster.find(kind).await, Ok(Some(_))) {
             unserved.push(kind.to_string());
         }
     }
-    let message = format!("this cluster has kinds that restamp does not serve: {}", unserved.join(", "));
-    (!unserved.is_empty())
-        .then(|| KINDS.warning(message, "to have them restarted, enable them under the chart's `kinds`"))
+    let message = format!(
+        "this cluster has kinds that restamp does not serve: {}",
+        unserved.join(", ")
+    );
+    (!unserved.is_empty()).then(|| {
+        KINDS.warning(
+            message,
+            "to have them restarted, enable them under the chart's `kinds`",
+        )
+    })
 }
 
 #[cfg(test)]
@@ -197,10 +271,12 @@ mod tests {
 
     #[test]
     fn flags_are_picked_out_of_a_command_line() {
-        let line =
-            "daemon --soak 1s --namespace a,b --leader-elect --unlabelled-namespaces=all --disable-kind=jobs --x=y";
+        let line = "daemon --soak 1s --namespace a,b --leader-elect --unlabelled-namespaces=all --disable-kind=jobs --x=y";
         let flags = Flags::read(&line.split(' ').map(str::to_owned).collect::<Vec<_>>());
-        assert_eq!((flags.namespace, flags.rules.unlabelled), (vec!["a".into(), "b".into()], Unlabelled::All));
+        assert_eq!(
+            (flags.namespace, flags.rules.unlabelled),
+            (vec!["a".into(), "b".into()], Unlabelled::All)
+        );
         assert_eq!(flags.kinds.disabled[0].name, "Job");
     }
 }

@@ -30,23 +30,41 @@ pub struct Check(pub &'static str);
 
 impl Check {
     pub fn ok(self, message: impl Into<String>) -> Finding {
-        Finding { check: self.0, level: Level::Ok, message: message.into(), remedy: None }
+        Finding {
+            check: self.0,
+            level: Level::Ok,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
     pub fn warning(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        Finding { level: Level::Warning, remedy: Some(remedy.into()), ..self.ok(message) }
+        Finding {
+            level: Level::Warning,
+            remedy: Some(remedy.into()),
+            ..self.ok(message)
+        }
     }
 
     pub fn problem(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        Finding { level: Level::Problem, ..self.warning(message, remedy) }
+        Finding {
+            level: Level::Problem,
+            ..self.warning(message, remedy)
+        }
     }
 
     /// A check that could not be made, because a request to `action` failed.
     pub fn unknown(self, action: &str, error: &Error) -> Finding {
         if error.is_forbidden() {
-            self.warning(format!("not checked: you may not {action}"), "ask a cluster admin to run this")
+            self.warning(
+                format!("not checked: you may not {action}"),
+                "ask a cluster admin to run this",
+            )
         } else {
-            self.warning(format!("not checked: cannot {action}: {error}"), "run this again")
+            self.warning(
+                format!("not checked: cannot {action}: {error}"),
+                "run this again",
+            )
         }
     }
 }
@@ -59,13 +77,24 @@ impl fmt::Display for Finding {
             Level::Problem => "PROBLEM",
         };
         write!(f, "{level:<8} {:<13} {}", self.check, self.message)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "\n{:23}remedy: {remedy}", ""))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| write!(f, "\n{:23}remedy: {remedy}", ""))
     }
 }
 
 /// A few names, and a count of the rest.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 5;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+    let shown = names
+        .iter()
+        .take(SHOWN)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if names.len() > SHOWN {
+        format!("{shown} and {} more", names.len() - SHOWN)
+    } else {
+        shown
+    }
 }

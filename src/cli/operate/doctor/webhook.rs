@@ -23,37 +23,50 @@ pub fn settings(webhook: &Value) -> Vec<Finding> {
     let mut findings = Vec::new();
     if webhook["failurePolicy"] != "Ignore" {
         let message = format!("{name} fails closed, so writes fail while it is down");
-        findings.push(REGISTRATION.problem(message, format!("set failurePolicy: Ignore, or {REAPPLY}")));
+        findings.push(
+            REGISTRATION.problem(message, format!("set failurePolicy: Ignore, or {REAPPLY}")),
+        );
     }
     let home = webhook["clientConfig"]["service"]["namespace"].as_str();
     for namespace in home.into_iter().chain(["kube-system"]) {
         if !excludes(&webhook["namespaceSelector"], namespace) {
             let remedy = format!("exclude it in namespaceSelector, or {REAPPLY}");
-            findings.push(REGISTRATION.problem(format!("{name} can be called for {namespace}"), remedy));
+            findings.push(
+                REGISTRATION.problem(format!("{name} can be called for {namespace}"), remedy),
+            );
         }
     }
     if webhook["reinvocationPolicy"] != "IfNeeded" {
         let message = format!("{name} does not see what later webhooks add");
-        findings.push(REGISTRATION.warning(message, format!("set reinvocationPolicy: IfNeeded, or {REAPPLY}")));
+        findings.push(REGISTRATION.warning(
+            message,
+            format!("set reinvocationPolicy: IfNeeded, or {REAPPLY}"),
+        ));
     }
     if findings.is_empty() {
-        findings.push(REGISTRATION.ok(format!("{name} fails open, and leaves out kube-system and its own namespace")));
+        findings.push(REGISTRATION.ok(format!(
+            "{name} fails open, and leaves out kube-system and its own namespace"
+        )));
     }
     findings
 }
 
 /// Whether the selector rules a namespace out by name, whatever labels it is given.
 fn excludes(selector: &Value, namespace: &str) -> bool {
-    items(&selector["matchExpressions"]).filter(|term| term["key"] == "kubernetes.io/metadata.name").any(|term| {
-        let listed = items(&term["values"]).any(|value| value == namespace);
-        term["operator"] == if listed { "NotIn" } else { "In" }
-    })
+    items(&selector["matchExpressions"])
+        .filter(|term| term["key"] == "kubernetes.io/metadata.name")
+        .any(|term| {
+            let listed = items(&term["values"]).any(|value| value == namespace);
+            term["operator"] == if listed { "NotIn" } else { "In" }
+        })
 }
 
 /// Sends a dry run to each namespace.
 pub async fn stamping(cluster: &Cluster, namespaces: &[String]) -> Vec<Finding> {
-    let probes = stream::iter(namespaces).map(|namespace| async move { (namespace, probe(cluster, namespace).await) });
-    let (mut stamped, mut unstamped, mut refused, mut refusal) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let probes = stream::iter(namespaces)
+        .map(|namespace| async move { (namespace, probe(cluster, namespace).await) });
+    let (mut stamped, mut unstamped, mut refused, mut refusal) =
+        (Vec::new(), Vec::new(), Vec::new(), None);
     for (namespace, outcome) in probes.buffered(CONCURRENCY).collect::<Vec<_>>().await {
         match outcome {
             Ok(true) => stamped.push(namespace),
@@ -107,5 +120,8 @@ async fn probe(cluster: &Cluster, namespace: &str) -> cluster::Result<bool> {
         "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
     });
     let path = with_query(&DEPLOYMENTS.all(Some(namespace)), "dryRun=All");
-    Ok(cluster.create(&path, &probe, "restamp-doctor").await?["metadata"]["annotations"][RECORD].is_string())
+    Ok(
+        cluster.create(&path, &probe, "restamp-doctor").await?["metadata"]["annotations"][RECORD]
+            .is_string(),
+    )
 }

@@ -33,13 +33,25 @@ pub fn unified(before: Option<&Value>, after: &Value) -> String {
         Value::Null => String::new(),
         object => serde_saphyr::to_string(&object).unwrap_or_else(|_| format!("{object:#}\n")),
     });
-    TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after).unified_diff().to_string()
+    TextDiff::configure()
+        .timeout(PATIENCE)
+        .diff_lines(&before, &after)
+        .unified_diff()
+        .to_string()
 }
 
 fn mask(secret: &mut Value, other: &Value, if_changed: &str) {
     for pointer in SECRET_MAPS {
-        for (key, value) in secret.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten() {
-            let changed = other.pointer(pointer).and_then(|map| map.get(key)).is_some_and(|other| other != value);
+        for (key, value) in secret
+            .pointer_mut(pointer)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
+            let changed = other
+                .pointer(pointer)
+                .and_then(|map| map.get(key))
+                .is_some_and(|other| other != value);
             *value = if changed { if_changed } else { "***" }.into();
         }
     }

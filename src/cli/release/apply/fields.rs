@@ -58,8 +58,11 @@ fn applied_by_us(entry: &Value) -> bool {
 /// Whether a manager other than restamp's own has lost a field between `before` and `after`.
 pub fn takes_from_others(before: &Value, after: &Value) -> bool {
     let ours = |entry: &&Value| manager(entry).split('-').next() == Some(workload::MANAGER);
-    let same =
-        |a: &Value, b: &Value| ["manager", "operation", "subresource", "fieldsV1"].iter().all(|key| a[key] == b[key]);
+    let same = |a: &Value, b: &Value| {
+        ["manager", "operation", "subresource", "fieldsV1"]
+            .iter()
+            .all(|key| a[key] == b[key])
+    };
     let mut others = items(&before["metadata"]["managedFields"]).filter(|entry| !ours(entry));
     others.any(|entry| !items(&after["metadata"]["managedFields"]).any(|kept| same(entry, kept)))
 }
@@ -67,18 +70,41 @@ pub fn takes_from_others(before: &Value, after: &Value) -> bool {
 /// A warning for each other manager that keeps fields which the manifest leaves out.
 pub fn survivors(before: Option<&Value>, after: &Value) -> Vec<String> {
     fn own(object: &Value) -> &Value {
-        entries(object).find(|entry| applied_by_us(entry)).map_or(&Value::Null, |entry| &entry["fieldsV1"])
+        entries(object)
+            .find(|entry| applied_by_us(entry))
+            .map_or(&Value::Null, |entry| &entry["fieldsV1"])
     }
     let warning = |entry: &Value| {
-        let mut walk = Walk { deliberate: entry["operation"] == "Apply", found: Vec::new() };
-        let sets = Sets { theirs: &entry["fieldsV1"], ours: own(after), formerly: before.map_or(&Value::Null, own) };
+        let mut walk = Walk {
+            deliberate: entry["operation"] == "Apply",
+            found: Vec::new(),
+        };
+        let sets = Sets {
+            theirs: &entry["fieldsV1"],
+            ours: own(after),
+            formerly: before.map_or(&Value::Null, own),
+        };
         walk.visit("", sets, after);
         let more = walk.found.len().saturating_sub(MAX_NAMED);
-        let named = walk.found.into_iter().take(MAX_NAMED).reduce(|list, path| format!("{list}, {path}"))?;
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        Some(format!("fields left out of the manifest survive, because {:?} owns them: {named}{more}", manager(entry)))
+        let named = walk
+            .found
+            .into_iter()
+            .take(MAX_NAMED)
+            .reduce(|list, path| format!("{list}, {path}"))?;
+        let more = if more > 0 {
+            format!(" and {more} more")
+        } else {
+            String::new()
+        };
+        Some(format!(
+            "fields left out of the manifest survive, because {:?} owns them: {named}{more}",
+            manager(entry)
+        ))
     };
-    entries(after).filter(|entry| !applied_by_us(entry)).filter_map(warning).collect()
+    entries(after)
+        .filter(|entry| !applied_by_us(entry))
+        .filter_map(warning)
+        .collect()
 }
 
 /// The same place in three sets of fields.
@@ -98,10 +124,19 @@ struct Walk {
 impl Walk {
     fn visit(&mut self, path: &str, sets: Sets<'_>, value: &Value) {
         for (key, theirs) in sets.theirs.as_object().into_iter().flatten() {
-            let Some((form, name)) = key.split_once(':') else { continue };
-            let inner = Sets { theirs, ours: &sets.ours[key], formerly: &sets.formerly[key] };
+            let Some((form, name)) = key.split_once(':') else {
+                continue;
+            };
+            let inner = Sets {
+                theirs,
+                ours: &sets.ours[key],
+                formerly: &sets.formerly[key],
+            };
             let is_data = matches!(path, ".data" | ".binaryData");
-            let defaulted = DEFAULTED.contains(&name) && !is_data && !self.deliberate && inner.formerly.is_null();
+            let defaulted = DEFAULTED.contains(&name)
+                && !is_data
+                && !self.deliberate
+                && inner.formerly.is_null();
             if defaulted || BOOKKEEPING.contains(&name) {
                 continue;
             }
@@ -123,5 +158,7 @@ impl Walk {
 /// The element of a list that has the fields in the JSON text `key`.
 fn element<'a>(list: &'a Value, key: &str) -> &'a Value {
     let key: serde_json::Map<_, _> = serde_json::from_str(key).unwrap_or_default();
-    items(list).find(|item| key.iter().all(|(field, value)| item[field] == *value)).unwrap_or(&Value::Null)
+    items(list)
+        .find(|item| key.iter().all(|(field, value)| item[field] == *value))
+        .unwrap_or(&Value::Null)
 }

@@ -56,7 +56,15 @@ pub struct Entry {
 impl Entry {
     pub fn new(item: &Item, seen: Option<Expect>) -> Self {
         let (key, file) = (item.key.clone(), item.place.to_string());
-        Self { key, file, seen, action: Action::NotApplied, error: None, diff: None, warnings: Vec::new() }
+        Self {
+            key,
+            file,
+            seen,
+            action: Action::NotApplied,
+            error: None,
+            diff: None,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -87,8 +95,17 @@ pub fn versions(path: &Path) -> anyhow::Result<BTreeMap<Key, Expect>> {
     }
     // The parser's message would quote the file, which may be a Secret given here by mistake.
     let saved: Saved = serde_json::from_reader(BufReader::new(File::open(path)?.take(MAX_PREVIEW)))
-        .map_err(|error| anyhow::anyhow!("line {}: this is not what --save-preview writes", error.line()))?;
-    Ok(saved.objects.into_iter().filter_map(|object| Some((object.key, object.seen?))).collect())
+        .map_err(|error| {
+            anyhow::anyhow!(
+                "line {}: this is not what --save-preview writes",
+                error.line()
+            )
+        })?;
+    Ok(saved
+        .objects
+        .into_iter()
+        .filter_map(|object| Some((object.key, object.seen?)))
+        .collect())
 }
 
 impl Report {
@@ -99,7 +116,8 @@ impl Report {
             Format::Json => output::print_raw(&serde_json::to_string_pretty(self)?),
         };
         if format == Format::Text {
-            self.all_warnings().for_each(|warning| output::warn(&warning));
+            self.all_warnings()
+                .for_each(|warning| output::warn(&warning));
         }
         for error in self.errors().chain(self.shortfall()) {
             output::note(&format!("error: {error}"));
@@ -122,34 +140,70 @@ impl Report {
     }
 
     fn errors(&self) -> impl Iterator<Item = String> {
-        self.objects
-            .iter()
-            .filter_map(|entry| Some(format!("{}: {}: {}", entry.file, entry.key, entry.error.as_ref()?)))
+        self.objects.iter().filter_map(|entry| {
+            Some(format!(
+                "{}: {}: {}",
+                entry.file,
+                entry.key,
+                entry.error.as_ref()?
+            ))
+        })
     }
 
     fn all_warnings(&self) -> impl Iterator<Item = String> {
-        let of = |entry: &Entry| entry.warnings.iter().map(|text| format!("{}: {text}", entry.key)).collect::<Vec<_>>();
-        self.objects.iter().flat_map(of).chain(self.warnings.iter().cloned())
+        let of = |entry: &Entry| {
+            entry
+                .warnings
+                .iter()
+                .map(|text| format!("{}: {text}", entry.key))
+                .collect::<Vec<_>>()
+        };
+        self.objects
+            .iter()
+            .flat_map(of)
+            .chain(self.warnings.iter().cloned())
     }
 
     /// How far a failed apply came.
     fn shortfall(&self) -> Option<String> {
         self.errors().next().filter(|_| !self.dry_run)?;
-        let count = |actions: &[Action]| self.objects.iter().filter(|entry| actions.contains(&entry.action)).count();
-        let (applied, all) = (count(&[Action::Created, Action::Configured, Action::Unchanged]), self.objects.len());
+        let count = |actions: &[Action]| {
+            self.objects
+                .iter()
+                .filter(|entry| actions.contains(&entry.action))
+                .count()
+        };
+        let (applied, all) = (
+            count(&[Action::Created, Action::Configured, Action::Unchanged]),
+            self.objects.len(),
+        );
         Some(match (applied, count(&[Action::Unknown])) {
             (0, 0) => "nothing was applied".to_owned(),
             (_, 0) => format!("only {applied} of {all} objects were applied"),
-            (_, unknown) => format!("{applied} of {all} objects were applied, and {unknown} may have been"),
+            (_, unknown) => {
+                format!("{applied} of {all} objects were applied, and {unknown} may have been")
+            }
         })
     }
 
     fn heading(&self) -> &'static str {
-        if self.dry_run { "Workloads that would restart" } else { "Workloads that restart" }
+        if self.dry_run {
+            "Workloads that would restart"
+        } else {
+            "Workloads that restart"
+        }
     }
 
     fn reason(restart: &Restart) -> String {
-        format!("{}{}", restart.reason, if restart.in_files { "" } else { " (it is not in the files)" })
+        format!(
+            "{}{}",
+            restart.reason,
+            if restart.in_files {
+                ""
+            } else {
+                " (it is not in the files)"
+            }
+        )
     }
 
     fn text(&self) -> Vec<String> {
@@ -160,7 +214,11 @@ impl Report {
         }
         if !self.restarts.is_empty() {
             lines.push(format!("\n{}:", self.heading()));
-            lines.extend(self.restarts.iter().map(|restart| format!("  {}: {}", restart.key, Self::reason(restart))));
+            lines.extend(
+                self.restarts
+                    .iter()
+                    .map(|restart| format!("  {}: {}", restart.key, Self::reason(restart))),
+            );
         } else if self.dry_run {
             lines.push("\nNo restart is foreseen.".to_owned());
         }
@@ -174,23 +232,40 @@ impl Report {
         } else {
             lines.push("| Workload | Why |\n|---|---|".to_owned());
             let row = |restart: &Restart| {
-                format!("| {} | {} |", inline(&restart.key.to_string()), inline(&Self::reason(restart)))
+                format!(
+                    "| {} | {} |",
+                    inline(&restart.key.to_string()),
+                    inline(&Self::reason(restart))
+                )
             };
             lines.extend(self.restarts.iter().map(row));
         }
         let errors: Vec<_> = self.errors().chain(self.shortfall()).collect();
-        for (title, notes) in [("Errors", errors), ("Warnings", self.all_warnings().collect())] {
+        for (title, notes) in [
+            ("Errors", errors),
+            ("Warnings", self.all_warnings().collect()),
+        ] {
             lines.extend((!notes.is_empty()).then(|| format!("\n### {title}\n")));
             lines.extend(notes.iter().map(|note| format!("- {}", inline(note))));
         }
         lines.push("\n### Changes".to_owned());
-        let (unchanged, changed): (Vec<_>, Vec<_>) =
-            self.objects.iter().partition(|entry| entry.action == Action::Unchanged);
+        let (unchanged, changed): (Vec<_>, Vec<_>) = self
+            .objects
+            .iter()
+            .partition(|entry| entry.action == Action::Unchanged);
         for entry in changed {
-            lines.push(format!("\n**{}** {}", inline(&entry.key.to_string()), self.action(entry)));
+            lines.push(format!(
+                "\n**{}** {}",
+                inline(&entry.key.to_string()),
+                self.action(entry)
+            ));
             if let Some(diff) = &entry.diff {
                 // Longer than any run of backticks inside, so that no config can end the block.
-                let longest = diff.split(|character| character != '`').map(str::len).max().unwrap_or_default();
+                let longest = diff
+                    .split(|character| character != '`')
+                    .map(str::len)
+                    .max()
+                    .unwrap_or_default();
                 let fence = "`".repeat(longest.max(2) + 1);
                 lines.push(format!("\n{fence}diff\n{diff}{fence}"));
             }

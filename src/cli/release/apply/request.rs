@@ -37,8 +37,16 @@ impl Expect {
     }
 
     fn version(object: &Value) -> Self {
-        let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default().to_owned();
-        Self::Version { uid: text("uid"), resource_version: text("resourceVersion") }
+        let text = |field: &str| {
+            object["metadata"][field]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        Self::Version {
+            uid: text("uid"),
+            resource_version: text("resourceVersion"),
+        }
     }
 
     pub fn check(&self, live: Option<&Value>) -> Result<(), String> {
@@ -67,7 +75,8 @@ impl Request<'_> {
         for attempt in 1..ATTEMPTS {
             match self.reclaiming(cluster).await {
                 // A CRD that was written a moment ago is not served yet.
-                Err(error) if error.is_not_found() && self.item.with_definition && !self.dry_run => {}
+                Err(error)
+                    if error.is_not_found() && self.item.with_definition && !self.dry_run => {}
                 Err(error) if error.code() == Some(429) => {}
                 Err(error) if is_stale(&error) && *self.expect == Expect::Anything => {}
                 result => return result,
@@ -83,15 +92,34 @@ impl Request<'_> {
             Err(error) if is_field_conflict(&error) => error,
             result => return result,
         };
-        let Ok(Some(live)) = cluster.get(&self.item.path).await else { return Err(conflict) };
+        let Ok(Some(live)) = cluster.get(&self.item.path).await else {
+            return Err(conflict);
+        };
         let version = Expect::version(&live);
-        let expect = if *self.expect == Expect::Anything { &version } else { self.expect };
-        let forced = Request { expect, force: true, ..self };
-        let trial = Request { dry_run: true, ..forced }.once(cluster).await?;
+        let expect = if *self.expect == Expect::Anything {
+            &version
+        } else {
+            self.expect
+        };
+        let forced = Request {
+            expect,
+            force: true,
+            ..self
+        };
+        let trial = Request {
+            dry_run: true,
+            ..forced
+        }
+        .once(cluster)
+        .await?;
         if fields::takes_from_others(&live, &trial.0) {
             return Err(conflict);
         }
-        if self.dry_run { Ok(trial) } else { forced.once(cluster).await }
+        if self.dry_run {
+            Ok(trial)
+        } else {
+            forced.once(cluster).await
+        }
     }
 
     async fn once(self, cluster: &Cluster) -> Result<(Value, Vec<String>)> {
@@ -101,14 +129,26 @@ impl Request<'_> {
             Expect::Anything => {}
             Expect::Absent => metadata["resourceVersion"] = NO_VERSION.into(),
             // The UID keeps it from being created again, should it have been deleted.
-            Expect::Version { uid, resource_version } => {
+            Expect::Version {
+                uid,
+                resource_version,
+            } => {
                 (metadata["uid"], metadata["resourceVersion"]) =
                     (uid.as_str().into(), resource_version.as_str().into());
             }
         }
         let (force, dry_run) = (self.force, if self.dry_run { "&dryRun=All" } else { "" });
-        let path = format!("{}?fieldManager={MANAGER}&fieldValidation=Strict&force={force}{dry_run}", self.item.path);
-        cluster.call(Method::PATCH, &path, Some(("application/apply-patch+yaml", &body))).await
+        let path = format!(
+            "{}?fieldManager={MANAGER}&fieldValidation=Strict&force={force}{dry_run}",
+            self.item.path
+        );
+        cluster
+            .call(
+                Method::PATCH,
+                &path,
+                Some(("application/apply-patch+yaml", &body)),
+            )
+            .await
     }
 }
 
@@ -122,9 +162,14 @@ fn is_stale(error: &Error) -> bool {
 
 /// Whether the write surely did not happen. A timeout in etcd is a 500 too, and its write may still be committed.
 pub fn is_refusal(error: &Error) -> bool {
-    let before_storage = ["failed calling webhook", "failed to create typed patch object"];
+    let before_storage = [
+        "failed calling webhook",
+        "failed to create typed patch object",
+    ];
     match error.code() {
-        Some(500..) => before_storage.iter().any(|words| error.to_string().contains(words)),
+        Some(500..) => before_storage
+            .iter()
+            .any(|words| error.to_string().contains(words)),
         code => code.is_some(),
     }
 }
@@ -148,8 +193,21 @@ mod tests {
 
     #[test]
     fn a_write_that_may_have_been_stored_is_no_refusal() {
-        let refused = |code, text: &str| is_refusal(&Error::Api { code, reason: String::new(), message: text.into() });
-        assert!(refused(422, "invalid") && refused(500, "Internal error occurred: failed calling webhook"));
-        assert!(!refused(500, "etcdserver: request timed out") && !refused(504, "") && !is_refusal(&Error::Timeout));
+        let refused = |code, text: &str| {
+            is_refusal(&Error::Api {
+                code,
+                reason: String::new(),
+                message: text.into(),
+            })
+        };
+        assert!(
+            refused(422, "invalid")
+                && refused(500, "Internal error occurred: failed calling webhook")
+        );
+        assert!(
+            !refused(500, "etcdserver: request timed out")
+                && !refused(504, "")
+                && !is_refusal(&Error::Timeout)
+        );
     }
 }

@@ -43,7 +43,12 @@ struct Release {
 pub async fn preview(session: &Session, all: &[Checked]) -> (Vec<Restart>, BTreeSet<String>) {
     let mut releases: BTreeMap<&str, Release> = BTreeMap::new();
     for checked in all.iter().filter(|checked| checked.entry.error.is_none()) {
-        let Key { group, kind, namespace, name } = &checked.item.key;
+        let Key {
+            group,
+            kind,
+            namespace,
+            name,
+        } = &checked.item.key;
         if let Some(id) = source_kind(group, kind).and_then(|kind| SourceId::new(kind, name)) {
             if checked.entry.action != Action::Unchanged {
                 let content = Content::read(id.kind(), checked.after()).map(Arc::new);
@@ -54,17 +59,27 @@ pub async fn preview(session: &Session, all: &[Checked]) -> (Vec<Restart>, BTree
                     .insert(id, content.map_or_else(Reading::Failed, Reading::Present));
             }
         } else if let Some((kind, live)) = session.kinds.get(group, kind).zip(checked.live()) {
-            let templates = kind.template_of(live).zip(kind.template_of(checked.after()));
+            let templates = kind
+                .template_of(live)
+                .zip(kind.template_of(checked.after()));
             let replaced = templates.is_some_and(|(old, new)| !template::same(old, new));
             // The dry run's record is of the live config, as if that had been delivered.
             let mut subject = Subject::read(kind, checked.after());
             subject.stored = Subject::read(kind, live).stored;
-            releases.entry(namespace).or_default().workloads.insert(subject.workload.id.clone(), (subject, replaced));
+            releases
+                .entry(namespace)
+                .or_default()
+                .workloads
+                .insert(subject.workload.id.clone(), (subject, replaced));
         } else if group.is_empty() && kind == "Namespace" {
             releases.entry(name).or_default().scope = Some(Scope::read(Some(checked.after())));
         }
     }
-    let mut preview = Preview { session, restarts: Vec::new(), warnings: BTreeSet::new() };
+    let mut preview = Preview {
+        session,
+        restarts: Vec::new(),
+        warnings: BTreeSet::new(),
+    };
     for (namespace, release) in releases {
         preview.namespace(namespace, &release).await;
     }
@@ -89,42 +104,94 @@ impl Preview<'_> {
         let mut subjects: BTreeMap<_, _> = BTreeMap::new();
         let mut scope = release.scope.clone();
         if !release.sources.is_empty() {
-            subjects
-                .extend(self.live_subjects(namespace).await.into_iter().map(|live| (live.workload.id.clone(), live)));
-            scope = if scope.is_some() { scope } else { self.live_scope(namespace).await };
+            subjects.extend(
+                self.live_subjects(namespace)
+                    .await
+                    .into_iter()
+                    .map(|live| (live.workload.id.clone(), live)),
+            );
+            scope = if scope.is_some() {
+                scope
+            } else {
+                self.live_scope(namespace).await
+            };
         }
-        subjects.extend(release.workloads.iter().map(|(id, (subject, _))| (id.clone(), subject.clone())));
-        let drivers: Vec<_> =
-            subjects.values().filter(|subject| subject.workload.facts.template_from.is_some()).collect();
-        let flags = subjects.values().find_map(|subject| subject.stored.record()).map(|record| &record.rules);
+        subjects.extend(
+            release
+                .workloads
+                .iter()
+                .map(|(id, (subject, _))| (id.clone(), subject.clone())),
+        );
+        let drivers: Vec<_> = subjects
+            .values()
+            .filter(|subject| subject.workload.facts.template_from.is_some())
+            .collect();
+        let flags = subjects
+            .values()
+            .find_map(|subject| subject.stored.record())
+            .map(|record| &record.rules);
 
         let mut affected = Vec::new();
         // Each run of a Job reads fresh config, and a workload that another owns goes with its owner.
-        let owned =
-            |subject: &Subject| subject.workload.owners.iter().any(|owner| self.session.kinds.is_workload(owner));
-        for holder in subjects.values().filter(|subject| subject.workload.has_template && !owned(subject)) {
-            let driver = drivers.iter().find(|driver| driver.borrows_from(&holder.workload.id));
-            let subject = driver.map_or_else(|| holder.clone(), |driver| holder.driven_by(driver).0);
+        let owned = |subject: &Subject| {
+            subject
+                .workload
+                .owners
+                .iter()
+                .any(|owner| self.session.kinds.is_workload(owner))
+        };
+        for holder in subjects
+            .values()
+            .filter(|subject| subject.workload.has_template && !owned(subject))
+        {
+            let driver = drivers
+                .iter()
+                .find(|driver| driver.borrows_from(&holder.workload.id));
+            let subject =
+                driver.map_or_else(|| holder.clone(), |driver| holder.driven_by(driver).0);
             let resolved = self.resolve(&subject, scope.as_ref(), flags, release);
             let long_running = subject.workload.id.kind.default_strategy.is_some();
-            let replaced =
-                long_running && release.workloads.get(&holder.workload.id).is_some_and(|(_, replaced)| *replaced);
-            let mut read = resolved.wanted.counted.keys().chain(subject.references.uses.keys());
+            let replaced = long_running
+                && release
+                    .workloads
+                    .get(&holder.workload.id)
+                    .is_some_and(|(_, replaced)| *replaced);
+            let mut read = resolved
+                .wanted
+                .counted
+                .keys()
+                .chain(subject.references.uses.keys());
             let reads = read.any(|id| release.sources.contains_key(id));
             if replaced || (reads && (long_running || resolved.policy.unmanaged.is_none())) {
                 affected.push((subject, resolved, replaced));
             }
         }
 
-        let ids = affected
-            .iter()
-            .flat_map(|(subject, resolved, _)| resolved.wanted.counted.keys().chain(subject.references.uses.keys()));
-        let (before, mut keys) = self.session.cluster.sources(namespace, ids.cloned().collect()).await;
+        let ids = affected.iter().flat_map(|(subject, resolved, _)| {
+            resolved
+                .wanted
+                .counted
+                .keys()
+                .chain(subject.references.uses.keys())
+        });
+        let (before, mut keys) = self
+            .session
+            .cluster
+            .sources(namespace, ids.cloned().collect())
+            .await;
         if keys.current.is_err() {
             keys.replace(source::Key::new(STAND_IN_KEY).ok_or_else(String::new));
         }
-        let after = before.clone().into_iter().chain(release.sources.clone()).collect();
-        let sources = Sources { before, after, keys };
+        let after = before
+            .clone()
+            .into_iter()
+            .chain(release.sources.clone())
+            .collect();
+        let sources = Sources {
+            before,
+            after,
+            keys,
+        };
         for (subject, resolved, replaced) in affected {
             self.judge(subject, &resolved, replaced, release, &sources);
         }
@@ -132,26 +199,48 @@ impl Preview<'_> {
 
     async fn live_subjects(&mut self, namespace: &str) -> Vec<Subject> {
         let mut gaps = BTreeSet::new();
-        let subjects = self.session.subjects(Some(namespace), &mut gaps).await.unwrap_or_else(|error| {
-            gaps = [format!("{error:#}")].into();
-            Vec::new()
-        });
-        self.warnings
-            .extend(gaps.iter().map(|gap| format!("cannot tell all that would restart in {namespace}: {gap}")));
+        let subjects = self
+            .session
+            .subjects(Some(namespace), &mut gaps)
+            .await
+            .unwrap_or_else(|error| {
+                gaps = [format!("{error:#}")].into();
+                Vec::new()
+            });
+        self.warnings.extend(
+            gaps.iter()
+                .map(|gap| format!("cannot tell all that would restart in {namespace}: {gap}")),
+        );
         subjects
     }
 
     async fn live_scope(&mut self, namespace: &str) -> Option<Scope> {
         let warn = |error: &_| {
-            self.warnings
-                .insert(format!("cannot read namespace {namespace}, so records decide what is managed: {error}"));
+            self.warnings.insert(format!(
+                "cannot read namespace {namespace}, so records decide what is managed: {error}"
+            ));
         };
-        self.session.cluster.scope(namespace).await.inspect_err(warn).ok()
+        self.session
+            .cluster
+            .scope(namespace)
+            .await
+            .inspect_err(warn)
+            .ok()
     }
 
-    fn resolve(&self, subject: &Subject, scope: Option<&Scope>, flags: Option<&Rules>, release: &Release) -> Resolved {
+    fn resolve(
+        &self,
+        subject: &Subject,
+        scope: Option<&Scope>,
+        flags: Option<&Rules>,
+        release: &Release,
+    ) -> Resolved {
         let record = subject.stored.record();
-        let mut rules = record.map(|record| &record.rules).or(flags).cloned().unwrap_or_default();
+        let mut rules = record
+            .map(|record| &record.rules)
+            .or(flags)
+            .cloned()
+            .unwrap_or_default();
         let scope = scope.cloned().unwrap_or_else(|| {
             rules.namespace_selector = None;
             record.map_or_else(Scope::default, |_| Scope::enabled())
@@ -167,24 +256,49 @@ impl Preview<'_> {
         release: &Release,
         sources: &Sources,
     ) {
-        let Sources { before, after, keys } = sources;
-        let (workload, facts) = (subject.workload.runner().0.clone(), subject.workload.facts.clone());
-        let (group, kind) = (workload.kind.group.to_owned(), workload.kind.name.to_owned());
-        let key = Key { group, kind, namespace: subject.workload.namespace.clone(), name: workload.name };
+        let Sources {
+            before,
+            after,
+            keys,
+        } = sources;
+        let (workload, facts) = (
+            subject.workload.runner().0.clone(),
+            subject.workload.facts.clone(),
+        );
+        let (group, kind) = (
+            workload.kind.group.to_owned(),
+            workload.kind.name.to_owned(),
+        );
+        let key = Key {
+            group,
+            kind,
+            namespace: subject.workload.namespace.clone(),
+            name: workload.name,
+        };
 
         // Where the record has no comparable digest, the live content stands for what the pods have.
-        let recorded = subject.stored.record().map(|record| record.sources.clone()).unwrap_or_default();
+        let recorded = subject
+            .stored
+            .record()
+            .map(|record| record.sources.clone())
+            .unwrap_or_default();
         let delivered = Assessment::new(resolved, &recorded, before, keys, None).kept;
         let assessment = Assessment::new(resolved, &delivered, after, keys, None);
         let mut changed = Vec::new();
-        for (id, finding) in assessment.findings.iter().filter(|(id, _)| release.sources.contains_key(id)) {
+        for (id, finding) in assessment
+            .findings
+            .iter()
+            .filter(|(id, _)| release.sources.contains_key(id))
+        {
             let used = subject.references.uses.get(id);
             let visible = |readings: &Readings| match readings.get(id)? {
                 Reading::Present(content) => content.hash(&used?.keys),
                 _ => None,
             };
             let warning = match (finding, before.get(id)) {
-                (Finding::Missing { what, .. }, _) => format!("{key}: {what}, so new pods could not start"),
+                (Finding::Missing { what, .. }, _) => {
+                    format!("{key}: {what}, so new pods could not start")
+                }
                 (Finding::Changed, _) => {
                     changed.push(id);
                     continue;
@@ -193,7 +307,9 @@ impl Preview<'_> {
                 (Finding::LeftOut(why), _) if visible(before) != visible(after) => {
                     format!("{id} changes, but its reader {key} will not restart: {why}")
                 }
-                (Finding::New, Some(Reading::Failed(why))) => format!("cannot tell whether {id} restarts {key}: {why}"),
+                (Finding::New, Some(Reading::Failed(why))) => {
+                    format!("cannot tell whether {id} restarts {key}: {why}")
+                }
                 _ => continue,
             };
             self.warnings.insert(warning);
@@ -202,7 +318,11 @@ impl Preview<'_> {
         let changes = format!(
             "{} {}",
             source::list(changed.iter().copied()),
-            if changed.len() == 1 { "changes" } else { "change" }
+            if changed.len() == 1 {
+                "changes"
+            } else {
+                "change"
+            }
         );
         let in_files = release.workloads.contains_key(&subject.workload.id);
         let outcome = match (replaced, changed.is_empty()) {
@@ -224,11 +344,21 @@ impl Preview<'_> {
                 reason: format!("{reason}; not every pod is replaced: {why}"),
             }),
             (Ok(reason), None) if facts.paused && stamped => {
-                self.restarts.push(Restart { key, in_files, reason: format!("{reason}; it rolls once it is resumed") });
+                self.restarts.push(Restart {
+                    key,
+                    in_files,
+                    reason: format!("{reason}; it rolls once it is resumed"),
+                });
             }
-            (Ok(reason), None) => self.restarts.push(Restart { key, in_files, reason }),
+            (Ok(reason), None) => self.restarts.push(Restart {
+                key,
+                in_files,
+                reason,
+            }),
             (Err(why), _) => {
-                self.warnings.insert(format!("{changes}, but its reader {key} will not restart: {why}"));
+                self.warnings.insert(format!(
+                    "{changes}, but its reader {key} will not restart: {why}"
+                ));
             }
         }
     }
@@ -236,10 +366,18 @@ impl Preview<'_> {
 
 /// How the daemon would deliver a change, if not by a rollout at once, or why it would not.
 fn delivery(subject: &Subject, resolved: &Resolved, sources: &Sources) -> Result<String, String> {
-    let status = Status::new(subject, resolved, &sources.after, &sources.keys, Timestamp::now());
+    let status = Status::new(
+        subject,
+        resolved,
+        &sources.after,
+        &sources.keys,
+        Timestamp::now(),
+    );
     match (status.state, status.strategy, status.until) {
         (State::Unmanaged | State::Held, ..) => Err(status.reason),
-        _ if subject.stored.record().is_none() => Err("it has no record, so no daemon has seen it".to_owned()),
+        _ if subject.stored.record().is_none() => {
+            Err("it has no record, so no daemon has seen it".to_owned())
+        }
         (_, Strategy::Notify, _) => Err("its strategy is notify".to_owned()),
         (_, _, Some(_)) => Ok(format!("; {}", status.next)),
         (_, Strategy::Rollout, None) => Ok(String::new()),

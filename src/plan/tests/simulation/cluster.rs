@@ -66,7 +66,9 @@ impl Workload {
     }
 
     pub fn halted(&self) -> bool {
-        self.record().and_then(|record| record.waiting).is_some_and(|waiting| waiting.halt.is_some())
+        self.record()
+            .and_then(|record| record.waiting)
+            .is_some_and(|waiting| waiting.halt.is_some())
     }
 
     fn trial(&self) -> Option<Trial> {
@@ -74,11 +76,14 @@ impl Workload {
     }
 
     fn stamp(&self) -> Option<String> {
-        self.object["spec"]["template"]["metadata"]["annotations"][STAMP].as_str().map(str::to_owned)
+        self.object["spec"]["template"]["metadata"]["annotations"][STAMP]
+            .as_str()
+            .map(str::to_owned)
     }
 
     fn rolling(&self) -> bool {
-        let replacing = self.pods.iter().any(|pod| pod.stamp != self.stamp()) && !self.pods.iter().any(Pod::crashed);
+        let replacing = self.pods.iter().any(|pod| pod.stamp != self.stamp())
+            && !self.pods.iter().any(Pod::crashed);
         replacing && self.trial().is_some_and(|trial| trial.running())
     }
 }
@@ -103,21 +108,47 @@ impl Cluster {
         let mut cluster = Self::new(rng.usize(1..=2), rng.fork());
         for _ in 0..rng.usize(2..=5) {
             let sources: &[usize] = [&[0][..], &[0], &[1], &[0, 1]][rng.usize(..4)];
-            let reads: Vec<_> = sources.iter().map(|source| (*source, rng.usize(1..=2))).collect();
-            let order = (rng.u8(..5) == 0).then(|| ("restamp.dev/order", rng.i8(-1..2).to_string()));
+            let reads: Vec<_> = sources
+                .iter()
+                .map(|source| (*source, rng.usize(1..=2)))
+                .collect();
+            let order =
+                (rng.u8(..5) == 0).then(|| ("restamp.dev/order", rng.i8(-1..2).to_string()));
             cluster.add(rng.usize(..cluster.namespaces), &reads, order.as_slice());
         }
         cluster
     }
 
     pub fn new(namespaces: usize, rng: Rng) -> Self {
-        let (sources, workloads, changed) = (vec![Default::default(); namespaces], Vec::new(), BTreeSet::new());
+        let (sources, workloads, changed) = (
+            vec![Default::default(); namespaces],
+            Vec::new(),
+            BTreeSet::new(),
+        );
         let (caps, restarts) = ((usize::MAX, usize::MAX), Vec::new());
-        Self { now: start(), namespaces, sources, workloads, changed, caps, restarts, forced: 0, version: 0, rng }
+        Self {
+            now: start(),
+            namespaces,
+            sources,
+            workloads,
+            changed,
+            caps,
+            restarts,
+            forced: 0,
+            version: 0,
+            rng,
+        }
     }
 
-    pub fn add(&mut self, namespace: usize, reads: &[(usize, usize)], annotations: &[(&str, String)]) {
-        let keys = reads.iter().flat_map(|(source, keys)| (0..*keys).map(move |key| (SOURCES[*source], key)));
+    pub fn add(
+        &mut self,
+        namespace: usize,
+        reads: &[(usize, usize)],
+        annotations: &[(&str, String)],
+    ) {
+        let keys = reads
+            .iter()
+            .flat_map(|(source, keys)| (0..*keys).map(move |key| (SOURCES[*source], key)));
         let env =
             keys.map(|(name, key)| json!({"valueFrom": {"configMapKeyRef": {"name": name, "key": key.to_string()}}}));
         let at = self.workloads.len();
@@ -135,14 +166,24 @@ impl Cluster {
             edits: (0, self.now),
             was_healthy: false,
         });
-        let pod = Pod { stamp: None, started: Timestamp::UNIX_EPOCH, starting: None, read: self.live(at) };
+        let pod = Pod {
+            stamp: None,
+            started: Timestamp::UNIX_EPOCH,
+            starting: None,
+            read: self.live(at),
+        };
         self.workloads[at].pods.push(pod);
         self.touch(at);
     }
 
     fn live(&self, at: usize) -> Vec<i64> {
-        let Workload { namespace, reads, .. } = &self.workloads[at];
-        reads.iter().flat_map(|(source, keys)| self.sources[*namespace][*source].values[..*keys].to_vec()).collect()
+        let Workload {
+            namespace, reads, ..
+        } = &self.workloads[at];
+        reads
+            .iter()
+            .flat_map(|(source, keys)| self.sources[*namespace][*source].values[..*keys].to_vec())
+            .collect()
     }
 
     pub fn subject(&self, at: usize) -> Subject {
@@ -151,7 +192,11 @@ impl Cluster {
 
     pub fn read(&self, namespace: usize, id: &SourceId) -> Reading {
         let source = &self.sources[namespace][usize::from(id.name() == SOURCES[1])];
-        let values = source.values.iter().enumerate().map(|(key, value)| (key.to_string(), value.to_be_bytes()));
+        let values = source
+            .values
+            .iter()
+            .enumerate()
+            .map(|(key, value)| (key.to_string(), value.to_be_bytes()));
         let mut content = Content::from_values(values);
         (content.written, content.writers) = (Some(source.written), vec!["editor".to_owned()]);
         Reading::Present(Arc::new(content))
@@ -172,7 +217,11 @@ impl Cluster {
     pub fn set(&mut self, namespace: usize, source: usize, values: Values) {
         let before: Vec<_> = (0..self.workloads.len()).map(|at| self.live(at)).collect();
         let old = &mut self.sources[namespace][source];
-        *old = Source { values, previous: Some(old.values), written: self.now };
+        *old = Source {
+            values,
+            previous: Some(old.values),
+            written: self.now,
+        };
         for (at, before) in before.into_iter().enumerate() {
             if before != self.live(at) {
                 self.workloads[at].edits = (2.min(self.workloads[at].edits.0 + 1), self.now);
@@ -205,7 +254,11 @@ impl Cluster {
 
     /// As when a node is drained: the pods start again, on whatever the config is now.
     pub fn replace_pods(&mut self, at: usize) {
-        let stamps: Vec<_> = self.workloads[at].pods.drain(..).map(|pod| pod.stamp).collect();
+        let stamps: Vec<_> = self.workloads[at]
+            .pods
+            .drain(..)
+            .map(|pod| pod.stamp)
+            .collect();
         for stamp in stamps {
             self.start_pod(at, stamp);
         }
@@ -214,12 +267,21 @@ impl Cluster {
 
     fn start_pod(&mut self, at: usize, stamp: Option<String>) {
         let starting = Some(self.now + SignedDuration::from_secs(self.rng.i64(1..8)));
-        let pod = Pod { stamp, started: self.now, starting, read: self.live(at) };
+        let pod = Pod {
+            stamp,
+            started: self.now,
+            starting,
+            read: self.live(at),
+        };
         self.workloads[at].pods.push(pod);
     }
 
     pub fn next_event(&self) -> Option<Timestamp> {
-        self.workloads.iter().flat_map(|workload| &workload.pods).filter_map(|pod| pod.starting).min()
+        self.workloads
+            .iter()
+            .flat_map(|workload| &workload.pods)
+            .filter_map(|pod| pod.starting)
+            .min()
     }
 
     /// Lets the pods whose time has come finish starting.
@@ -227,7 +289,11 @@ impl Cluster {
         self.now = now;
         for at in 0..self.workloads.len() {
             let pods = self.workloads[at].pods.iter_mut();
-            if pods.filter_map(|pod| pod.starting.take_if(|end| *end <= now)).count() > 0 {
+            if pods
+                .filter_map(|pod| pod.starting.take_if(|end| *end <= now))
+                .count()
+                > 0
+            {
                 self.touch(at);
             }
         }
@@ -243,7 +309,8 @@ impl Cluster {
         let done = pods.iter().any(|pod| pod.stamp == stamp && pod.ready());
         pods.retain(|pod| pod.stamp == stamp || (!done && pod.ready()));
         let ready = pods.iter().filter(|pod| pod.ready()).count();
-        object["status"] = json!({"replicas": pods.len(), "updatedReplicas": 1, "availableReplicas": ready});
+        object["status"] =
+            json!({"replicas": pods.len(), "updatedReplicas": 1, "availableReplicas": ready});
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
         self.changed.insert(at);
@@ -251,14 +318,17 @@ impl Cluster {
 
     /// Applies one of the daemon's patches, unless its version is old. `doubts` are slots that it cannot know are taken.
     pub fn patch(&mut self, at: usize, patch: &Value, doubts: usize) -> Result<bool, String> {
-        if patch["metadata"]["resourceVersion"] != self.workloads[at].object["metadata"]["resourceVersion"] {
+        if patch["metadata"]["resourceVersion"]
+            != self.workloads[at].object["metadata"]["resourceVersion"]
+        {
             return Ok(false);
         }
         let (stamp, before) = (self.workloads[at].stamp(), self.workloads[at].record());
         json_patch::merge(&mut self.workloads[at].object, patch);
         if self.workloads[at].stamp() != stamp {
             self.forced += usize::from(
-                before.as_ref().map(|old| &old.sources) == self.workloads[at].record().map(|new| new.sources).as_ref(),
+                before.as_ref().map(|old| &old.sources)
+                    == self.workloads[at].record().map(|new| new.sources).as_ref(),
             );
             self.check_restart(at, before.and_then(|record| record.trial).as_ref(), doubts)?;
             self.restarts.push((at, self.now));
@@ -267,14 +337,25 @@ impl Cluster {
         Ok(true)
     }
 
-    fn check_restart(&mut self, at: usize, before: Option<&Trial>, doubts: usize) -> Result<(), String> {
+    fn check_restart(
+        &mut self,
+        at: usize,
+        before: Option<&Trial>,
+        doubts: usize,
+    ) -> Result<(), String> {
         let (now, held) = (self.now, self.held(at));
         let (edits, last) = &mut self.workloads[at].edits;
         if *edits == 0 || held {
-            return Err(format!("w{at} restarted without a change, or under a hold, at {now}"));
+            return Err(format!(
+                "w{at} restarted without a change, or under a hold, at {now}"
+            ));
         }
         // An edit made a moment ago may have come after the decision, and earn a restart of its own.
-        *edits = if now.duration_since(*last) > SETTLED { 0 } else { *edits - 1 };
+        *edits = if now.duration_since(*last) > SETTLED {
+            0
+        } else {
+            *edits - 1
+        };
 
         let steady = |pod: &Pod| pod.ready() && now.duration_since(pod.started) > SETTLED;
         let on_trial = before.is_some_and(|trial| trial.blames() || trial.running());
@@ -283,25 +364,45 @@ impl Cluster {
         if !workload.was_healthy {
             return Ok(());
         }
-        let others = || self.workloads.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, other)| other);
+        let others = || {
+            self.workloads
+                .iter()
+                .enumerate()
+                .filter(|(other, _)| *other != at)
+                .map(|(_, other)| other)
+        };
         let near = || others().filter(|other| other.namespace == workload.namespace);
-        let (here, anywhere) =
-            (near().filter(|other| other.rolling()).count(), others().filter(|other| other.rolling()).count());
-        if here.saturating_sub(doubts) >= self.caps.0 || anywhere.saturating_sub(doubts) >= self.caps.1 {
-            return Err(format!("w{at} went over the cap of {:?} at {now}", self.caps));
+        let (here, anywhere) = (
+            near().filter(|other| other.rolling()).count(),
+            others().filter(|other| other.rolling()).count(),
+        );
+        if here.saturating_sub(doubts) >= self.caps.0
+            || anywhere.saturating_sub(doubts) >= self.caps.1
+        {
+            return Err(format!(
+                "w{at} went over the cap of {:?} at {now}",
+                self.caps
+            ));
         }
         for (source, _) in &workload.reads {
-            let Source { values, written, .. } = &self.sources[workload.namespace][*source];
+            let Source {
+                values, written, ..
+            } = &self.sources[workload.namespace][*source];
             let (name, bad) = (
                 id(&format!("configmap/{}", SOURCES[*source])),
                 values[0] < 0 && now.duration_since(*written) > SETTLED,
             );
             let broken = |other: &Workload| {
-                let ours = |pod: &Pod| pod.crashed() && pod.stamp == other.stamp() && pod.read.contains(&values[0]);
+                let ours = |pod: &Pod| {
+                    pod.crashed() && pod.stamp == other.stamp() && pod.read.contains(&values[0])
+                };
                 other.pods.iter().any(Pod::ready) && other.pods.iter().any(ours)
             };
             let due = |other: &Workload| {
-                other.record().and_then(|record| record.restart).is_some_and(|restart| restart.sources.contains(&name))
+                other
+                    .record()
+                    .and_then(|record| record.restart)
+                    .is_some_and(|restart| restart.sources.contains(&name))
             };
             if bad
                 && due(workload)
@@ -316,13 +417,18 @@ impl Cluster {
 
     fn delivered(&self, at: usize) -> bool {
         let workload = &self.workloads[at];
-        workload.pods.iter().any(|pod| pod.stamp == workload.stamp() && pod.read == self.live(at))
+        workload
+            .pods
+            .iter()
+            .any(|pod| pod.stamp == workload.stamp() && pod.read == self.live(at))
     }
 
     /// Every change is delivered, or held with a reason.
     pub fn check_end(&self) -> Result<(), String> {
         let held = |at: usize| {
-            let waiting = self.workloads[at].record().and_then(|record| record.waiting);
+            let waiting = self.workloads[at]
+                .record()
+                .and_then(|record| record.waiting);
             waiting.is_some_and(|waiting| waiting.cause.holds() && !waiting.reason.is_empty())
         };
         (0..self.workloads.len())
@@ -332,9 +438,14 @@ impl Cluster {
 
     pub fn check_all_delivered(&self) -> Result<(), String> {
         let done = |at: usize| {
-            self.delivered(at) && self.workloads[at].record().is_some_and(|record| record.waiting.is_none())
+            self.delivered(at)
+                && self.workloads[at]
+                    .record()
+                    .is_some_and(|record| record.waiting.is_none())
         };
-        (0..self.workloads.len()).find(|at| !done(*at)).map_or(Ok(()), |at| Err(self.missed(at)))
+        (0..self.workloads.len())
+            .find(|at| !done(*at))
+            .map_or(Ok(()), |at| Err(self.missed(at)))
     }
 
     fn missed(&self, at: usize) -> String {

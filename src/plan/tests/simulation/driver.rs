@@ -8,7 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::cluster::{Cluster, SETTLED, SOURCES};
 use crate::{
     plan::{
-        Answer, Caution, Command, Done, Fleet, Notice, Probe, Read, Role, Settings, Subject, Write, Written, stamp,
+        Answer, Caution, Command, Done, Fleet, Notice, Probe, Read, Role, Settings, Subject, Write,
+        Written, stamp,
         tests::{id, keyring},
     },
     policy::Scope,
@@ -51,7 +52,10 @@ pub struct Driver {
 impl Driver {
     pub fn new(mut cluster: Cluster, settings: Settings, rng: Rng) -> Self {
         if settings.pacing.staged() {
-            cluster.caps = (settings.pacing.max_concurrent, settings.pacing.max_concurrent_total);
+            cluster.caps = (
+                settings.pacing.max_concurrent,
+                settings.pacing.max_concurrent_total,
+            );
         }
         let (queue, watches) = ([((cluster.now, 0), Event::Starts)].into(), [cluster.now; 2]);
         let (notices, lost) = (Vec::new(), Vec::new());
@@ -82,7 +86,11 @@ impl Driver {
     }
 
     fn soon(&mut self, longest_ms: i64) -> Timestamp {
-        let longest = if self.faulty && self.rng.u8(..4) == 0 { longest_ms } else { 10 };
+        let longest = if self.faulty && self.rng.u8(..4) == 0 {
+            longest_ms
+        } else {
+            10
+        };
         self.cluster.now + SignedDuration::from_millis(self.rng.i64(1..longest))
     }
 
@@ -107,7 +115,10 @@ impl Driver {
     /// A value that came and went unseen leaves no trace, so only one that the daemon can have seen is reverted.
     pub fn revert(&mut self, namespace: usize, source: usize) {
         let (now, old) = (self.cluster.now, &self.cluster.sources[namespace][source]);
-        let seen = self.fleet.as_ref().is_some_and(|(_, up)| now.duration_since(old.written.max(*up)) > SETTLED);
+        let seen = self
+            .fleet
+            .as_ref()
+            .is_some_and(|(_, up)| now.duration_since(old.written.max(*up)) > SETTLED);
         if let Some(values) = old.previous.filter(|_| seen) {
             self.set(namespace, source, values);
         }
@@ -132,7 +143,10 @@ impl Driver {
         self.trace(format_args!("crash"));
         self.fleet = None;
         self.queue.clear();
-        self.schedule(self.cluster.now + SignedDuration::from_secs(seconds_down), Event::Starts);
+        self.schedule(
+            self.cluster.now + SignedDuration::from_secs(seconds_down),
+            Event::Starts,
+        );
     }
 
     pub fn run_for(&mut self, seconds: i64) -> Result<(), String> {
@@ -142,24 +156,38 @@ impl Driver {
             for at in std::mem::take(&mut self.cluster.changed) {
                 self.watch(1, Event::Workload(Box::new(self.cluster.subject(at))));
             }
-            let commands = self.fleet.as_mut().map(|(fleet, _)| fleet.step(now, |_| Role::Lead));
+            let commands = self
+                .fleet
+                .as_mut()
+                .map(|(fleet, _)| fleet.step(now, |_| Role::Lead));
             for (namespace, command) in commands.into_iter().flatten() {
                 let at = self.soon(1000);
                 self.schedule(at, Event::Arrives(namespace, command));
             }
             let wake = self.fleet.as_ref().and_then(|(fleet, _)| fleet.wake(now));
-            let next = [wake, self.queue.keys().next().map(|key| key.0), self.cluster.next_event()];
+            let next = [
+                wake,
+                self.queue.keys().next().map(|key| key.0),
+                self.cluster.next_event(),
+            ];
             let Some(next) = next.into_iter().flatten().min().filter(|next| *next <= end) else {
                 self.cluster.advance(end);
                 return Ok(());
             };
             self.cluster.advance(next.max(now));
-            while let Some(entry) = self.queue.first_entry().filter(|entry| entry.key().0 <= next) {
+            while let Some(entry) = self
+                .queue
+                .first_entry()
+                .filter(|entry| entry.key().0 <= next)
+            {
                 let event = entry.remove();
                 self.happen(event)?;
             }
         }
-        Err(format!("the daemon never comes to rest, at {}", self.cluster.now))
+        Err(format!(
+            "the daemon never comes to rest, at {}",
+            self.cluster.now
+        ))
     }
 
     fn happen(&mut self, event: Event) -> Result<(), String> {
@@ -168,7 +196,11 @@ impl Driver {
             (Event::Starts, _) => self.start(),
             (Event::Workload(subject), Some(fleet)) => fleet.workload(*subject, false, now),
             (Event::Source(namespace, source), Some(fleet)) => {
-                fleet.source_touched(&namespace.to_string(), &id(&format!("configmap/{}", SOURCES[source])), true);
+                fleet.source_touched(
+                    &namespace.to_string(),
+                    &id(&format!("configmap/{}", SOURCES[source])),
+                    true,
+                );
             }
             (Event::Returns(namespace, done), Some(fleet)) => fleet.finish(&namespace, done, now),
             (Event::Arrives(namespace, command), _) => {
@@ -185,11 +217,16 @@ impl Driver {
     fn start(&mut self) {
         let mut settings = self.settings.clone();
         if self.sabotage == Some(Sabotage::IgnoreCaps) {
-            (settings.pacing.max_concurrent, settings.pacing.max_concurrent_total) = (100, 100);
+            (
+                settings.pacing.max_concurrent,
+                settings.pacing.max_concurrent_total,
+            ) = (100, 100);
         }
         let (mut fleet, now) = (Fleet::new(settings), self.cluster.now);
-        (0..self.cluster.namespaces).for_each(|namespace| fleet.scope(&namespace.to_string(), Scope::enabled()));
-        (0..self.cluster.workloads.len()).for_each(|at| fleet.workload(self.cluster.subject(at), true, now));
+        (0..self.cluster.namespaces)
+            .for_each(|namespace| fleet.scope(&namespace.to_string(), Scope::enabled()));
+        (0..self.cluster.workloads.len())
+            .for_each(|at| fleet.workload(self.cluster.subject(at), true, now));
         self.fleet = Some((fleet, now));
     }
 
@@ -206,16 +243,20 @@ impl Driver {
                 };
                 Done::Read(read, answer)
             }
-            Command::Probe(subject, Probe::Pods) => {
-                Done::Pods(subject.workload.id.clone(), (!fails).then(|| self.cluster.pods(position(&subject))))
+            Command::Probe(subject, Probe::Pods) => Done::Pods(
+                subject.workload.id.clone(),
+                (!fails).then(|| self.cluster.pods(position(&subject))),
+            ),
+            Command::Probe(subject, Probe::Caution) => {
+                Done::Caution(subject.workload.id.clone(), Caution::default())
             }
-            Command::Probe(subject, Probe::Caution) => Done::Caution(subject.workload.id.clone(), Caution::default()),
             Command::Write(write) => {
                 let (id, at) = (write.subject.workload.id.clone(), position(&write.subject));
                 Done::Written(id, self.write(at, *write, fails)?)
             }
             Command::Tell(subject, notice) => {
-                self.notices.push((subject.workload.id.name.clone(), notice));
+                self.notices
+                    .push((subject.workload.id.name.clone(), notice));
                 return Ok(None);
             }
             _ => return Ok(None),
@@ -228,7 +269,9 @@ impl Driver {
         }
         match self.sabotage {
             Some(Sabotage::RecordWithoutStamp) => write.stamp = None,
-            Some(Sabotage::ForgetTrials) => std::sync::Arc::make_mut(&mut write.record).trial = None,
+            Some(Sabotage::ForgetTrials) => {
+                std::sync::Arc::make_mut(&mut write.record).trial = None
+            }
             Some(Sabotage::StampOnEveryWrite) => write.stamp = Some(stamp(&write.record.sources)),
             _ => {}
         }
@@ -236,11 +279,21 @@ impl Driver {
         self.lost.retain(|at| now.duration_since(*at) < SETTLED);
         let patch = write.merge_patch();
         let applied = self.cluster.patch(at, &patch, self.lost.len());
-        let record = patch["metadata"]["annotations"][RECORD].as_str().unwrap_or_default();
-        self.trace(format_args!("w{at} {applied:?} lost={fails} {:?} {record}", write.stamp));
+        let record = patch["metadata"]["annotations"][RECORD]
+            .as_str()
+            .unwrap_or_default();
+        self.trace(format_args!(
+            "w{at} {applied:?} lost={fails} {:?} {record}",
+            write.stamp
+        ));
         let (applied, latest) = (applied?, Box::new(self.cluster.subject(at)));
         if applied {
-            self.notices.extend(write.notices.into_iter().map(|notice| (format!("w{at}"), notice)));
+            self.notices.extend(
+                write
+                    .notices
+                    .into_iter()
+                    .map(|notice| (format!("w{at}"), notice)),
+            );
         }
         self.lost.extend((applied && fails).then_some(now));
         Ok(match (fails, applied) {

@@ -39,17 +39,28 @@ struct Link {
 impl Upstream {
     pub fn new(cluster: &Cluster) -> Self {
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(cluster.ca_pem().as_bytes()).unwrap()).unwrap();
-        let config = rustls::ClientConfig::builder_with_provider(pki::provider()).with_safe_default_protocol_versions();
-        let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
-        Self { address: cluster.url().trim_start_matches("https://").to_owned(), tls: Arc::new(config).into() }
+        roots
+            .add(CertificateDer::from_pem_slice(cluster.ca_pem().as_bytes()).unwrap())
+            .unwrap();
+        let config = rustls::ClientConfig::builder_with_provider(pki::provider())
+            .with_safe_default_protocol_versions();
+        let config = config
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Self {
+            address: cluster.url().trim_start_matches("https://").to_owned(),
+            tls: Arc::new(config).into(),
+        }
     }
 
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>> {
         let socket = TcpStream::connect(&self.address).await?;
         socket.set_nodelay(true)?;
-        let (sender, connection) =
-            handshake(TokioIo::new(self.tls.connect("localhost".try_into()?, socket).await?)).await?;
+        let (sender, connection) = handshake(TokioIo::new(
+            self.tls.connect("localhost".try_into()?, socket).await?,
+        ))
+        .await?;
         tokio::spawn(connection);
         Ok(sender)
     }
@@ -57,9 +68,16 @@ impl Upstream {
 
 pub async fn serve(listener: TcpListener, caller: Caller, upstream: Upstream, traps: Arc<Traps>) {
     loop {
-        let Ok((socket, _)) = listener.accept().await else { continue };
+        let Ok((socket, _)) = listener.accept().await else {
+            continue;
+        };
         let _ = socket.set_nodelay(true);
-        let link = Arc::new(Link { caller, upstream: upstream.clone(), traps: traps.clone(), idle: Mutex::default() });
+        let link = Arc::new(Link {
+            caller,
+            upstream: upstream.clone(),
+            traps: traps.clone(),
+            idle: Mutex::default(),
+        });
         let service = service_fn(move |request| {
             let (link, abandoned) = (Arc::clone(&link), CancellationToken::new());
             async move {
@@ -80,8 +98,18 @@ impl Link {
     ) -> Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect().await?.to_bytes());
-        let (aims, watches) = (self.aims(&request), request.uri().query().is_some_and(|q| q.contains("watch=true")));
-        let event = if aims.contains(&Aim::Workloads) { Aim::WorkloadEvent } else { Aim::SourceEvent };
+        let (aims, watches) = (
+            self.aims(&request),
+            request
+                .uri()
+                .query()
+                .is_some_and(|q| q.contains("watch=true")),
+        );
+        let event = if aims.contains(&Aim::Workloads) {
+            Aim::WorkloadEvent
+        } else {
+            Aim::SourceEvent
+        };
         let event = event(self.caller);
         let caught = self.traps.spring(&aims, false);
         let harm = caught.as_ref().map(|caught| caught.0.harm);
@@ -103,7 +131,11 @@ impl Link {
             return Ok(Response::from_parts(head, self.events(body, event)));
         }
         let body = body.collect().await?.to_bytes();
-        let lost = head.status.is_success().then(|| self.traps.spring(&aims, true)).flatten();
+        let lost = head
+            .status
+            .is_success()
+            .then(|| self.traps.spring(&aims, true))
+            .flatten();
         match lost.map(|caught| caught.0.harm) {
             Some(Harm::LoseReply(Some(code))) => Ok(refusal(code)),
             Some(_) => bail!("lost"),
@@ -113,15 +145,23 @@ impl Link {
 
     fn aims(&self, request: &Request<Bytes>) -> Vec<Aim> {
         let (path, reads) = (request.uri().path(), request.method() == Method::GET);
-        let restarts = || serde_json::from_slice::<Value>(request.body()).is_ok_and(|patch| patch["spec"].is_object());
+        let restarts = || {
+            serde_json::from_slice::<Value>(request.body())
+                .is_ok_and(|patch| patch["spec"].is_object())
+        };
         let narrow = match request.method() {
-            _ if reads && (path.contains("/configmaps/") || path.contains("/secrets/")) => Some(Aim::Read(self.caller)),
+            _ if reads && (path.contains("/configmaps/") || path.contains("/secrets/")) => {
+                Some(Aim::Read(self.caller))
+            }
             _ if !reads && path.contains("/leases/") => Some(Aim::Lease),
             &Method::PATCH if path.starts_with("/apis/apps/") && restarts() => Some(Aim::Restart),
             _ => None,
         };
         let workloads = path.starts_with("/apis/apps/").then_some(Aim::Workloads);
-        [narrow, workloads, Some(Aim::Any(self.caller))].into_iter().flatten().collect()
+        [narrow, workloads, Some(Aim::Any(self.caller))]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>> {
@@ -131,7 +171,11 @@ impl Link {
         {
             idle = None;
         }
-        let mut sender = if let Some(sender) = idle { sender } else { self.upstream.connect().await? };
+        let mut sender = if let Some(sender) = idle {
+            sender
+        } else {
+            self.upstream.connect().await?
+        };
         let response = sender.send_request(request.map(Full::new)).await?;
         *self.idle.lock().unwrap() = Some(sender);
         Ok(response)
@@ -139,25 +183,33 @@ impl Link {
 
     /// A watch's events, a line at a time.
     fn events(self: Arc<Self>, body: Incoming, aim: Aim) -> Body {
-        let lines = stream::try_unfold(Some((self, body, BytesMut::new())), move |state| async move {
-            let Some((link, mut body, mut unread)) = state else { return Ok(None) };
-            let Some(line) = next_line(&mut body, &mut unread).await? else { return Ok(None) };
-            let change = !line.starts_with(br#"{"type":"BOOKMARK""#) && !line.starts_with(br#"{"type":"ERROR""#);
-            let caught = change.then(|| link.traps.spring(&[aim], false)).flatten();
-            match caught.as_ref().map(|caught| caught.0.harm) {
-                Some(Harm::Expire) => {
-                    let error = json!({"type": "ERROR", "object": status(410)});
-                    return Ok(Some((Frame::data(format!("{error}\n").into()), None)));
+        let lines = stream::try_unfold(
+            Some((self, body, BytesMut::new())),
+            move |state| async move {
+                let Some((link, mut body, mut unread)) = state else {
+                    return Ok(None);
+                };
+                let Some(line) = next_line(&mut body, &mut unread).await? else {
+                    return Ok(None);
+                };
+                let change = !line.starts_with(br#"{"type":"BOOKMARK""#)
+                    && !line.starts_with(br#"{"type":"ERROR""#);
+                let caught = change.then(|| link.traps.spring(&[aim], false)).flatten();
+                match caught.as_ref().map(|caught| caught.0.harm) {
+                    Some(Harm::Expire) => {
+                        let error = json!({"type": "ERROR", "object": status(410)});
+                        return Ok(Some((Frame::data(format!("{error}\n").into()), None)));
+                    }
+                    Some(Harm::DelayRequest(time) | Harm::DelayReply(time)) => sleep(time).await,
+                    Some(Harm::Cut(time)) => {
+                        sleep(time).await;
+                        bail!("cut");
+                    }
+                    _ => {}
                 }
-                Some(Harm::DelayRequest(time) | Harm::DelayReply(time)) => sleep(time).await,
-                Some(Harm::Cut(time)) => {
-                    sleep(time).await;
-                    bail!("cut");
-                }
-                _ => {}
-            }
-            Ok(Some((Frame::data(line), Some((link, body, unread)))))
-        });
+                Ok(Some((Frame::data(line), Some((link, body, unread)))))
+            },
+        );
         StreamBody::new(lines).boxed_unsync()
     }
 }
@@ -167,7 +219,9 @@ async fn next_line(body: &mut Incoming, unread: &mut BytesMut) -> Result<Option<
         if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
             return Ok(Some(unread.split_to(end + 1).freeze()));
         }
-        let Some(frame) = body.frame().await else { return Ok(None) };
+        let Some(frame) = body.frame().await else {
+            return Ok(None);
+        };
         unread.extend_from_slice(&frame?.into_data().unwrap_or_default());
     }
 }
@@ -177,8 +231,12 @@ fn status(code: u16) -> Value {
 }
 
 fn refusal(code: u16) -> Response<Body> {
-    let response = Response::builder().status(code).header(header::CONTENT_TYPE, "application/json");
-    response.body(whole(status(code).to_string().into())).unwrap()
+    let response = Response::builder()
+        .status(code)
+        .header(header::CONTENT_TYPE, "application/json");
+    response
+        .body(whole(status(code).to_string().into()))
+        .unwrap()
 }
 
 fn whole(body: Bytes) -> Body {

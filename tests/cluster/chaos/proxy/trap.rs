@@ -81,7 +81,13 @@ pub struct Traps(Mutex<Vec<Arc<Trap>>>);
 
 impl Traps {
     pub fn arm(&self, aim: Aim, harm: Harm, times: usize) -> Arc<Trap> {
-        let trap = Arc::new(Trap { aim, harm, times, hits: 0.into(), ended: 0.into() });
+        let trap = Arc::new(Trap {
+            aim,
+            harm,
+            times,
+            hits: 0.into(),
+            ended: 0.into(),
+        });
         self.0.lock().unwrap().push(Arc::clone(&trap));
         trap
     }
@@ -93,7 +99,9 @@ impl Traps {
     /// Springs the trap that has been hit least, of those for `aims`. A reply is lost only once a write has `landed`.
     pub fn spring(&self, aims: &[Aim], landed: bool) -> Option<Caught> {
         let traps = self.0.lock().unwrap();
-        let set = traps.iter().filter(|trap| trap.hits.load(SeqCst) < trap.times && aims.contains(&trap.aim));
+        let set = traps
+            .iter()
+            .filter(|trap| trap.hits.load(SeqCst) < trap.times && aims.contains(&trap.aim));
         let fitting = set.filter(|trap| matches!(trap.harm, Harm::LoseReply(_)) == landed);
         let trap = fitting.min_by_key(|trap| trap.hits.load(SeqCst))?;
         trap.hits.fetch_add(1, SeqCst);

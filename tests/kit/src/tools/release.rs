@@ -39,7 +39,11 @@ impl Sites {
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
             helm: "https://get.helm.sh".into(),
             kustomize: "https://github.com/kubernetes-sigs/kustomize/releases/download".into(),
-            os: if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS },
+            os: if cfg!(target_os = "macos") {
+                "darwin"
+            } else {
+                std::env::consts::OS
+            },
             arch: match std::env::consts::ARCH {
                 "x86_64" => "amd64",
                 "aarch64" => "arm64",
@@ -50,8 +54,14 @@ impl Sites {
 
     fn artifact(&self, tool: Tool) -> Result<Artifact> {
         let Self { os, arch, .. } = *self;
-        let is_client = matches!(tool, Tool::Kubectl | Tool::Helm | Tool::Helm3 | Tool::Kustomize);
-        ensure!(is_client || os == "linux", "the control plane can be downloaded for Linux only");
+        let is_client = matches!(
+            tool,
+            Tool::Kubectl | Tool::Helm | Tool::Helm3 | Tool::Kustomize
+        );
+        ensure!(
+            is_client || os == "linux",
+            "the control plane can be downloaded for Linux only"
+        );
         let helm = if tool == Tool::Helm3 { HELM_3 } else { HELM };
         Ok(match tool {
             Tool::Etcd => Artifact {
@@ -83,12 +93,21 @@ impl Sites {
 
     /// Puts `tool` in `dir`. Nothing is unpacked, or appears under the tool's name, before its checksum matches.
     pub(super) fn download(&self, tool: Tool, dir: &Path) -> Result<()> {
-        let Artifact { dir: base, file, checksums, member } = self.artifact(tool)?;
+        let Artifact {
+            dir: base,
+            file,
+            checksums,
+            member,
+        } = self.artifact(tool)?;
         let list = String::from_utf8(fetch(&format!("{base}/{checksums}"))?)?;
-        let expected = listed(&list, &file).with_context(|| format!("{base}/{checksums} does not list {file}"))?;
+        let expected = listed(&list, &file)
+            .with_context(|| format!("{base}/{checksums} does not list {file}"))?;
         let content = fetch(&format!("{base}/{file}"))?;
         let actual = sha256(&content);
-        ensure!(actual.eq_ignore_ascii_case(expected), "{base}/{file} has checksum {actual}, not {expected}");
+        ensure!(
+            actual.eq_ignore_ascii_case(expected),
+            "{base}/{file} has checksum {actual}, not {expected}"
+        );
 
         std::fs::create_dir_all(dir)?;
         let partial = dir.join(".partial");
@@ -104,8 +123,25 @@ impl Sites {
 
 fn fetch(url: &str) -> Result<Vec<u8>> {
     run(Command::new("curl")
-        .args(["--fail", "--silent", "--show-error", "--location", "--proto-redir", "=https", "--retry", "2"])
-        .args(["--connect-timeout", "30", "--max-time", "1800", "--noproxy", "127.0.0.1", url]))
+        .args([
+            "--fail",
+            "--silent",
+            "--show-error",
+            "--location",
+            "--proto-redir",
+            "=https",
+            "--retry",
+            "2",
+        ])
+        .args([
+            "--connect-timeout",
+            "30",
+            "--max-time",
+            "1800",
+            "--noproxy",
+            "127.0.0.1",
+            url,
+        ]))
     .with_context(|| format!("downloading {url}"))
 }
 
@@ -114,7 +150,10 @@ fn listed<'a>(list: &'a str, file: &str) -> Option<&'a str> {
     list.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         let checksum = words.next()?;
-        words.next().is_none_or(|name| name.trim_start_matches('*') == file).then_some(checksum)
+        words
+            .next()
+            .is_none_or(|name| name.trim_start_matches('*') == file)
+            .then_some(checksum)
     })
 }
 

@@ -8,16 +8,32 @@ use restamp_kit::{Run, eventually, scratch, until};
 #[test]
 #[ignore = "run as a child by the other tests here"]
 fn subject() {
-    let Some(order) = std::env::var_os("ORDER") else { return };
-    let child = Run::new("sh").args(["-c", "sleep 600 & echo $!; wait"]).spawn();
-    let grandchild = eventually("a grandchild", || child.stdout().strip_suffix('\n').map(str::to_owned));
-    println!("\nstarted {} {grandchild} {}", child.id(), scratch::root().display());
+    let Some(order) = std::env::var_os("ORDER") else {
+        return;
+    };
+    let child = Run::new("sh")
+        .args(["-c", "sleep 600 & echo $!; wait"])
+        .spawn();
+    let grandchild = eventually("a grandchild", || {
+        child.stdout().strip_suffix('\n').map(str::to_owned)
+    });
+    println!(
+        "\nstarted {} {grandchild} {}",
+        child.id(),
+        scratch::root().display()
+    );
     std::mem::forget(child);
-    assert_eq!(eventually("an order", || std::fs::read_link(&order).ok()), Path::new("exit"));
+    assert_eq!(
+        eventually("an order", || std::fs::read_link(&order).ok()),
+        Path::new("exit")
+    );
 }
 
 fn is_alive(id: &str) -> bool {
-    let state = Run::new("ps").args(["-o", "stat=", "-p", id]).output().stdout;
+    let state = Run::new("ps")
+        .args(["-o", "stat=", "-p", id])
+        .output()
+        .stdout;
     !state.trim().is_empty() && !state.contains('Z')
 }
 
@@ -27,8 +43,12 @@ fn exit_panic_interrupt_and_kill_leave_nothing() {
     for ending in ["exit", "panic", "TERM", "KILL"] {
         let order = scratch::path("order");
         let run = Run::new(std::env::current_exe().unwrap()).env("ORDER", &order);
-        let mut subject = run.args(["cleanup::subject", "--ignored", "--nocapture"]).spawn();
-        let started = eventually("the subject", || Some(subject.stdout().split_once("started ")?.1.to_owned()));
+        let mut subject = run
+            .args(["cleanup::subject", "--ignored", "--nocapture"])
+            .spawn();
+        let started = eventually("the subject", || {
+            Some(subject.stdout().split_once("started ")?.1.to_owned())
+        });
         let [child, grandchild, dir] = started.trim().splitn(3, ' ').collect::<Vec<_>>()[..] else {
             panic!("{started}")
         };
