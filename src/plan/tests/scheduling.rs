@@ -4,10 +4,14 @@ use fastrand::Rng;
 
 use super::{
     settings,
-    simulation::{Cluster, Driver},
+    simulation::{
+        Cluster, Driver,
+        Effect::{Crashes, Works},
+        Shape,
+    },
     start,
 };
-use crate::plan::{NoticeKind, State, Status};
+use crate::plan::State;
 
 /// `count` readers of one source in each of `namespaces`, adopted.
 fn readers(
@@ -18,7 +22,11 @@ fn readers(
 ) -> Driver {
     let mut cluster = Cluster::new(namespaces, Rng::with_seed(1));
     for at in 0..namespaces * count {
-        cluster.add(at / count, &[(0, 1)], &annotations(at));
+        let shape = Shape {
+            annotations: annotations(at),
+            ..Shape::reading(&[(0, 1)])
+        };
+        cluster.add(at / count, &shape);
     }
     let mut driver = Driver::new(cluster, settings(flags), Rng::with_seed(1));
     driver.run_for(60).unwrap();
@@ -41,34 +49,10 @@ fn seconds_to(driver: &Driver, restart: usize) -> i64 {
         - 60
 }
 
-fn status(driver: &Driver, at: usize) -> Status {
-    let (subject, settings) = (driver.cluster.subject(at), settings(&[]));
-    let resolved = subject.resolve(
-        &crate::policy::Scope::enabled(),
-        &settings.rules,
-        &settings.kinds,
-        [].iter(),
-    );
-    let namespace = driver.cluster.workloads[at].namespace;
-    let readings = resolved
-        .wanted
-        .counted
-        .keys()
-        .map(|id| (id.clone(), driver.cluster.read(namespace, id)))
-        .collect();
-    Status::new(
-        &subject,
-        &resolved,
-        &readings,
-        &super::keyring(1),
-        driver.cluster.now,
-    )
-}
-
 #[test]
 fn one_reader_goes_first_and_the_rest_follow_its_soak() {
     let mut driver = readers(1, 4, &[], plain);
-    driver.edit(0, 0, 0, false);
+    driver.edit(0, 0, 0, Works);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver).len(), 4);
     assert_eq!(seconds_to(&driver, 0), 5);
@@ -80,7 +64,7 @@ fn lower_orders_finish_before_higher_ones_start() {
     let mut driver = readers(1, 3, &[], |at| {
         vec![("restamp.dev/order", ["2", "-1", "1"][at].to_owned())]
     });
-    driver.edit(0, 0, 0, false);
+    driver.edit(0, 0, 0, Works);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver), [1, 2, 0]);
     assert!(seconds_to(&driver, 2) > seconds_to(&driver, 1));
@@ -89,33 +73,33 @@ fn lower_orders_finish_before_higher_ones_start() {
 #[test]
 fn a_halt_survives_a_crash_and_a_second_bad_edit_and_ends_with_the_fix() {
     let mut driver = readers(1, 10, &[], plain);
-    driver.edit(0, 0, 0, true);
+    driver.edit(0, 0, 0, Crashes);
     driver.run_for(60).unwrap();
     assert_eq!(
-        (status(&driver, 0).state, status(&driver, 5).state),
+        (driver.status(0).state, driver.status(5).state),
         (State::Failed, State::Held)
     );
-    assert!(status(&driver, 5).reason.contains("Deployment/w0"));
+    assert!(driver.status(5).reason.contains("Deployment/w0"));
     driver.crash(10);
-    driver.edit(0, 0, 0, true);
+    driver.edit(0, 0, 0, Crashes);
     driver.run_for(3600).unwrap();
     assert_eq!(restarted(&driver), [0, 0]);
-    driver.edit(0, 0, 0, false);
+    driver.edit(0, 0, 0, Works);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver).len(), 12);
-    assert!((0..10).all(|at| status(&driver, at).state == State::Current));
+    assert!((0..10).all(|at| driver.status(at).state == State::Current));
 }
 
 #[test]
 fn a_held_reader_neither_goes_first_nor_delays_the_others() {
     let mut driver = readers(1, 3, &[], plain);
-    driver.cluster.toggle_hold(0);
+    driver.toggle_hold(0);
     for _ in 0..3 {
-        driver.edit(0, 0, 0, false);
+        driver.edit(0, 0, 0, Works);
         driver.run_for(300).unwrap();
     }
     assert_eq!(restarted(&driver), [1, 2, 1, 2, 1, 2]);
-    driver.cluster.toggle_hold(0);
+    driver.toggle_hold(0);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver)[6..], [0]);
 }
@@ -136,9 +120,9 @@ fn a_copied_source_halts_everywhere_after_three_failures() {
         3
     );
     assert!(
-        status(&driver, 20).reason.contains("other namespaces"),
+        driver.status(20).reason.contains("other namespaces"),
         "{}",
-        status(&driver, 20).reason
+        driver.status(20).reason
     );
     (0..30).for_each(|namespace| driver.set(namespace, 0, [3, 0]));
     driver.run_for(3600).unwrap();
@@ -151,16 +135,16 @@ fn a_large_namespace_does_not_starve_the_small_ones() {
     (0..40)
         .map(|_| 0)
         .chain(1..4)
-        .for_each(|namespace| cluster.add(namespace, &[(0, 1)], &[]));
+        .for_each(|namespace| cluster.add(namespace, &Shape::reading(&[(0, 1)])));
     let mut driver = Driver::new(
         cluster,
         settings(&["--max-concurrent-total", "2"]),
         Rng::with_seed(1),
     );
     driver.run_for(60).unwrap();
-    driver.edit(0, 0, 0, false);
+    driver.edit(0, 0, 0, Works);
     driver.run_for(40).unwrap();
-    (1..4).for_each(|namespace| driver.edit(namespace, 0, 0, false));
+    (1..4).for_each(|namespace| driver.edit(namespace, 0, 0, Works));
     driver.run_for(3600).unwrap();
     let order = restarted(&driver);
     assert_eq!(order.len(), 43);
@@ -186,7 +170,7 @@ fn a_source_rewritten_every_second_for_an_hour_restarts_at_most_fifteen_times() 
     ] {
         let mut driver = readers(1, 1, flags, plain);
         for _ in 0..3600 {
-            driver.edit(0, 0, 0, false);
+            driver.edit(0, 0, 0, Works);
             driver.run_for(1).unwrap();
         }
         driver.run_for(700).unwrap();
@@ -200,10 +184,9 @@ fn a_source_rewritten_every_second_for_an_hour_restarts_at_most_fifteen_times() 
         let warning = &driver
             .notices
             .iter()
-            .find(|(_, notice)| notice.kind == NoticeKind::BackOff)
+            .find(|(reason, _)| *reason == "BackOff")
             .unwrap()
-            .1
-            .message;
+            .1;
         assert!(
             warning.contains("configmap/a") && warning.contains("editor"),
             "{warning}"
@@ -215,7 +198,7 @@ fn a_source_rewritten_every_second_for_an_hour_restarts_at_most_fifteen_times() 
 fn continual_edits_are_delivered_at_the_maximum_wait() {
     let mut driver = readers(1, 1, &[], plain);
     for _ in 0..35 {
-        driver.edit(0, 0, 0, false);
+        driver.edit(0, 0, 0, Works);
         driver.run_for(2).unwrap();
     }
     assert_eq!((restarted(&driver).len(), seconds_to(&driver, 0)), (1, 60));
@@ -230,12 +213,12 @@ fn edits_outside_the_window_give_one_restart_when_it_opens() {
         )]
     });
     for _ in 0..3 {
-        driver.edit(0, 0, 0, false);
+        driver.edit(0, 0, 0, Works);
         driver.run_for(600).unwrap();
     }
     let opens = "2030-01-08T01:00:00Z".parse().unwrap();
     assert_eq!(
-        (status(&driver, 0).state, status(&driver, 0).until),
+        (driver.status(0).state, driver.status(0).until),
         (State::Pending, Some(opens))
     );
     driver.run_for(3 * 86_400).unwrap();
@@ -246,7 +229,7 @@ fn edits_outside_the_window_give_one_restart_when_it_opens() {
 #[test]
 fn a_revert_restarts_only_the_workload_whose_pod_started_in_between() {
     let mut driver = readers(1, 2, &[], |_| vec![("restamp.dev/hold", "true".to_owned())]);
-    driver.edit(0, 0, 0, false);
+    driver.edit(0, 0, 0, Works);
     driver.run_for(60).unwrap();
     driver.cluster.replace_pods(1);
     driver.run_for(60).unwrap();
@@ -263,7 +246,7 @@ fn a_revert_restarts_only_the_workload_whose_pod_started_in_between() {
 fn a_reader_vouches_only_for_the_keys_that_it_reads() {
     let mut cluster = Cluster::new(1, Rng::with_seed(1));
     for keys in [1, 2, 2, 2] {
-        cluster.add(0, &[(0, keys)], &[]);
+        cluster.add(0, &Shape::reading(&[(0, keys)]));
     }
     let mut driver = Driver::new(cluster, settings(&[]), Rng::with_seed(1));
     driver.run_for(60).unwrap();
@@ -275,8 +258,10 @@ fn a_reader_vouches_only_for_the_keys_that_it_reads() {
 #[test]
 fn readers_that_are_all_in_a_rollout_still_let_one_go_first() {
     let mut driver = readers(1, 4, &["--debounce", "0s"], plain);
-    (0..4).for_each(|at| driver.cluster.release(at));
-    driver.edit(0, 0, 0, true);
+    (0..4).for_each(|at| driver.release(at));
+    // The controllers have begun, and no new pod is ready yet.
+    driver.run_for(1).unwrap();
+    driver.edit(0, 0, 0, Crashes);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver), [0]);
 }
@@ -284,9 +269,9 @@ fn readers_that_are_all_in_a_rollout_still_let_one_go_first() {
 #[test]
 fn a_culprit_that_stops_reading_the_source_is_no_evidence_for_it() {
     let mut driver = readers(1, 4, &[], plain);
-    driver.edit(0, 0, 0, true);
+    driver.edit(0, 0, 0, Crashes);
     driver.run_for(60).unwrap();
-    driver.cluster.stop_reading(0);
+    driver.stop_reading(0);
     driver.run_for(600).unwrap();
     assert_eq!(restarted(&driver), [0, 1]);
 }
@@ -302,7 +287,7 @@ fn writers_that_undo_each_other_within_the_quiet_period_get_a_warning() {
         driver
             .notices
             .iter()
-            .filter(|(_, notice)| notice.kind == NoticeKind::BackOff)
+            .filter(|(reason, _)| *reason == "BackOff")
             .count(),
         1
     );

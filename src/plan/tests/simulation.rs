@@ -1,142 +1,149 @@
 //! The daemon's rules against a model cluster, on a virtual clock.
 //!
-//! Each seed gives a history of edits, bad values, reverts, holds, pod churn, crashes, failed calls and late watch
-//! events. The model knows what each pod really read, and checks the promises against that.
+//! Each seed gives a history of edits, bad values, reverts, holds, releases, pod churn, crashes, failed calls and late
+//! watch events. The model knows what each pod really read, and checks the promises against that.
+//!
+//! ```text
+//! history -> user -> cluster -> controllers, kubelet     the model, which `checks` watches
+//!                       | render
+//!                    product <-> driver -> trace         the only two files that use the product's API
+//! ```
 
+mod checks;
 mod cluster;
+mod config;
+mod controllers;
 mod driver;
+mod history;
+mod kubelet;
+mod ledger;
+mod product;
+mod render;
+mod sabotage;
+mod trace;
+mod user;
+mod workload;
 
-use std::ops::Range;
+use std::{env, fs, ops::Range, path::PathBuf};
 
 pub use cluster::Cluster;
-pub use driver::{Driver, Sabotage};
-use fastrand::Rng;
+use cluster::Tally;
+pub use config::Effect;
+pub use driver::Driver;
+use history::History;
+use sabotage::Sabotage;
+use trace::Trace;
+pub use workload::Shape;
 
-use super::settings;
-
-#[derive(Default)]
-struct Totals {
-    restarts: usize,
-    halts: usize,
-    reverts: usize,
-}
-
-fn history(seed: u64, sabotage: Option<Sabotage>, totals: &mut Totals) -> Result<(), String> {
-    let mut rng = Rng::with_seed(seed);
-    let (each, total) = (rng.usize(1..=3).to_string(), rng.usize(1..=4).to_string());
-    let debounce = ["0s", "5s"][rng.usize(..2)];
-    let settings = settings(&[
-        "--max-concurrent",
-        &each,
-        "--max-concurrent-total",
-        &total,
-        "--debounce",
-        debounce,
-    ]);
-    let mut driver = Driver::new(Cluster::random(&mut rng), settings, rng.fork());
-    driver.sabotage = sabotage;
-    driver.run_for(20)?;
-    driver.faulty = true;
-    for _ in 0..rng.usize(2..8) {
-        let (namespace, source) = (rng.usize(..driver.cluster.namespaces), rng.usize(..2));
-        let workload = rng.usize(..driver.cluster.workloads.len());
-        match rng.u8(..12) {
-            0..=2 => driver.edit(namespace, source, 0, false),
-            3 => driver.edit(namespace, source, 1, false),
-            4 | 5 => driver.edit(namespace, source, 0, true),
-            6 => (0..driver.cluster.namespaces)
-                .for_each(|namespace| driver.edit(namespace, source, 0, false)),
-            7 => driver.revert(namespace, source),
-            8 => {
-                // A pod starts on a value that is then taken back.
-                let namespace = driver.cluster.workloads[workload].namespace;
-                driver.cluster.toggle_hold(workload);
-                driver.edit(namespace, source, 0, false);
-                driver.run_for(40)?;
-                driver.cluster.replace_pods(workload);
-                driver.run_for(10)?;
-                driver.revert(namespace, source);
-            }
-            9 => driver.crash(rng.i64(0..40)),
-            10 => driver.cluster.toggle_hold(workload),
-            _ => driver.cluster.replace_pods(workload),
-        }
-        driver.run_for([0, 1, 4, 12, 45, 100][rng.usize(..6)])?;
-    }
-    driver.faulty = false;
-    driver.run_for(3600)?;
-    driver.cluster.check_end()?;
-    totals.halts += usize::from(
-        driver
-            .cluster
-            .workloads
-            .iter()
-            .any(cluster::Workload::halted),
-    );
-
-    // With every value mended and every hold lifted, nothing may be left waiting.
-    driver.mend_all();
-    driver.run_for(3600)?;
-    totals.restarts += driver.cluster.restarts.len();
-    totals.reverts += driver.cluster.forced;
-    driver.cluster.check_all_delivered()
-}
+/// How often each thing must happen in each half of the histories, or they are too tame to prove much.
+const AT_LEAST: [(&str, usize); 17] = [
+    ("restarts of Deployments", 500),
+    ("restarts of StatefulSets", 250),
+    ("restarts beside another", 20),
+    ("restarts for a reverted change", 10),
+    ("evictions", 200),
+    ("stuck pods deleted by the daemon", 10),
+    ("stuck pods deleted by the user", 1),
+    ("progress deadlines passed", 50),
+    ("takeovers by a standby", 20),
+    ("releases of an image", 30),
+    ("releases of an image and config", 30),
+    ("pods deleted", 30),
+    ("containers killed", 60),
+    ("endings in a halt", 25),
+    ("endings with a pod that crashes at once", 40),
+    ("endings with a pod that is never ready", 20),
+    ("endings with a pod that crashes late", 20),
+];
 
 // Two tests, so that they run side by side.
 #[test]
-fn the_promises_hold_in_a_thousand_histories() {
-    check(0..1000);
+fn the_promises_hold_in_the_first_histories() {
+    check(0..300);
 }
 
 #[test]
-fn the_promises_hold_in_a_thousand_more() {
-    check(1000..2000);
+fn the_promises_hold_in_the_other_histories() {
+    check(300..600);
 }
 
-/// `RESTAMP_SEED` runs that one history instead, and prints it.
+/// `RESTAMP_SEED` runs that one history instead, and prints it. `RESTAMP_TRACES` names a directory for all of them.
 fn check(seeds: Range<u64>) {
-    let mut totals = Totals::default();
-    let only = std::env::var("RESTAMP_SEED")
+    let only: Option<u64> = env::var("RESTAMP_SEED")
         .ok()
-        .map(|seed| seed.parse().unwrap());
-    let run = |seed| {
-        history(seed, None, &mut totals)
-            .err()
-            .map(|why| format!("RESTAMP_SEED={seed}: {why}"))
+        .map(|seed| seed.parse().expect("RESTAMP_SEED must be a number"));
+    let directory = env::var_os("RESTAMP_TRACES").map(PathBuf::from);
+    let (mut tally, mut broken) = (Tally::new(), Vec::new());
+    for seed in only.map_or(seeds, |seed| seed..seed + 1) {
+        let mut history = History::new(seed);
+        if only.is_some() || directory.is_some() {
+            history.driver.trace = Trace::kept();
+        }
+        if let Err(why) = history.run() {
+            println!("RESTAMP_SEED={seed}: {why}");
+            broken.push(seed);
+        }
+        let text = history.driver.trace.text();
+        if only.is_some() {
+            print!("{text}");
+        }
+        if let Some(directory) = &directory {
+            fs::create_dir_all(directory).expect("RESTAMP_TRACES must name a directory");
+            fs::write(directory.join(format!("{seed:04}.txt")), text).unwrap();
+        }
+        for (what, count) in history.driver.cluster.tally {
+            *tally.entry(what).or_default() += count;
+        }
+    }
+    println!("{tally:#?}");
+    assert!(broken.is_empty(), "promises broke in {broken:?}");
+    if only.is_none() {
+        for (what, least) in AT_LEAST {
+            let count = tally.get(what).copied().unwrap_or_default();
+            assert!(count >= least, "the histories are too tame: {count} {what}");
+        }
+    }
+}
+
+#[test]
+fn a_seed_always_gives_the_same_trace() {
+    let trace = |seed| {
+        let mut history = History::new(seed);
+        history.driver.trace = Trace::kept();
+        history.run().unwrap();
+        history.driver.trace.text().to_owned()
     };
-    let broken: Vec<_> = only
-        .map_or(seeds, |seed| seed..seed + 1)
-        .filter_map(run)
-        .take(8)
-        .collect();
-    assert!(broken.is_empty(), "{}", broken.join("\n"));
-    let Totals {
-        restarts,
-        halts,
-        reverts,
-    } = totals;
-    println!(
-        "{restarts} restarts, {halts} histories ending in a halt, {reverts} restarts for a reverted change"
-    );
-    assert!(
-        only.is_some() || (restarts > 2000 && halts > 100 && reverts > 20),
-        "the histories are too tame"
-    );
+    for seed in 0..5 {
+        let first = trace(seed);
+        assert!(first.contains(" patch {"), "{first}");
+        assert_eq!(first, trace(seed));
+    }
 }
 
 #[test]
 fn each_check_catches_a_bug_put_in_on_purpose() {
     let bugs = [
         (Sabotage::IgnoreCaps, "over the cap"),
-        (Sabotage::StampOnEveryWrite, "without a change"),
+        (Sabotage::StampOnEveryWrite, "restarted without a change"),
         (Sabotage::RecordWithoutStamp, "never got"),
         (Sabotage::ForgetTrials, "a second workload"),
+        (Sabotage::EvictNewPods, "evicted without a change"),
+        (Sabotage::SpareStuckPods, "never got"),
     ];
     for (bug, complaint) in bugs {
         let caught = |seed| {
-            history(seed, Some(bug), &mut Totals::default())
-                .is_err_and(|why| why.contains(complaint))
+            let mut history = History::new(seed);
+            history.driver.sabotage = Some(bug);
+            // Only a missed change needs the long end of a history to show.
+            let outcome = if complaint == "never got" {
+                history.run()
+            } else {
+                history.stir()
+            };
+            outcome.is_err_and(|why| why.contains(complaint))
         };
-        assert!((0..100).any(caught), "{bug:?} went unnoticed");
+        let seed = (0..300).find(|seed| caught(*seed));
+        println!("{bug:?}: caught by {seed:?}");
+        assert!(seed.is_some(), "{bug:?} went unnoticed");
     }
 }

@@ -1,217 +1,78 @@
-//! A model of ConfigMaps, Deployments of one replica and their pods, which also checks the promises.
+//! The model's API server and clock: it stores objects, and lets kubelet and the controllers act on them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{
-    plan::{
-        Record, Subject, Trial,
-        tests::{deployment, id, start, subject},
-    },
-    source::{Content, Reading, SourceId},
-    workload::{self, RECORD, STAMP},
+use super::{
+    checks::Limits,
+    config::{self, Config, Source, Values},
+    render,
+    workload::{HOLD, Kind, Progress, Shape, Workload},
 };
+use crate::plan::tests::start;
 
-pub const SOURCES: [&str; 2] = ["a", "b"];
-/// Longer than any lag or downtime in a history can hide an edit for.
-pub const SETTLED: SignedDuration = SignedDuration::from_secs(30);
+/// How long a controller takes to see a write. Until then, the status describes an earlier generation.
+const CONTROLLER_LAG: SignedDuration = SignedDuration::from_millis(30);
 
-/// Every reader reads the first key, and some the second too. A negative value crashes the app.
-pub type Values = [i64; 2];
-
-#[derive(Clone, Default)]
-pub struct Source {
-    pub values: Values,
-    pub previous: Option<Values>,
-    pub written: Timestamp,
-}
-
-#[derive(Clone, Debug)]
-struct Pod {
-    stamp: Option<String>,
-    started: Timestamp,
-    /// When it becomes ready or crashes, until it has.
-    starting: Option<Timestamp>,
-    read: Vec<i64>,
-}
-
-impl Pod {
-    fn crashed(&self) -> bool {
-        self.starting.is_none() && self.read.iter().any(|value| *value < 0)
-    }
-
-    fn ready(&self) -> bool {
-        self.starting.is_none() && !self.crashed()
-    }
-}
-
-pub struct Workload {
-    pub namespace: usize,
-    /// Each source that it reads, with how many of its keys.
-    reads: Vec<(usize, usize)>,
-    pub object: Value,
-    pods: Vec<Pod>,
-    /// The edits that no restart has answered yet, of which two are enough to know, and the time of the last.
-    edits: (u8, Timestamp),
-    /// Whether it had long been serving when it was last restarted.
-    was_healthy: bool,
-}
-
-impl Workload {
-    pub fn record(&self) -> Option<Record> {
-        serde_json::from_str(self.object["metadata"]["annotations"][RECORD].as_str()?).ok()
-    }
-
-    pub fn halted(&self) -> bool {
-        self.record()
-            .and_then(|record| record.waiting)
-            .is_some_and(|waiting| waiting.halt.is_some())
-    }
-
-    fn trial(&self) -> Option<Trial> {
-        self.record()?.trial
-    }
-
-    fn stamp(&self) -> Option<String> {
-        self.object["spec"]["template"]["metadata"]["annotations"][STAMP]
-            .as_str()
-            .map(str::to_owned)
-    }
-
-    fn rolling(&self) -> bool {
-        let replacing = self.pods.iter().any(|pod| pod.stamp != self.stamp())
-            && !self.pods.iter().any(Pod::crashed);
-        replacing && self.trial().is_some_and(|trial| trial.running())
-    }
-}
+/// How often things happened, which shows whether the histories are too tame.
+pub type Tally = std::collections::BTreeMap<&'static str, usize>;
 
 pub struct Cluster {
     pub now: Timestamp,
-    pub namespaces: usize,
-    pub sources: Vec<[Source; 2]>,
+    /// By namespace.
+    pub sources: Vec<Config>,
     pub workloads: Vec<Workload>,
     /// The workloads that have changed since the watch last looked.
     pub changed: BTreeSet<usize>,
-    /// The caps for one namespace and for all.
-    pub caps: (usize, usize),
+    pub limits: Limits,
+    /// Each restart by the daemon, with the position of its workload.
     pub restarts: Vec<(usize, Timestamp)>,
-    pub forced: usize,
+    pub tally: Tally,
     version: u64,
     rng: Rng,
 }
 
 impl Cluster {
-    pub fn random(rng: &mut Rng) -> Self {
-        let mut cluster = Self::new(rng.usize(1..=2), rng.fork());
-        for _ in 0..rng.usize(2..=5) {
-            let sources: &[usize] = [&[0][..], &[0], &[1], &[0, 1]][rng.usize(..4)];
-            let reads: Vec<_> = sources
-                .iter()
-                .map(|source| (*source, rng.usize(1..=2)))
-                .collect();
-            let order =
-                (rng.u8(..5) == 0).then(|| ("restamp.dev/order", rng.i8(-1..2).to_string()));
-            cluster.add(rng.usize(..cluster.namespaces), &reads, order.as_slice());
-        }
-        cluster
-    }
-
     pub fn new(namespaces: usize, rng: Rng) -> Self {
-        let (sources, workloads, changed) = (
-            vec![Default::default(); namespaces],
-            Vec::new(),
-            BTreeSet::new(),
-        );
-        let (caps, restarts) = ((usize::MAX, usize::MAX), Vec::new());
         Self {
-            now: start(),
-            namespaces,
-            sources,
-            workloads,
-            changed,
-            caps,
-            restarts,
-            forced: 0,
+            now: start() - SignedDuration::from_hours(1),
+            sources: vec![Config::default(); namespaces],
+            workloads: Vec::new(),
+            changed: BTreeSet::new(),
+            limits: Limits::default(),
+            restarts: Vec::new(),
+            tally: Tally::new(),
             version: 0,
             rng,
         }
     }
 
-    pub fn add(
-        &mut self,
-        namespace: usize,
-        reads: &[(usize, usize)],
-        annotations: &[(&str, String)],
-    ) {
-        let keys = reads
-            .iter()
-            .flat_map(|(source, keys)| (0..*keys).map(move |key| (SOURCES[*source], key)));
-        let env =
-            keys.map(|(name, key)| json!({"valueFrom": {"configMapKeyRef": {"name": name, "key": key.to_string()}}}));
-        let at = self.workloads.len();
-        let mut object = deployment(&format!("w{at}"), &json!({"env": env.collect::<Vec<_>>()}));
-        object["metadata"]["namespace"] = namespace.to_string().into();
-        for (key, value) in annotations {
-            object["metadata"]["annotations"][*key] = value.as_str().into();
+    /// Installs a workload, before restamp is installed.
+    pub fn add(&mut self, namespace: usize, shape: &Shape) {
+        let name = format!("w{}", self.workloads.len());
+        self.workloads
+            .push(Workload::new(name, namespace, shape, self.now));
+    }
+
+    /// Runs until the history starts, by when every pod has long been ready.
+    pub fn warm_up(&mut self) {
+        while let Some(next) = self.next_event() {
+            self.advance(next);
         }
-        let reads = reads.to_vec();
-        self.workloads.push(Workload {
-            namespace,
-            reads,
-            object,
-            pods: Vec::new(),
-            edits: (0, self.now),
-            was_healthy: false,
-        });
-        let pod = Pod {
-            stamp: None,
-            started: Timestamp::UNIX_EPOCH,
-            starting: None,
-            read: self.live(at),
-        };
-        self.workloads[at].pods.push(pod);
-        self.touch(at);
+        self.advance(start());
     }
 
-    fn live(&self, at: usize) -> Vec<i64> {
-        let Workload {
-            namespace, reads, ..
-        } = &self.workloads[at];
-        reads
-            .iter()
-            .flat_map(|(source, keys)| self.sources[*namespace][*source].values[..*keys].to_vec())
-            .collect()
+    pub fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
     }
 
-    pub fn subject(&self, at: usize) -> Subject {
-        subject(&self.workloads[at].object)
-    }
-
-    pub fn read(&self, namespace: usize, id: &SourceId) -> Reading {
-        let source = &self.sources[namespace][usize::from(id.name() == SOURCES[1])];
-        let values = source
-            .values
-            .iter()
-            .enumerate()
-            .map(|(key, value)| (key.to_string(), value.to_be_bytes()));
-        let mut content = Content::from_values(values);
-        (content.written, content.writers) = (Some(source.written), vec!["editor".to_owned()]);
-        Reading::Present(Arc::new(content))
-    }
-
-    pub fn pods(&self, at: usize) -> Vec<workload::Pod> {
-        let summary = |pod: &Pod| workload::Pod {
-            stamp: pod.stamp.clone(),
-            created: pod.started,
-            starts: vec![pod.started],
-            ready: pod.ready(),
-            crash: pod.crashed().then(|| "CrashLoopBackOff".to_owned()),
-            ..workload::Pod::default()
-        };
-        self.workloads[at].pods.iter().map(summary).collect()
+    /// What a new pod of the workload would read.
+    pub fn live(&self, at: usize) -> Vec<i64> {
+        let workload = &self.workloads[at];
+        config::live(&self.sources[workload.namespace], &workload.latest.reads)
     }
 
     pub fn set(&mut self, namespace: usize, source: usize, values: Values) {
@@ -224,237 +85,131 @@ impl Cluster {
         };
         for (at, before) in before.into_iter().enumerate() {
             if before != self.live(at) {
-                self.workloads[at].edits = (2.min(self.workloads[at].edits.0 + 1), self.now);
+                self.note_edit(at);
             }
         }
     }
 
-    pub fn held(&self, at: usize) -> bool {
-        self.workloads[at].object["metadata"]["annotations"]["restamp.dev/hold"] == "true"
-    }
-
     pub fn toggle_hold(&mut self, at: usize) {
-        let hold = (!self.held(at)).to_string();
-        self.workloads[at].object["metadata"]["annotations"]["restamp.dev/hold"] = hold.into();
-        self.touch(at);
+        let workload = &mut self.workloads[at];
+        let mut object = workload.object.clone();
+        object["metadata"]["annotations"][HOLD] = (!workload.held()).to_string().into();
+        workload.ledger.hold_changed = self.now;
+        self.store(at, object);
     }
 
-    /// A release of the user's, which starts a rollout of its own.
-    pub fn release(&mut self, at: usize) {
-        let template = &mut self.workloads[at].object["spec"]["template"];
-        template["metadata"]["annotations"] = json!({STAMP: "released", "release": "2"});
-        self.touch(at);
+    /// Stores a user's new template, as admission left it.
+    pub fn release(&mut self, at: usize, object: Value) {
+        self.store(at, object);
+        self.note_release(at);
     }
 
-    pub fn stop_reading(&mut self, at: usize) {
-        self.workloads[at].reads.clear();
-        self.workloads[at].object["spec"]["template"]["spec"]["containers"] = json!([{}]);
-        self.release(at);
+    /// Applies one of the daemon's patches, unless its version is old. `doubts` are restarts that it cannot know of.
+    pub fn patch(&mut self, at: usize, patch: &Value, doubts: usize) -> Result<bool, String> {
+        let workload = &self.workloads[at];
+        if patch["metadata"]["resourceVersion"] != workload.object["metadata"]["resourceVersion"] {
+            return Ok(false);
+        }
+        let mut object = workload.object.clone();
+        json_patch::merge(&mut object, patch);
+        self.check_write(at, &object, doubts)?;
+        self.store(at, object);
+        Ok(true)
+    }
+
+    fn store(&mut self, at: usize, mut object: Value) {
+        let workload = &mut self.workloads[at];
+        let old = &workload.object;
+        if object == *old {
+            return;
+        }
+        // A Deployment's annotations count towards its generation too.
+        if object["spec"] != old["spec"] || workload.kind == Kind::Deployment {
+            let generation = old["metadata"]["generation"].as_u64().unwrap();
+            object["metadata"]["generation"] = (generation + 1).into();
+            workload.sync_at.get_or_insert(self.now + CONTROLLER_LAG);
+        }
+        workload.object = object;
+        workload.revise(self.now);
+        self.publish(at);
+    }
+
+    fn publish(&mut self, at: usize) {
+        self.version += 1;
+        self.workloads[at].object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        self.changed.insert(at);
+    }
+
+    pub fn delete_pod(&mut self, at: usize, pod: usize) {
+        self.workloads[at].pods[pod].delete(self.now);
+        self.sync(at);
     }
 
     /// As when a node is drained: the pods start again, on whatever the config is now.
     pub fn replace_pods(&mut self, at: usize) {
-        let stamps: Vec<_> = self.workloads[at]
-            .pods
-            .drain(..)
-            .map(|pod| pod.stamp)
-            .collect();
-        for stamp in stamps {
-            self.start_pod(at, stamp);
+        for pod in &mut self.workloads[at].pods {
+            pod.delete(self.now);
         }
-        self.touch(at);
+        self.sync(at);
     }
 
-    fn start_pod(&mut self, at: usize, stamp: Option<String>) {
-        let starting = Some(self.now + SignedDuration::from_secs(self.rng.i64(1..8)));
-        let pod = Pod {
-            stamp,
-            started: self.now,
-            starting,
-            read: self.live(at),
-        };
-        self.workloads[at].pods.push(pod);
+    /// As when the app runs out of memory: the pod stays, and its container starts again.
+    pub fn kill_container(&mut self, at: usize, pod: usize) {
+        self.workloads[at].pods[pod].exit(self.now);
+        self.sync(at);
+    }
+
+    pub fn pods(&self, at: usize) -> Vec<Value> {
+        let workload = &self.workloads[at];
+        let mut pods: Vec<_> = workload.pods.iter().collect();
+        pods.sort_by_key(|pod| &pod.name);
+        pods.into_iter()
+            .map(|pod| render::pod(workload, pod))
+            .collect()
     }
 
     pub fn next_event(&self) -> Option<Timestamp> {
-        self.workloads
-            .iter()
-            .flat_map(|workload| &workload.pods)
-            .filter_map(|pod| pod.starting)
-            .min()
+        self.workloads.iter().filter_map(Workload::next_event).min()
     }
 
-    /// Lets the pods whose time has come finish starting.
+    /// Moves the clock, which must not pass [`Self::next_event`].
     pub fn advance(&mut self, now: Timestamp) {
         self.now = now;
         for at in 0..self.workloads.len() {
-            let pods = self.workloads[at].pods.iter_mut();
-            if pods
-                .filter_map(|pod| pod.starting.take_if(|end| *end <= now))
-                .count()
-                > 0
-            {
-                self.touch(at);
+            let workload = &mut self.workloads[at];
+            if workload.next_event().is_none_or(|next| next > now) {
+                continue;
             }
-        }
-    }
-
-    /// What the Deployment controller and the API server do after any change.
-    fn touch(&mut self, at: usize) {
-        let stamp = self.workloads[at].stamp();
-        if !self.workloads[at].pods.iter().any(|pod| pod.stamp == stamp) {
-            self.start_pod(at, stamp.clone());
-        }
-        let Workload { pods, object, .. } = &mut self.workloads[at];
-        let done = pods.iter().any(|pod| pod.stamp == stamp && pod.ready());
-        pods.retain(|pod| pod.stamp == stamp || (!done && pod.ready()));
-        let ready = pods.iter().filter(|pod| pod.ready()).count();
-        object["status"] =
-            json!({"replicas": pods.len(), "updatedReplicas": 1, "availableReplicas": ready});
-        self.version += 1;
-        object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        self.changed.insert(at);
-    }
-
-    /// Applies one of the daemon's patches, unless its version is old. `doubts` are slots that it cannot know are taken.
-    pub fn patch(&mut self, at: usize, patch: &Value, doubts: usize) -> Result<bool, String> {
-        if patch["metadata"]["resourceVersion"]
-            != self.workloads[at].object["metadata"]["resourceVersion"]
-        {
-            return Ok(false);
-        }
-        let (stamp, before) = (self.workloads[at].stamp(), self.workloads[at].record());
-        json_patch::merge(&mut self.workloads[at].object, patch);
-        if self.workloads[at].stamp() != stamp {
-            self.forced += usize::from(
-                before.as_ref().map(|old| &old.sources)
-                    == self.workloads[at].record().map(|new| new.sources).as_ref(),
-            );
-            self.check_restart(at, before.and_then(|record| record.trial).as_ref(), doubts)?;
-            self.restarts.push((at, self.now));
-        }
-        self.touch(at);
-        Ok(true)
-    }
-
-    fn check_restart(
-        &mut self,
-        at: usize,
-        before: Option<&Trial>,
-        doubts: usize,
-    ) -> Result<(), String> {
-        let (now, held) = (self.now, self.held(at));
-        let (edits, last) = &mut self.workloads[at].edits;
-        if *edits == 0 || held {
-            return Err(format!(
-                "w{at} restarted without a change, or under a hold, at {now}"
-            ));
-        }
-        // An edit made a moment ago may have come after the decision, and earn a restart of its own.
-        *edits = if now.duration_since(*last) > SETTLED {
-            0
-        } else {
-            *edits - 1
-        };
-
-        let steady = |pod: &Pod| pod.ready() && now.duration_since(pod.started) > SETTLED;
-        let on_trial = before.is_some_and(|trial| trial.blames() || trial.running());
-        self.workloads[at].was_healthy = !on_trial && self.workloads[at].pods.iter().all(steady);
-        let workload = &self.workloads[at];
-        if !workload.was_healthy {
-            return Ok(());
-        }
-        let others = || {
-            self.workloads
-                .iter()
-                .enumerate()
-                .filter(|(other, _)| *other != at)
-                .map(|(_, other)| other)
-        };
-        let near = || others().filter(|other| other.namespace == workload.namespace);
-        let (here, anywhere) = (
-            near().filter(|other| other.rolling()).count(),
-            others().filter(|other| other.rolling()).count(),
-        );
-        if here.saturating_sub(doubts) >= self.caps.0
-            || anywhere.saturating_sub(doubts) >= self.caps.1
-        {
-            return Err(format!(
-                "w{at} went over the cap of {:?} at {now}",
-                self.caps
-            ));
-        }
-        for (source, _) in &workload.reads {
-            let Source {
-                values, written, ..
-            } = &self.sources[workload.namespace][*source];
-            let (name, bad) = (
-                id(&format!("configmap/{}", SOURCES[*source])),
-                values[0] < 0 && now.duration_since(*written) > SETTLED,
-            );
-            let broken = |other: &Workload| {
-                let ours = |pod: &Pod| {
-                    pod.crashed() && pod.stamp == other.stamp() && pod.read.contains(&values[0])
-                };
-                other.pods.iter().any(Pod::ready) && other.pods.iter().any(ours)
-            };
-            let due = |other: &Workload| {
-                other
-                    .record()
-                    .and_then(|record| record.restart)
-                    .is_some_and(|restart| restart.sources.contains(&name))
-            };
-            if bad
-                && due(workload)
-                && doubts == 0
-                && near().any(|other| other.was_healthy && broken(other) && due(other))
-            {
-                return Err(format!("{name} broke a second workload, w{at}, at {now}"));
+            let ready = |workload: &Workload| workload.alive().filter(|pod| pod.ready()).count();
+            let ready_before = ready(workload);
+            workload
+                .pods
+                .retain(|pod| pod.gone_at().is_none_or(|gone| gone > now));
+            for pod in &mut workload.pods {
+                pod.advance(now, &self.sources[workload.namespace], &mut self.rng);
             }
+            if ready(workload) > ready_before {
+                workload.progressed(now);
+            }
+            self.sync(at);
         }
-        Ok(())
     }
 
-    fn delivered(&self, at: usize) -> bool {
-        let workload = &self.workloads[at];
-        workload
-            .pods
-            .iter()
-            .any(|pod| pod.stamp == workload.stamp() && pod.read == self.live(at))
-    }
-
-    /// Every change is delivered, or held with a reason.
-    pub fn check_end(&self) -> Result<(), String> {
-        let held = |at: usize| {
-            let waiting = self.workloads[at]
-                .record()
-                .and_then(|record| record.waiting);
-            waiting.is_some_and(|waiting| waiting.cause.holds() && !waiting.reason.is_empty())
-        };
-        (0..self.workloads.len())
-            .find(|at| !self.delivered(*at) && !held(*at))
-            .map_or(Ok(()), |at| Err(self.missed(at)))
-    }
-
-    pub fn check_all_delivered(&self) -> Result<(), String> {
-        let done = |at: usize| {
-            self.delivered(at)
-                && self.workloads[at]
-                    .record()
-                    .is_some_and(|record| record.waiting.is_none())
-        };
-        (0..self.workloads.len())
-            .find(|at| !done(*at))
-            .map_or(Ok(()), |at| Err(self.missed(at)))
-    }
-
-    fn missed(&self, at: usize) -> String {
-        let workload = &self.workloads[at];
-        format!(
-            "w{at} never got {:?}: {:?} {:?}",
-            self.live(at),
-            workload.pods,
-            workload.record().map(|record| record.encode())
-        )
+    fn sync(&mut self, at: usize) {
+        let workload = &mut self.workloads[at];
+        let before = workload.progress;
+        workload.sync_at = None;
+        workload.sync(self.now);
+        let timed_out =
+            workload.progress == Progress::DeadlineExceeded && before != workload.progress;
+        let status = render::status(workload);
+        if status != workload.object["status"] {
+            workload.object["status"] = status;
+            self.publish(at);
+        }
+        if timed_out {
+            self.count("progress deadlines passed");
+        }
+        self.note_pods(at);
     }
 }

@@ -1,83 +1,144 @@
-//! Stands in for the daemon's watches and executor: it carries commands out late, and now and then badly.
+//! Stands in for the daemons' watches, Lease and executor: it carries commands out late, and now and then badly.
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
-use super::cluster::{Cluster, SETTLED, SOURCES};
+use super::{checks::SETTLED, cluster::Cluster, product, sabotage::Sabotage, trace::Trace};
 use crate::{
     plan::{
-        Answer, Caution, Command, Done, Fleet, Notice, Probe, Read, Role, Settings, Subject, Write,
-        Written, stamp,
-        tests::{id, keyring},
+        Caution, Command, Done, Fleet, Notice, Probe, Progress, Role, Settings, Status, Subject,
+        Task, Write, Written,
     },
     policy::Scope,
-    workload::RECORD,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
-    IgnoreCaps,
-    StampOnEveryWrite,
-    RecordWithoutStamp,
-    ForgetTrials,
+const LONGEST_WATCH_LAG: SignedDuration = SignedDuration::from_secs(6);
+const LONGEST_CALL: SignedDuration = SignedDuration::from_secs(1);
+const USUAL_LAG: SignedDuration = SignedDuration::from_millis(10);
+/// An eviction that is stuck takes two steps a second for ever. To save time, its steps get slower once it has begun
+/// this long ago.
+const STUCK_EVICTION: SignedDuration = SignedDuration::from_secs(30);
+const SLOWEST_STEP: SignedDuration = SignedDuration::from_secs(60);
+
+/// Something that happens to one daemon, which is named by its number.
+enum Event {
+    Starts,
+    /// The daemon that has run for longest takes the Lease.
+    Election,
+    Workload(usize, Box<Subject>),
+    Source(usize, usize, usize),
+    Arrives(usize, String, Command),
+    Returns(usize, String, Done),
 }
 
-enum Event {
-    Workload(Box<Subject>),
-    Source(usize, usize),
-    Arrives(String, Command),
-    Returns(String, Done),
-    Starts,
+#[derive(Clone, Copy)]
+enum Watch {
+    Sources,
+    Workloads,
+}
+
+struct Daemon {
+    fleet: Fleet,
+    /// When the last event of each watch arrives. A watch lags, but keeps its order.
+    watches: [Timestamp; 2],
 }
 
 pub struct Driver {
     pub cluster: Cluster,
     pub faulty: bool,
     pub sabotage: Option<Sabotage>,
-    pub notices: Vec<(String, Notice)>,
+    pub trace: Trace,
+    /// The reason and message of each Event.
+    pub notices: Vec<(&'static str, String)>,
+    /// How many values the user has made up.
+    pub edits: i64,
     settings: Settings,
-    /// With the time at which it started.
-    fleet: Option<(Fleet, Timestamp)>,
+    daemons: BTreeMap<usize, Daemon>,
+    started: usize,
+    /// With the time at which it took the Lease.
+    leader: Option<(usize, Timestamp)>,
     queue: BTreeMap<(Timestamp, u64), Event>,
-    /// When the last event of each watch arrives. A watch lags, but keeps its order.
-    watches: [Timestamp; 2],
-    /// When each write landed whose reply was lost.
-    lost: Vec<Timestamp>,
+    /// When each write landed that the leader cannot know of: its reply was lost, or went to the last leader.
+    unheard: Vec<Timestamp>,
     serial: u64,
     rng: Rng,
 }
 
 impl Driver {
     pub fn new(mut cluster: Cluster, settings: Settings, rng: Rng) -> Self {
-        if settings.pacing.staged() {
-            cluster.caps = (
-                settings.pacing.max_concurrent,
-                settings.pacing.max_concurrent_total,
-            );
-        }
-        let (queue, watches) = ([((cluster.now, 0), Event::Starts)].into(), [cluster.now; 2]);
-        let (notices, lost) = (Vec::new(), Vec::new());
-        Self {
+        cluster.limits = product::limits(&settings);
+        cluster.warm_up();
+        let now = cluster.now;
+        let mut driver = Self {
             cluster,
             faulty: false,
             sabotage: None,
-            notices,
+            trace: Trace::default(),
+            notices: Vec::new(),
+            edits: 0,
             settings,
-            fleet: None,
-            queue,
-            watches,
-            lost,
+            daemons: BTreeMap::new(),
+            started: 0,
+            leader: None,
+            queue: BTreeMap::new(),
+            unheard: Vec::new(),
             serial: 0,
             rng,
-        }
+        };
+        driver.schedule(now, Event::Starts);
+        driver.schedule(now, Event::Election);
+        driver
     }
 
-    fn trace(&self, what: std::fmt::Arguments<'_>) {
-        if std::env::var_os("RESTAMP_SEED").is_some() {
-            println!("{} {what}", self.cluster.now);
+    pub fn add_standby(&mut self) {
+        self.schedule(self.cluster.now, Event::Starts);
+    }
+
+    /// Kills the leader, which comes back after `seconds_down`. A standby takes over sooner.
+    pub fn crash(&mut self, seconds_down: i64) {
+        let Some((leader, _)) = self.leader.take() else {
+            return;
+        };
+        let (now, down) = (self.cluster.now, SignedDuration::from_secs(seconds_down));
+        self.trace
+            .add(now, format_args!("daemon-{leader}"), || "dies".to_owned());
+        self.daemons.remove(&leader);
+        self.schedule(now + down, Event::Starts);
+        if self.daemons.is_empty() {
+            self.schedule(now + down, Event::Election);
+            return;
         }
+        self.cluster.count("takeovers by a standby");
+        self.schedule(now + down / 3, Event::Election);
+        // The standby does not list again, so it knows of the last restarts only once its watch has caught up.
+        let restarts = self.cluster.restarts.iter().map(|(_, at)| *at);
+        self.unheard
+            .extend(restarts.filter(|at| *at + LONGEST_WATCH_LAG > now + down / 3));
+    }
+
+    pub fn leading_since(&self) -> Option<Timestamp> {
+        self.leader.map(|(_, since)| since)
+    }
+
+    pub fn status(&self, at: usize) -> Status {
+        product::status(&self.cluster, at, &self.settings)
+    }
+
+    /// Stores a user's update of a workload, after the webhook has had its say.
+    pub fn admit(&mut self, at: usize, mut object: Value) {
+        let reply = product::admit(&self.cluster, at, &mut object, &self.settings);
+        self.trace
+            .add(self.cluster.now, "webhook", || format!("w{at} {reply}"));
+        self.cluster.release(at, object);
+    }
+
+    pub fn source_changed(&mut self, namespace: usize, source: usize) {
+        self.broadcast(Watch::Sources, |daemon| {
+            Event::Source(daemon, namespace, source)
+        });
     }
 
     fn schedule(&mut self, at: Timestamp, event: Event) {
@@ -85,100 +146,47 @@ impl Driver {
         self.queue.insert((at, self.serial), event);
     }
 
-    fn soon(&mut self, longest_ms: i64) -> Timestamp {
-        let longest = if self.faulty && self.rng.u8(..4) == 0 {
-            longest_ms
-        } else {
-            10
-        };
-        self.cluster.now + SignedDuration::from_millis(self.rng.i64(1..longest))
+    fn soon(&mut self, longest: SignedDuration) -> Timestamp {
+        let slow = self.faulty && self.rng.u8(..4) == 0;
+        let longest = if slow { longest } else { USUAL_LAG };
+        let millis = i64::try_from(longest.as_millis()).unwrap();
+        self.cluster.now + SignedDuration::from_millis(self.rng.i64(1..millis))
     }
 
-    fn watch(&mut self, watch: usize, event: Event) {
-        self.watches[watch] = self.watches[watch].max(self.soon(6000));
-        self.schedule(self.watches[watch], event);
-    }
-
-    pub fn set(&mut self, namespace: usize, source: usize, values: [i64; 2]) {
-        self.trace(format_args!("{namespace}/{} = {values:?}", SOURCES[source]));
-        self.cluster.set(namespace, source, values);
-        self.watch(0, Event::Source(namespace, source));
-    }
-
-    /// Gives a key a value that it never had.
-    pub fn edit(&mut self, namespace: usize, source: usize, key: usize, bad: bool) {
-        let mut values = self.cluster.sources[namespace][source].values;
-        values[key] = i64::try_from(self.serial + 1).unwrap() * if bad { -1 } else { 1 };
-        self.set(namespace, source, values);
-    }
-
-    /// A value that came and went unseen leaves no trace, so only one that the daemon can have seen is reverted.
-    pub fn revert(&mut self, namespace: usize, source: usize) {
-        let (now, old) = (self.cluster.now, &self.cluster.sources[namespace][source]);
-        let seen = self
-            .fleet
-            .as_ref()
-            .is_some_and(|(_, up)| now.duration_since(old.written.max(*up)) > SETTLED);
-        if let Some(values) = old.previous.filter(|_| seen) {
-            self.set(namespace, source, values);
+    /// Every daemon gets the same events, each with a lag of its own.
+    fn broadcast(&mut self, watch: Watch, event: impl Fn(usize) -> Event) {
+        for number in self.daemons.keys().copied().collect::<Vec<_>>() {
+            let soon = self.soon(LONGEST_WATCH_LAG);
+            let last = &mut self.daemons.get_mut(&number).unwrap().watches[watch as usize];
+            let at = soon.max(*last);
+            *last = at;
+            self.schedule(at, event(number));
         }
-    }
-
-    pub fn mend_all(&mut self) {
-        for namespace in 0..self.cluster.namespaces {
-            for source in 0..SOURCES.len() {
-                if self.cluster.sources[namespace][source].values[0] < 0 {
-                    self.edit(namespace, source, 0, false);
-                }
-            }
-        }
-        for at in 0..self.cluster.workloads.len() {
-            if self.cluster.held(at) {
-                self.cluster.toggle_hold(at);
-            }
-        }
-    }
-
-    pub fn crash(&mut self, seconds_down: i64) {
-        self.trace(format_args!("crash"));
-        self.fleet = None;
-        self.queue.clear();
-        self.schedule(
-            self.cluster.now + SignedDuration::from_secs(seconds_down),
-            Event::Starts,
-        );
     }
 
     pub fn run_for(&mut self, seconds: i64) -> Result<(), String> {
         let end = self.cluster.now + SignedDuration::from_secs(seconds);
-        for _ in 0..5000 {
+        for _ in 0..20_000 {
             let now = self.cluster.now;
             for at in std::mem::take(&mut self.cluster.changed) {
-                self.watch(1, Event::Workload(Box::new(self.cluster.subject(at))));
+                let subject = Box::new(product::subject(&self.cluster, at));
+                self.broadcast(Watch::Workloads, |daemon| {
+                    Event::Workload(daemon, subject.clone())
+                });
             }
-            let commands = self
-                .fleet
-                .as_mut()
-                .map(|(fleet, _)| fleet.step(now, |_| Role::Lead));
-            for (namespace, command) in commands.into_iter().flatten() {
-                let at = self.soon(1000);
-                self.schedule(at, Event::Arrives(namespace, command));
-            }
-            let wake = self.fleet.as_ref().and_then(|(fleet, _)| fleet.wake(now));
-            let next = [
-                wake,
-                self.queue.keys().next().map(|key| key.0),
-                self.cluster.next_event(),
-            ];
-            let Some(next) = next.into_iter().flatten().min().filter(|next| *next <= end) else {
+            self.step();
+            let wakes = (self.daemons.values()).filter_map(|daemon| daemon.fleet.wake(now));
+            let next = wakes
+                .chain(self.queue.keys().next().map(|(at, _)| *at))
+                .chain(self.cluster.next_event())
+                .min();
+            let Some(next) = next.filter(|next| *next <= end) else {
                 self.cluster.advance(end);
                 return Ok(());
             };
             self.cluster.advance(next.max(now));
-            while let Some(entry) = self
-                .queue
-                .first_entry()
-                .filter(|entry| entry.key().0 <= next)
+            while let Some(entry) = self.queue.first_entry()
+                && entry.key().0 <= next
             {
                 let event = entry.remove();
                 self.happen(event)?;
@@ -190,26 +198,63 @@ impl Driver {
         ))
     }
 
+    fn role(&self, daemon: usize) -> Role {
+        match self.leader {
+            Some((leader, _)) if leader == daemon => Role::Lead,
+            _ => Role::Standby,
+        }
+    }
+
+    /// Lets each daemon think, and sends its commands on their way.
+    fn step(&mut self) {
+        let now = self.cluster.now;
+        for number in self.daemons.keys().copied().collect::<Vec<_>>() {
+            let role = self.role(number);
+            let fleet = &mut self.daemons.get_mut(&number).unwrap().fleet;
+            for (namespace, command) in fleet.step(now, |_| role) {
+                self.trace.add(now, format_args!("daemon-{number}"), || {
+                    format!("in {namespace}: {}", product::describe(&command))
+                });
+                let at = self.soon(LONGEST_CALL);
+                self.schedule(at, Event::Arrives(number, namespace, command));
+            }
+        }
+    }
+
+    /// What was on its way to or from a daemon that has died is lost.
     fn happen(&mut self, event: Event) -> Result<(), String> {
         let now = self.cluster.now;
-        match (event, self.fleet.as_mut().map(|(fleet, _)| fleet)) {
-            (Event::Starts, _) => self.start(),
-            (Event::Workload(subject), Some(fleet)) => fleet.workload(*subject, false, now),
-            (Event::Source(namespace, source), Some(fleet)) => {
-                fleet.source_touched(
-                    &namespace.to_string(),
-                    &id(&format!("configmap/{}", SOURCES[source])),
-                    true,
-                );
+        match event {
+            Event::Starts => self.start(),
+            Event::Election => {
+                let oldest = *self.daemons.keys().next().unwrap();
+                self.trace
+                    .add(now, format_args!("daemon-{oldest}"), || "leads".to_owned());
+                self.leader = Some((oldest, now));
             }
-            (Event::Returns(namespace, done), Some(fleet)) => fleet.finish(&namespace, done, now),
-            (Event::Arrives(namespace, command), _) => {
-                if let Some(done) = self.carry_out(namespace.parse().unwrap(), command)? {
-                    let at = self.soon(1000);
-                    self.schedule(at, Event::Returns(namespace, done));
+            Event::Workload(daemon, subject) => {
+                if let Some(daemon) = self.daemons.get_mut(&daemon) {
+                    daemon.fleet.workload(*subject, false, now);
                 }
             }
-            (_, None) => {}
+            Event::Source(daemon, namespace, source) => {
+                if let Some(daemon) = self.daemons.get_mut(&daemon) {
+                    let id = product::source_id(source);
+                    daemon
+                        .fleet
+                        .source_touched(&namespace.to_string(), &id, true);
+                }
+            }
+            Event::Returns(daemon, namespace, done) => {
+                if let Some(daemon) = self.daemons.get_mut(&daemon) {
+                    daemon.fleet.finish(&namespace, done, now);
+                }
+            }
+            Event::Arrives(daemon, namespace, command) => {
+                if self.daemons.contains_key(&daemon) {
+                    self.arrive(daemon, namespace, command)?;
+                }
+            }
         }
         Ok(())
     }
@@ -217,89 +262,129 @@ impl Driver {
     fn start(&mut self) {
         let mut settings = self.settings.clone();
         if self.sabotage == Some(Sabotage::IgnoreCaps) {
-            (
-                settings.pacing.max_concurrent,
-                settings.pacing.max_concurrent_total,
-            ) = (100, 100);
+            settings.pacing.max_concurrent = 100;
+            settings.pacing.max_concurrent_total = 100;
         }
         let (mut fleet, now) = (Fleet::new(settings), self.cluster.now);
-        (0..self.cluster.namespaces)
-            .for_each(|namespace| fleet.scope(&namespace.to_string(), Scope::enabled()));
-        (0..self.cluster.workloads.len())
-            .for_each(|at| fleet.workload(self.cluster.subject(at), true, now));
-        self.fleet = Some((fleet, now));
+        for namespace in 0..self.cluster.sources.len() {
+            fleet.scope(&namespace.to_string(), Scope::enabled());
+        }
+        for at in 0..self.cluster.workloads.len() {
+            fleet.workload(product::subject(&self.cluster, at), true, now);
+        }
+        let watches = [now; 2];
+        self.daemons.insert(self.started, Daemon { fleet, watches });
+        self.started += 1;
+    }
+
+    fn arrive(&mut self, daemon: usize, namespace: String, command: Command) -> Result<(), String> {
+        let now = self.cluster.now;
+        if self.role(daemon) != Role::Lead
+            && !matches!(command, Command::Read(_) | Command::Probe(..))
+        {
+            let command = product::describe(&command);
+            return Err(format!("a standby acted at {now}: {command}"));
+        }
+        let mut returns = self.soon(LONGEST_CALL);
+        if let Some(done) = self.carry_out(namespace.parse().unwrap(), command)? {
+            if let Done::Advanced(_, task, Ok(Progress::Continuing(_))) = &done {
+                let overdue = now.duration_since(task.cutoff) - STUCK_EVICTION;
+                returns += (overdue / 4).clamp(SignedDuration::ZERO, SLOWEST_STEP);
+            }
+            self.schedule(returns, Event::Returns(daemon, namespace, done));
+        }
+        Ok(())
     }
 
     fn carry_out(&mut self, namespace: usize, command: Command) -> Result<Option<Done>, String> {
         let fails = self.faulty && self.rng.u8(..20) == 0;
-        let position = |subject: &Subject| subject.workload.id.name[1..].parse::<usize>().unwrap();
-        Ok(Some(match command {
+        let id = |subject: &Subject| subject.workload.id.clone();
+        Ok(match command {
+            Command::Read(read) if fails => Some(Done::Read(read, Err("injected".to_owned()))),
             Command::Read(read) => {
-                let answer = match &read {
-                    _ if fails => Err("injected".to_owned()),
-                    Read::Source(id) => Ok(Answer::Source(self.cluster.read(namespace, id))),
-                    Read::Key => Ok(Answer::Key(keyring(1).current)),
-                    _ => Ok(Answer::Scope(Scope::enabled())),
-                };
-                Done::Read(read, answer)
+                let answer = product::answer(&self.cluster, namespace, &read);
+                Some(Done::Read(read, Ok(answer)))
             }
-            Command::Probe(subject, Probe::Pods) => Done::Pods(
-                subject.workload.id.clone(),
-                (!fails).then(|| self.cluster.pods(position(&subject))),
-            ),
+            Command::Probe(subject, Probe::Pods) => {
+                let pods = (!fails).then(|| product::pods(&self.cluster, &subject));
+                Some(Done::Pods(id(&subject), pods))
+            }
             Command::Probe(subject, Probe::Caution) => {
-                Done::Caution(subject.workload.id.clone(), Caution::default())
+                Some(Done::Caution(id(&subject), Caution::default()))
             }
-            Command::Write(write) => {
-                let (id, at) = (write.subject.workload.id.clone(), position(&write.subject));
-                Done::Written(id, self.write(at, *write, fails)?)
+            Command::Write(write) => Some(Done::Written(
+                id(&write.subject),
+                self.write(&write, fails)?,
+            )),
+            Command::Advance(subject, task) => {
+                let progress = if fails {
+                    Err("injected".to_owned())
+                } else {
+                    Ok(self.evict(&subject, &task)?)
+                };
+                Some(Done::Advanced(id(&subject), task, progress))
             }
-            Command::Tell(subject, notice) => {
-                self.notices
-                    .push((subject.workload.id.name.clone(), notice));
-                return Ok(None);
+            Command::Unjam(subject, pod) => {
+                if !fails && self.sabotage != Some(Sabotage::SpareStuckPods) {
+                    self.cluster.unjam(product::position(&subject), &pod.uid)?;
+                }
+                None
             }
-            _ => return Ok(None),
-        }))
+            Command::Tell(_, notice) => {
+                self.tell(&notice);
+                None
+            }
+            Command::Settled(_) => None,
+        })
     }
 
-    fn write(&mut self, at: usize, mut write: Write, fails: bool) -> Result<Written, String> {
+    fn tell(&mut self, notice: &Notice) {
+        self.notices
+            .push((notice.kind.reason(), notice.message.clone()));
+    }
+
+    fn evict(&mut self, subject: &Subject, task: &Task) -> Result<Progress, String> {
+        let at = product::position(subject);
+        let (progress, victim) = product::eviction(&self.cluster, subject, task);
+        if let Some(mut uid) = victim {
+            if self.sabotage == Some(Sabotage::EvictNewPods) {
+                uid = self.cluster.workloads[at].pods.last().unwrap().uid();
+            }
+            self.trace
+                .add(self.cluster.now, "cluster", || format!("evicts pod {uid}"));
+            self.cluster.evict(at, &uid)?;
+        }
+        Ok(progress)
+    }
+
+    fn write(&mut self, write: &Write, fails: bool) -> Result<Written, String> {
         if fails && self.rng.bool() {
             return Ok(Written::Failed("refused".to_owned()));
         }
-        match self.sabotage {
-            Some(Sabotage::RecordWithoutStamp) => write.stamp = None,
-            Some(Sabotage::ForgetTrials) => {
-                std::sync::Arc::make_mut(&mut write.record).trial = None
-            }
-            Some(Sabotage::StampOnEveryWrite) => write.stamp = Some(stamp(&write.record.sources)),
-            _ => {}
+        let (at, now) = (product::position(&write.subject), self.cluster.now);
+        let mut patch = write.merge_patch();
+        if let Some(sabotage) = self.sabotage {
+            sabotage.spoil(&mut patch);
         }
-        let now = self.cluster.now;
-        self.lost.retain(|at| now.duration_since(*at) < SETTLED);
-        let patch = write.merge_patch();
-        let applied = self.cluster.patch(at, &patch, self.lost.len());
-        let record = patch["metadata"]["annotations"][RECORD]
-            .as_str()
-            .unwrap_or_default();
-        self.trace(format_args!(
-            "w{at} {applied:?} lost={fails} {:?} {record}",
-            write.stamp
-        ));
-        let (applied, latest) = (applied?, Box::new(self.cluster.subject(at)));
+        self.unheard.retain(|at| now.duration_since(*at) < SETTLED);
+        let applied = self.cluster.patch(at, &patch, self.unheard.len())?;
+        self.trace.add(now, "cluster", || {
+            format!("w{at} patch applied={applied} reply-lost={fails}")
+        });
         if applied {
-            self.notices.extend(
-                write
-                    .notices
-                    .into_iter()
-                    .map(|notice| (format!("w{at}"), notice)),
-            );
+            for notice in &write.notices {
+                self.tell(notice);
+            }
         }
-        self.lost.extend((applied && fails).then_some(now));
-        Ok(match (fails, applied) {
-            (true, _) => Written::Failed("the reply was lost".to_owned()),
-            (_, true) => Written::Applied(Some(latest)),
-            (_, false) => Written::Conflict(latest),
+        if fails {
+            self.unheard.extend(applied.then_some(now));
+            return Ok(Written::Failed("the reply was lost".to_owned()));
+        }
+        let latest = Box::new(product::subject(&self.cluster, at));
+        Ok(if applied {
+            Written::Applied(Some(latest))
+        } else {
+            Written::Conflict(latest)
         })
     }
 }

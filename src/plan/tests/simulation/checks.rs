@@ -1,0 +1,274 @@
+//! The promises, checked against what the model knows: what each pod read, and what became of it.
+//!
+//! The record is read only to learn what the product has said: that it holds a change, or that it begins to evict.
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{
+    cluster::Cluster,
+    config::{Effect, SOURCES},
+    kubelet::Pod,
+    ledger::Restart,
+    workload::{Kind, RECORD, Workload},
+};
+
+/// Longer than any lag in a history can hide an edit for.
+pub const SETTLED: SignedDuration = SignedDuration::from_secs(30);
+/// Longer than it takes from the daemon's last read of a source to its write.
+const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(4);
+
+/// What the daemon's flags promise.
+#[derive(Default)]
+pub struct Limits {
+    /// For one namespace and for all. There are none if staging is off.
+    pub caps: Option<(usize, usize)>,
+    pub rollout_timeout: SignedDuration,
+}
+
+/// The checks on each thing that the daemon does.
+impl Cluster {
+    /// `object` is what the daemon's patch would make of the workload.
+    pub(super) fn check_write(
+        &mut self,
+        at: usize,
+        object: &Value,
+        doubts: usize,
+    ) -> Result<(), String> {
+        let workload = &self.workloads[at];
+        let begins_evicting = || {
+            let text = object["metadata"]["annotations"][RECORD].as_str().unwrap();
+            let record: Value = serde_json::from_str(text).unwrap();
+            record["restart"]["at"] != workload.record()["restart"]["at"]
+        };
+        let rolls = object["spec"]["template"] != workload.latest.template;
+        if rolls || (workload.evicts() && begins_evicting()) {
+            self.check_restart(at, doubts)?;
+        }
+        Ok(())
+    }
+
+    fn check_restart(&mut self, at: usize, doubts: usize) -> Result<(), String> {
+        let (now, workload) = (self.now, &self.workloads[at]);
+        if workload.ledger.edits == 0 || workload.held() {
+            return Err(format!(
+                "w{at} restarted without a change, or under a hold, at {now}"
+            ));
+        }
+        let mut sources = self.undelivered(at);
+        let for_a_revert = sources.is_empty();
+        // An edit made a moment ago may have come after the decision, unless nothing else explains the restart.
+        if workload.ledger.edits > 1 {
+            let config = &self.sources[workload.namespace];
+            sources.retain(|source| now.duration_since(config[*source].written) > IN_FLIGHT);
+        }
+        let was_healthy = !workload.ledger.troubled
+            && workload.steady_for(SETTLED, now)
+            && !self.takes_a_slot(workload);
+        if was_healthy {
+            self.check_caps(at, doubts)?;
+            if doubts == 0 {
+                self.check_halt(at, &sources)?;
+            }
+        }
+
+        self.restarts.push((at, now));
+        self.count(match self.workloads[at].kind {
+            Kind::Deployment => "restarts of Deployments",
+            Kind::StatefulSet => "restarts of StatefulSets",
+        });
+        if for_a_revert {
+            self.count("restarts for a reverted change");
+        }
+        let given = self.values(at);
+        let ledger = &mut self.workloads[at].ledger;
+        // A recent edit may have come after the decision, and earn a restart of its own.
+        if now.duration_since(ledger.edited) > SETTLED {
+            ledger.edits = 0;
+        } else {
+            ledger.edits -= 1;
+        }
+        ledger.given = given;
+        ledger.restart = Some(Restart {
+            at: now,
+            edited: ledger.edited,
+            was_healthy,
+            sources,
+            rolling: true,
+        });
+        Ok(())
+    }
+
+    /// The daemon counts the timeout from its decision, which is a moment before its write.
+    fn takes_a_slot(&self, workload: &Workload) -> bool {
+        let timeout = self.limits.rollout_timeout - IN_FLIGHT;
+        (workload.ledger.restart.as_ref())
+            .is_some_and(|restart| restart.rolling && self.now.duration_since(restart.at) < timeout)
+    }
+
+    /// The caps are for healthy workloads: one that is broken already has nothing to lose.
+    fn check_caps(&mut self, at: usize, doubts: usize) -> Result<(), String> {
+        let Some((each, total)) = self.limits.caps else {
+            return Ok(());
+        };
+        let was_healthy =
+            |other: &Workload| (other.ledger.restart.as_ref()).is_some_and(|last| last.was_healthy);
+        let rolling =
+            (self.workloads.iter()).filter(|other| was_healthy(other) && self.takes_a_slot(other));
+        let namespace = self.workloads[at].namespace;
+        let near = rolling.clone().filter(|other| other.namespace == namespace);
+        let (here, anywhere) = (near.count(), rolling.count());
+        if here >= each + doubts || anywhere >= total + doubts {
+            return Err(format!(
+                "w{at} went over the cap of {each}, or {total} in all, at {}",
+                self.now
+            ));
+        }
+        if anywhere > 0 {
+            self.count("restarts beside another");
+        }
+        Ok(())
+    }
+
+    /// A value that crashes at once breaks no second workload.
+    ///
+    /// That is not promised for a value that never gets ready or crashes late, nor for one that a release tried first.
+    fn check_halt(&self, at: usize, sources: &[usize]) -> Result<(), String> {
+        let namespace = self.workloads[at].namespace;
+        for source in sources {
+            let value = self.sources[namespace][*source].values[0];
+            if self.limits.caps.is_none() || Effect::of(value) != Effect::Crashes {
+                continue;
+            }
+            let broken = |other: &Workload| {
+                let Some(restart) = &other.ledger.restart else {
+                    return false;
+                };
+                let crashed = |pod: &Pod| {
+                    !other.awaits(restart, pod)
+                        && !pod.exits.is_empty()
+                        && pod.read.as_ref().is_some_and(|read| read.contains(&value))
+                };
+                restart.was_healthy
+                    && restart.sources.contains(source)
+                    && other.ledger.given[*source][0] == value
+                    && other.alive().any(crashed)
+            };
+            let mut near = (self.workloads.iter()).filter(|other| other.namespace == namespace);
+            if let Some(first) = near.find(|other| broken(other)) {
+                return Err(format!(
+                    "configmap/{} broke {} and then a second workload, w{at}, at {}",
+                    SOURCES[*source], first.name, self.now
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Evicts a pod for the daemon, unless it has gone.
+    pub fn evict(&mut self, at: usize, uid: &str) -> Result<(), String> {
+        let (now, workload) = (self.now, &self.workloads[at]);
+        let Some(pod) = workload.pods.iter().position(|pod| pod.uid() == uid) else {
+            return Ok(());
+        };
+        // Creation times have whole seconds, so a pod from the same second counts as older.
+        let created = workload.pods[pod].created.as_second();
+        let due = (workload.ledger.restart.as_ref())
+            .is_some_and(|restart| created <= restart.at.as_second());
+        let held = workload.held() && now.duration_since(workload.ledger.hold_changed) > SETTLED;
+        if !due || held || !workload.evicts() {
+            return Err(format!(
+                "pod {uid} was evicted without a change, or under a hold, at {now}"
+            ));
+        }
+        self.count("evictions");
+        self.delete_pod(at, pod);
+        Ok(())
+    }
+
+    /// Deletes a pod for the daemon, unless it has gone. Only an outdated pod of a StatefulSet can block a fix.
+    pub fn unjam(&mut self, at: usize, uid: &str) -> Result<(), String> {
+        let workload = &self.workloads[at];
+        let Some(pod) = workload.pods.iter().position(|pod| pod.uid() == uid) else {
+            return Ok(());
+        };
+        if workload.kind != Kind::StatefulSet || workload.updated(&workload.pods[pod]) {
+            return Err(format!(
+                "pod {uid} was deleted though it blocked nothing, at {}",
+                self.now
+            ));
+        }
+        self.count("stuck pods deleted by the daemon");
+        self.delete_pod(at, pod);
+        Ok(())
+    }
+}
+
+/// The checks on how a history ends.
+impl Cluster {
+    fn delivered(&self, at: usize) -> bool {
+        let (workload, live) = (&self.workloads[at], Some(self.live(at)));
+        workload.complete() && workload.alive().all(|pod| pod.read == live)
+    }
+
+    /// Whether a bad config has gone as far as it can: a rollout stops at the first pod that it breaks.
+    fn stopped_by_config(&self, at: usize) -> bool {
+        let live = Some(self.live(at));
+        self.workloads[at]
+            .alive()
+            .any(|pod| pod.effect() != Effect::Works && pod.read == live)
+    }
+
+    /// Every change is delivered, or held with a reason.
+    pub fn check_end(&self) -> Result<(), String> {
+        for (at, workload) in self.workloads.iter().enumerate() {
+            let waiting = &workload.record()["waiting"];
+            let held = (waiting["cause"] == "hold" || waiting["cause"] == "halt")
+                && waiting["reason"]
+                    .as_str()
+                    .is_some_and(|why| !why.is_empty());
+            let left_to_the_user = self.jam_left_to_the_user(at).is_some();
+            if !(self.delivered(at) || self.stopped_by_config(at) || held || left_to_the_user) {
+                return Err(self.missed(at));
+            }
+        }
+        Ok(())
+    }
+
+    /// The position of a pod that blocks a StatefulSet, and that the daemon does not promise to delete.
+    ///
+    /// It promises that only for a pod of its own rollout, when the fix is its own rollout too. Under `evict`
+    /// it does not while another pod is missing: it waits for that pod, and the StatefulSet waits for the stuck one.
+    pub fn jam_left_to_the_user(&self, at: usize) -> Option<usize> {
+        let workload = &self.workloads[at];
+        let deadlocked = workload.evicts() && workload.pods.len() < workload.replicas;
+        let promised = |pod: &Pod| {
+            !deadlocked
+                && workload.ledger.replacements.contains(&pod.serial)
+                && pod.restarts == 0
+                && workload.ledger.released < pod.created
+        };
+        let mut pods = workload.pods.iter();
+        pods.position(|pod| workload.jammed_by(pod) && !promised(pod))
+    }
+
+    pub fn check_all_delivered(&self) -> Result<(), String> {
+        for (at, workload) in self.workloads.iter().enumerate() {
+            let record = workload.record();
+            if !self.delivered(at) || record.is_null() || !record["waiting"].is_null() {
+                return Err(self.missed(at));
+            }
+        }
+        Ok(())
+    }
+
+    fn missed(&self, at: usize) -> String {
+        let workload = &self.workloads[at];
+        format!(
+            "w{at} never got {:?}: {:?} {}",
+            self.live(at),
+            workload.pods,
+            workload.record()
+        )
+    }
+}

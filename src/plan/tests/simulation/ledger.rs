@@ -1,0 +1,125 @@
+//! What the model remembers of each workload's past, for the checks.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    cluster::Cluster,
+    config::{Effect, Values},
+    kubelet::{Phase, Pod},
+    workload::{Kind, Progress, Workload},
+};
+
+/// Longer than a soak and the downtime that can interrupt it.
+const RECOVERED: SignedDuration = SignedDuration::from_secs(90);
+
+/// What the checks remember of a workload.
+#[derive(Default)]
+pub struct Ledger {
+    pub hold_changed: Timestamp,
+    /// The edits that no restart has answered yet, of which two are enough to know, and the time of the last.
+    pub edits: u8,
+    pub edited: Timestamp,
+    /// What the sources held at its last restart or release.
+    pub given: [Values; 2],
+    pub released: Timestamp,
+    /// Whether a pod or a rollout has failed, and it has not had time to recover since.
+    pub troubled: bool,
+    pub restart: Option<Restart>,
+    /// The serial numbers of the pods that were made while a restart by the daemon was under way.
+    pub replacements: BTreeSet<u64>,
+}
+
+/// The daemon's last restart of a workload.
+pub struct Restart {
+    pub at: Timestamp,
+    /// The time of the last edit before it.
+    pub edited: Timestamp,
+    /// Whether the workload had long been serving.
+    pub was_healthy: bool,
+    /// The sources that it was certainly for.
+    pub sources: Vec<usize>,
+    /// Whether it is still replacing pods, and nothing has gone wrong.
+    pub rolling: bool,
+}
+
+impl Workload {
+    pub fn steady_for(&self, time: SignedDuration, now: Timestamp) -> bool {
+        let steady =
+            |pod: &Pod| pod.effect() == Effect::Works && now.duration_since(pod.transition) > time;
+        self.complete() && self.alive().all(steady)
+    }
+
+    /// Whether `pod` is one of those that `restart` has yet to replace.
+    pub fn awaits(&self, restart: &Restart, pod: &Pod) -> bool {
+        if self.evicts() {
+            pod.created <= restart.edited
+        } else {
+            !self.updated(pod)
+        }
+    }
+
+    /// Whether it is a StatefulSet that waits for a pod which will never be ready.
+    pub fn jammed_by(&self, pod: &Pod) -> bool {
+        self.kind == Kind::StatefulSet && pod.alive() && pod.effect() == Effect::NeverReady
+    }
+}
+
+impl Cluster {
+    pub fn note_edit(&mut self, at: usize) {
+        let workload = &mut self.workloads[at];
+        if workload.ledger.edits == 0 && workload.steady_for(RECOVERED, self.now) {
+            workload.ledger.troubled = false;
+        }
+        workload.ledger.edits = 2.min(workload.ledger.edits + 1);
+        workload.ledger.edited = self.now;
+    }
+
+    /// A release delivers every edit before it, so none of them earns a restart any more.
+    pub fn note_release(&mut self, at: usize) {
+        let given = self.values(at);
+        let ledger = &mut self.workloads[at].ledger;
+        ledger.edits = 0;
+        ledger.given = given;
+        ledger.released = self.now;
+        if let Some(restart) = &mut ledger.restart {
+            restart.rolling = false;
+            restart.sources.clear();
+        }
+    }
+
+    pub fn note_pods(&mut self, at: usize) {
+        let workload = &self.workloads[at];
+        let crashed = |pod: &Pod| matches!(pod.phase, Phase::Exited | Phase::BackOff);
+        let failed =
+            workload.progress == Progress::DeadlineExceeded || workload.alive().any(crashed);
+        let replacing = (workload.ledger.restart.as_ref())
+            .is_some_and(|restart| workload.alive().any(|pod| workload.awaits(restart, pod)));
+        let newest = workload.pods.last().filter(|pod| pod.created == self.now);
+        let made = newest.map(|pod| pod.serial);
+        let ledger = &mut self.workloads[at].ledger;
+        ledger.troubled |= failed;
+        if let Some(restart) = &mut ledger.restart {
+            if restart.rolling {
+                ledger.replacements.extend(made);
+            }
+            restart.rolling &= replacing && !failed;
+        }
+    }
+
+    pub fn values(&self, at: usize) -> [Values; 2] {
+        let config = &self.sources[self.workloads[at].namespace];
+        config.each_ref().map(|source| source.values)
+    }
+
+    /// The sources of which the workload reads something else now than it was last given.
+    pub fn undelivered(&self, at: usize) -> Vec<usize> {
+        let workload = &self.workloads[at];
+        let (live, given) = (self.values(at), workload.ledger.given);
+        (workload.latest.reads.iter())
+            .filter(|(source, keys)| live[*source][..*keys] != given[*source][..*keys])
+            .map(|(source, _)| *source)
+            .collect()
+    }
+}

@@ -1,0 +1,161 @@
+//! Hands the model's objects to the product. Only this file and the driver use the product's API.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::{checks::Limits, cluster::Cluster, config::SOURCES};
+use crate::{
+    plan::{
+        Answer, Command, Eviction, Notice, Probe, Progress, Read, Settings, Status, Subject, Task,
+        admission::{self, Request, Step},
+        tests::{id, keyring},
+    },
+    policy::Scope,
+    source::{Content, Reading, Readings, SourceId},
+    workload::{Kind, Pod},
+};
+
+pub fn limits(settings: &Settings) -> Limits {
+    let pacing = &settings.pacing;
+    let caps = (pacing.max_concurrent, pacing.max_concurrent_total);
+    Limits {
+        caps: pacing.staged().then_some(caps),
+        rollout_timeout: SignedDuration::try_from(pacing.rollout_timeout).unwrap(),
+    }
+}
+
+fn kind(cluster: &Cluster, at: usize) -> &'static Kind {
+    Kind::known("apps", cluster.workloads[at].kind.name()).unwrap()
+}
+
+pub fn subject(cluster: &Cluster, at: usize) -> Subject {
+    Subject::read(kind(cluster, at), &cluster.workloads[at].object)
+}
+
+fn name(subject: &Subject) -> &str {
+    &subject.workload.id.name
+}
+
+/// Where the subject is among the model's workloads.
+pub fn position(subject: &Subject) -> usize {
+    name(subject)[1..].parse().unwrap()
+}
+
+pub fn pods(cluster: &Cluster, subject: &Subject) -> Vec<Pod> {
+    let pods = cluster.pods(position(subject));
+    pods.iter()
+        .filter_map(|pod| Pod::of(&subject.workload, pod))
+        .collect()
+}
+
+pub fn source_id(source: usize) -> SourceId {
+    id(&format!("configmap/{}", SOURCES[source]))
+}
+
+fn reading(cluster: &Cluster, namespace: usize, id: &SourceId) -> Reading {
+    let source = &cluster.sources[namespace][usize::from(id.name() == SOURCES[1])];
+    let values = source.values.iter().enumerate();
+    let mut content =
+        Content::from_values(values.map(|(key, value)| (key.to_string(), value.to_be_bytes())));
+    content.written = Some(source.written);
+    content.writers = vec!["editor".to_owned()];
+    Reading::Present(Arc::new(content))
+}
+
+fn readings<'a>(cluster: &Cluster, at: usize, ids: impl Iterator<Item = &'a SourceId>) -> Readings {
+    let namespace = cluster.workloads[at].namespace;
+    ids.map(|id| (id.clone(), reading(cluster, namespace, id)))
+        .collect()
+}
+
+pub fn answer(cluster: &Cluster, namespace: usize, read: &Read) -> Answer {
+    match read {
+        Read::Source(id) => Answer::Source(reading(cluster, namespace, id)),
+        Read::Key => Answer::Key(keyring(1).current),
+        Read::Scope => Answer::Scope(Scope::enabled()),
+        Read::Names(_) => unreachable!("no workload of the model has a name pattern"),
+    }
+}
+
+/// What `restamp status` would say now.
+pub fn status(cluster: &Cluster, at: usize, settings: &Settings) -> Status {
+    let subject = subject(cluster, at);
+    let scope = Scope::enabled();
+    let resolved = subject.resolve(&scope, &settings.rules, &settings.kinds, [].iter());
+    let readings = readings(cluster, at, resolved.wanted.counted.keys());
+    Status::new(&subject, &resolved, &readings, &keyring(1), cluster.now)
+}
+
+/// Takes a user's update of a workload through the webhook's steps, and patches it. Returns the webhook's reply.
+pub fn admit(cluster: &Cluster, at: usize, object: &mut Value, settings: &Settings) -> Value {
+    let (rules, kinds) = (&settings.rules, &settings.kinds);
+    let request = Request {
+        kind: kind(cluster, at),
+        object,
+        old: Some(&cluster.workloads[at].object),
+        field_manager: Some("kubectl"),
+    };
+    let decision = match admission::open(request, rules, kinds) {
+        Step::Done(decision) => decision,
+        Step::Next(opened) => match opened.with_scope(Ok(Scope::enabled()), rules, kinds) {
+            Step::Done(decision) => decision,
+            Step::Next(managed) => {
+                let readings = readings(cluster, at, managed.sources());
+                managed.with_sources(&readings, &keyring(1))
+            }
+        },
+    };
+    json_patch::patch(object, &decision.patch).unwrap();
+    json!({"patch": decision.patch, "warnings": decision.warnings})
+}
+
+/// One step of the `evict` strategy, as `strategy::evict` takes it: its result, and the UID of the pod to evict.
+pub fn eviction(cluster: &Cluster, subject: &Subject, task: &Task) -> (Progress, Option<String>) {
+    let continuing = |stale: usize| {
+        Progress::Continuing(format!("evicting one pod at a time; {stale} still stale"))
+    };
+    let pods = pods(cluster, subject);
+    match Eviction::next(&pods, subject.workload.facts.desired, task.cutoff) {
+        Eviction::Finished => (Progress::Finished, None),
+        Eviction::Wait { stale } => (continuing(stale), None),
+        Eviction::Evict { pod, stale } => (continuing(stale), Some(pod.uid.clone())),
+    }
+}
+
+/// A command in words and formats that users see, so that renaming a type changes no trace.
+pub fn describe(command: &Command) -> String {
+    let event = |notice: &Notice| {
+        let (reason, sources) = (notice.kind.reason(), json!(notice.sources));
+        format!("event {reason} {sources} {}", json!(notice.message))
+    };
+    match command {
+        Command::Read(Read::Scope) => "read namespace".to_owned(),
+        Command::Read(Read::Key) => "read key".to_owned(),
+        Command::Read(Read::Names(kind)) => format!("list {}", json!(kind)),
+        Command::Read(Read::Source(id)) => format!("read {id}"),
+        Command::Probe(subject, Probe::Pods) => format!("{} list pods", name(subject)),
+        Command::Probe(subject, Probe::Caution) => format!("{} look for a sync", name(subject)),
+        Command::Write(write) => {
+            let mut parts = vec![format!(
+                "{} patch {}",
+                name(&write.subject),
+                write.merge_patch()
+            )];
+            parts.extend(
+                write
+                    .delivers
+                    .map(|strategy| format!("delivers by {strategy}")),
+            );
+            parts.extend(write.notices.iter().map(event));
+            parts.join("; ")
+        }
+        Command::Advance(subject, task) => format!("{} step {}", name(subject), json!(task)),
+        Command::Unjam(subject, pod) => format!("{} delete pod {}", name(subject), pod.uid),
+        Command::Tell(subject, notice) => format!("{} {}", name(subject), event(notice)),
+        Command::Settled(subject) => {
+            format!("{} snapshot {}", name(subject), subject.workload.version)
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Bugs that are put in on purpose, to show that the checks catch them.
+
+use serde_json::Value;
+
+use super::workload::{RECORD, STAMP};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// The daemon is started with higher caps than the checks know of.
+    IgnoreCaps,
+    StampOnEveryWrite,
+    RecordWithoutStamp,
+    ForgetTrials,
+    /// An eviction takes the newest pod in place of a stale one.
+    EvictNewPods,
+    /// The pod that blocks a StatefulSet is never deleted.
+    SpareStuckPods,
+}
+
+impl Sabotage {
+    /// Changes one of the daemon's merge patches, if that is where this bug lies.
+    pub fn spoil(self, patch: &mut Value) {
+        match self {
+            Self::StampOnEveryWrite => {
+                patch["spec"]["template"]["metadata"]["annotations"][STAMP] =
+                    patch["metadata"]["resourceVersion"].clone();
+            }
+            Self::RecordWithoutStamp => {
+                patch.as_object_mut().unwrap().remove("spec");
+            }
+            Self::ForgetTrials => edit_record(patch, |record| {
+                record.as_object_mut().unwrap().remove("trial");
+            }),
+            Self::IgnoreCaps | Self::EvictNewPods | Self::SpareStuckPods => {}
+        }
+    }
+}
+
+fn edit_record(patch: &mut Value, edit: impl FnOnce(&mut Value)) {
+    let text = &mut patch["metadata"]["annotations"][RECORD];
+    let mut record = serde_json::from_str(text.as_str().unwrap()).unwrap();
+    edit(&mut record);
+    *text = record.to_string().into();
+}
