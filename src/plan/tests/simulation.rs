@@ -126,7 +126,7 @@ fn each_check_catches_a_bug_put_in_on_purpose() {
         (Sabotage::IgnoreCaps, "over the cap"),
         (Sabotage::StampOnEveryWrite, "restarted without a change"),
         (Sabotage::RecordWithoutStamp, "never got"),
-        (Sabotage::ForgetTrials, "a second workload"),
+        (Sabotage::PassFailedTrials, "a second workload"),
         (Sabotage::EvictNewPods, "evicted without a change"),
         (Sabotage::SpareStuckPods, "never got"),
     ];

@@ -381,7 +381,10 @@ impl Driver {
             return Ok(Written::Failed("the reply was lost".to_owned()));
         }
         let latest = Box::new(product::subject(&self.cluster, at));
-        Ok(if applied {
+        // After a success the daemon would go by the record that it sent, and the bug would do no harm.
+        let misled = self.sabotage == Some(Sabotage::PassFailedTrials)
+            && self.cluster.workloads[at].record()["trial"]["verdict"] == "passed";
+        Ok(if applied && !misled {
             Written::Applied(Some(latest))
         } else {
             Written::Conflict(latest)

@@ -10,7 +10,8 @@ pub enum Sabotage {
     IgnoreCaps,
     StampOnEveryWrite,
     RecordWithoutStamp,
-    ForgetTrials,
+    /// A trial that failed is stored as one that passed.
+    PassFailedTrials,
     /// An eviction takes the newest pod in place of a stale one.
     EvictNewPods,
     /// The pod that blocks a StatefulSet is never deleted.
@@ -28,8 +29,11 @@ impl Sabotage {
             Self::RecordWithoutStamp => {
                 patch.as_object_mut().unwrap().remove("spec");
             }
-            Self::ForgetTrials => edit_record(patch, |record| {
-                record.as_object_mut().unwrap().remove("trial");
+            Self::PassFailedTrials => edit_record(patch, |record| {
+                if record["trial"]["verdict"] == "failed" {
+                    record["trial"]["verdict"] = "passed".into();
+                    record["trial"]["failure"] = Value::Null;
+                }
             }),
             Self::IgnoreCaps | Self::EvictNewPods | Self::SpareStuckPods => {}
         }
