@@ -6,18 +6,16 @@ pub mod operate;
 pub mod output;
 pub mod release;
 mod status;
-pub mod survey;
+
 mod terminal;
 pub mod workloads;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
-
 use crate::{
     cluster::{self, Cluster},
-    source::valid_name,
-    workload::{KindOptions, Kinds, WorkloadId},
+    session::Session,
+    workload::{KindOptions, Kinds},
 };
 
 /// The field manager of a command's ordinary writes. The webhook does not let it pass unseen, as it does the daemon's,
@@ -69,13 +67,6 @@ pub struct Place {
     pub kinds: KindOptions,
 }
 
-/// A connection, with the namespace and the kinds that a command works on.
-pub struct Session {
-    pub cluster: Cluster,
-    pub namespace: String,
-    pub kinds: Kinds,
-}
-
 impl Place {
     pub async fn connect(&self, cluster: &cluster::Args) -> anyhow::Result<Session> {
         let cluster = Cluster::connect(cluster).await?;
@@ -88,31 +79,5 @@ impl Place {
             namespace,
             kinds: Kinds::from(&self.kinds),
         })
-    }
-}
-
-impl Session {
-    /// The workload that `KIND/NAME` or `KIND NAME` stands for.
-    pub fn target(&self, words: &[String]) -> anyhow::Result<WorkloadId> {
-        let text = words.join("/");
-        let (kind, name) = text
-            .split_once('/')
-            .with_context(|| format!("{text:?} is not KIND/NAME, such as deploy/web"))?;
-        let kind = self.kinds.named(kind).map_err(anyhow::Error::msg)?;
-        if !valid_name(name) {
-            bail!("{name:?} is not a valid name");
-        }
-        Ok(WorkloadId {
-            kind,
-            name: name.to_owned(),
-        })
-    }
-
-    /// The whole object, which must exist.
-    pub async fn object(&self, id: &WorkloadId) -> anyhow::Result<serde_json::Value> {
-        self.cluster
-            .workload(&self.namespace, id)
-            .await?
-            .with_context(|| format!("{id} not found in namespace {}", self.namespace))
     }
 }

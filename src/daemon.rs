@@ -1,14 +1,14 @@
-//! `restamp daemon`: feeds what happens in the cluster to a [`Fleet`], and carries out its commands.
+//! `restamp daemon`: feeds what happens in the cluster to a [`Reconciler`], and carries out its commands.
 
 mod executor;
 pub mod feeds;
 mod gauges;
-mod lane;
 mod leader;
 pub mod notify;
 mod report;
 pub mod snapshots;
 mod watches;
+mod work_queue;
 
 use std::{
     collections::BTreeSet,
@@ -24,8 +24,9 @@ use tokio::sync::mpsc;
 
 use crate::{
     cluster::{self, Cluster, access},
-    plan::{Done, Fleet, Pacing, Role, Settings, Subject},
+    plan::Subject,
     policy::{Rules, Scope},
+    reconcile::{Done, Pacing, Reconciler, Role, Settings},
     runtime::{self, Runtime},
     source::{SourceId, SourceKind},
     strategy::reload,
@@ -74,7 +75,7 @@ pub struct Args {
     pub runtime: runtime::Args,
 }
 
-/// Something that the fleet must hear of. A namespace of `None` stands for all.
+/// Something that the reconciler must hear of. A namespace of `None` stands for all.
 pub enum Input {
     Scope(String, Scope),
     Namespaces(BTreeSet<String>),
@@ -194,12 +195,14 @@ async fn serve(
     executor: &executor::Executor,
     mut receiver: mpsc::Receiver<Input>,
 ) {
-    let mut fleet = Fleet::new(context.settings.clone());
+    let mut reconciler = Reconciler::new(context.settings.clone());
     let mut gauges = gauges::Gauges::new(context);
     let mut batch = Vec::new();
     loop {
         let began = Instant::now();
-        for (namespace, command) in fleet.step(clock(), |namespace| context.roles.of(namespace)) {
+        for (namespace, command) in
+            reconciler.step(clock(), |namespace| context.roles.of(namespace))
+        {
             executor.run(namespace, command);
         }
         // A pass costs the same for one input as for many, so after a long one they are left to gather.
@@ -210,8 +213,8 @@ async fn serve(
         let until =
             |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
         let wakes = [
-            fleet.wake(now).map(until),
-            gauges.refresh(&fleet, now),
+            reconciler.wake(now).map(until),
+            gauges.refresh(&reconciler, now),
             context.roles.next_change(),
         ];
         let sleep = wakes
@@ -227,7 +230,7 @@ async fn serve(
                 let now = clock();
                 batch
                     .drain(..)
-                    .for_each(|input| news |= feed(&mut fleet, input, now));
+                    .for_each(|input| news |= feed(&mut reconciler, input, now));
                 context.calm.store(!news, Ordering::Relaxed);
             }
         };
@@ -242,24 +245,26 @@ fn clock() -> Timestamp {
 }
 
 /// Returns whether a step is due.
-fn feed(fleet: &mut Fleet, input: Input, now: Timestamp) -> bool {
+fn feed(reconciler: &mut Reconciler, input: Input, now: Timestamp) -> bool {
     match input {
-        Input::Scope(namespace, scope) => fleet.scope(&namespace, scope),
-        Input::Namespaces(names) => fleet.namespaces_listed(&names),
-        Input::Workload(subject, listed) => fleet.workload(*subject, listed, now),
-        Input::WorkloadDeleted { namespace, uid } => fleet.workload_deleted(&namespace, &uid),
+        Input::Scope(namespace, scope) => reconciler.scope(&namespace, scope),
+        Input::Namespaces(names) => reconciler.namespaces_listed(&names),
+        Input::Workload(subject, listed) => reconciler.workload(*subject, listed, now),
+        Input::WorkloadDeleted { namespace, uid } => reconciler.workload_deleted(&namespace, &uid),
         Input::Workloads {
             namespace,
             kind,
             uids,
-        } => fleet.workloads_listed(namespace.as_deref(), kind, &uids),
+        } => reconciler.workloads_listed(namespace.as_deref(), kind, &uids),
         Input::Source {
             namespace,
             id,
             exists,
-        } => return fleet.source_touched(&namespace, &id, exists),
-        Input::Sources { namespace, kind } => fleet.sources_touched(namespace.as_deref(), kind),
-        Input::Done(namespace, done) => fleet.finish(&namespace, done, now),
+        } => return reconciler.source_touched(&namespace, &id, exists),
+        Input::Sources { namespace, kind } => {
+            reconciler.sources_touched(namespace.as_deref(), kind)
+        }
+        Input::Done(namespace, done) => reconciler.finish(&namespace, done, now),
         Input::Listed(unlisted) => drop(unlisted),
         Input::Roles => {}
     }

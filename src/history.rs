@@ -25,8 +25,10 @@ pub use edit::Edit;
 pub use revision::Revision;
 
 use crate::{
-    plan::{Digests, Resolved, Subject},
-    source::{self, EMPTY, SourceId},
+    plan::{Resolved, Subject},
+    record::{Digests, Record, changed},
+    reload::own_files,
+    source::{self, SourceId},
 };
 
 /// A place in a workload's history, as a user names it.
@@ -116,7 +118,7 @@ impl History {
             .flat_map(Digests::keys);
         let wanted = now.policy.wanted(
             &source::references(&past.template["spec"]),
-            self.subject.own_files(),
+            own_files(&self.subject.workload.id),
             &known,
         )?;
         Ok(Resolved { wanted, ..now })
@@ -133,7 +135,7 @@ impl History {
     }
 
     pub fn at(&self, point: Point) -> Result<Past<'_>, String> {
-        let id = self.subject.workload.runner().0;
+        let id = self.subject.workload.pod_owner().0;
         match point {
             Point::Current => Ok(self.present()),
             Point::Revision(number) => {
@@ -195,7 +197,7 @@ impl History {
                 .subject
                 .stored
                 .record()
-                .map(|record| &record.sources)
+                .map(Record::sources)
                 .or_else(|| bare(self.template())),
         }
     }
@@ -248,7 +250,7 @@ impl History {
             .iter()
             .filter(|revision| !revision.current)
             .map(|old| self.past(old));
-        let id = self.subject.workload.runner().0;
+        let id = self.subject.workload.pod_owner().0;
         earlier
             .find(|past| !restarted(past))
             .ok_or_else(|| format!("{id} has no earlier revision to go back to"))
@@ -276,21 +278,6 @@ impl History {
     fn marks(&self) -> template::Marks {
         template::Marks::of(self.template())
     }
-}
-
-/// The sources whose digests are comparable, and differ.
-pub fn changed(before: &Digests, after: &Digests) -> BTreeSet<SourceId> {
-    let differs = |id: &SourceId| {
-        let (old, new) = (before.get(id)?, after.get(id)?);
-        let digests = [old.digest.as_deref()?, new.digest.as_deref()?];
-        let comparable = old.keys == new.keys && (old.key == new.key || digests.contains(&EMPTY));
-        Some(comparable && digests[0] != digests[1])
-    };
-    after
-        .keys()
-        .filter(|id| differs(id) == Some(true))
-        .cloned()
-        .collect()
 }
 
 /// A template that reads nothing needs no delivery to say what it ran with.

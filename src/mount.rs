@@ -20,7 +20,7 @@ use events::Events;
 pub use scan::{Directory, Error};
 use tokio::sync::watch;
 
-use crate::plan::sidecar::Files;
+use crate::reload::Files;
 
 const POLL: Duration = Duration::from_secs(30);
 /// While there are no events to rely on, or a directory cannot be read.

@@ -3,6 +3,7 @@
 mod annotations;
 mod choice;
 mod dialects;
+mod hold;
 mod pattern;
 pub mod reloader;
 mod scope;
@@ -19,6 +20,7 @@ use jiff::Timestamp;
 pub use annotations::{ENABLED, HOLD, IGNORE, PREFIX, RELOAD, STOP, STRATEGY, WATCH_FILES, WINDOW};
 pub use choice::{Choice, Presence};
 use dialects::Verdict;
+pub use hold::Hold;
 pub use pattern::Pattern;
 pub use scope::{Mode, Rules, Scope, Unlabelled};
 pub use selector::Selector;
@@ -50,7 +52,7 @@ pub struct Policy {
     pub min_interval: Option<Duration>,
     pub order: Option<i64>,
     /// Why restarts must not happen.
-    pub hold: Option<String>,
+    pub hold: Option<Hold>,
     pub windows: Option<Windows>,
     pub resume: Option<Resume>,
     /// Annotations that are invalid or have no effect.
@@ -84,9 +86,10 @@ impl Policy {
         policy.choice.ignored = rules.ignore_sources.iter().copied().collect();
         policy.choice.selector.clone_from(&rules.source_selector);
         if rules.notify_only {
-            (policy.strategy, policy.resume) = (Strategy::Notify, None);
+            policy.strategy = Strategy::Notify;
+            policy.resume = None;
         }
-        let kind = workload.runner().0.kind;
+        let kind = workload.pod_owner().0.kind;
         let opted_in = || match (mode, &asked.enabled, verdict) {
             (Err(why), ..) | (_, None, Verdict::OptsOut(why)) => Err(why),
             (_, Some(Err(invalid)), _) => Err(invalid.clone()),
@@ -146,7 +149,13 @@ impl Policy {
 
     /// Whether a missing or changed stamp says anything about this workload's pods.
     pub fn stamps(&self) -> bool {
-        self.strategy != Strategy::Evict
+        self.strategy.traits().stamps_releases
+    }
+
+    /// When the workload's next window opens, if none is open at `time`.
+    pub fn closed_until(&self, time: Timestamp) -> Option<Timestamp> {
+        let opens = self.windows.as_ref()?.next_open(time);
+        (opens > time).then_some(opens)
     }
 }
 

@@ -22,8 +22,8 @@ use tokio::sync::watch;
 
 use crate::{
     mount::{Directory, View, Watcher},
-    plan::sidecar::STATUS_PATH,
     policy::value::duration,
+    reload::STATUS_PATH,
     runtime::{self, Route, Runtime, http},
     source::Key,
 };

@@ -8,8 +8,10 @@ mod jobs;
 pub mod reload;
 
 use crate::{
-    cluster::{Cluster, Resource, Result},
-    plan::{Progress, Subject, Task, Write, Written},
+    cluster::{Cluster, Error, Resource, Result},
+    plan::Subject,
+    reconcile::{Write, Written},
+    record::{Progress, Task},
     workload::{MANAGER, Obstacle, Pod, Strategy, rollout},
 };
 
@@ -53,18 +55,25 @@ pub async fn advance(
     subject: &Subject,
     task: &Task,
 ) -> Result<Progress> {
-    match task.strategy {
+    let Some(strategy) = task.strategy.known() else {
+        return Err(Error::Other(format!(
+            "this release has no {} strategy",
+            task.strategy
+        )));
+    };
+    match strategy {
         Strategy::Evict => evict::advance(cluster, &subject.workload, task).await,
         Strategy::Trigger => jobs::trigger(cluster, subject, task).await,
         Strategy::Recreate => jobs::recreate(cluster, subject).await,
         Strategy::Reload => reload::advance(cluster, reloads, subject, task).await,
         // With a borrowed template, the record and `restartAt` are on different objects.
         Strategy::Restart => {
+            let owner = subject.workload.pod_owner().0;
             let path = cluster
-                .workload_path(&subject.workload.namespace, subject.workload.runner().0)
+                .workload_path(&subject.workload.namespace, owner)
                 .await?;
             cluster
-                .merge_patch(&path, &rollout::restart_patch(task.cutoff), MANAGER)
+                .merge_patch(&path, &owner.kind.restart_patch(task.cutoff), MANAGER)
                 .await?;
             Ok(Progress::Finished)
         }
@@ -82,18 +91,19 @@ pub async fn only_restamped(cluster: &Cluster, subject: &Subject) -> Result<bool
         return Ok(false);
     }
     let namespace = &workload.namespace;
-    let (runner, holder) = (
-        cluster.workload(namespace, workload.runner().0),
+    let (pod_owner, template_owner) = (
+        cluster.workload(namespace, workload.pod_owner().0),
         cluster.workload(namespace, &workload.id),
     );
-    let (Some(runner), Some(holder)) = tokio::try_join!(runner, holder)? else {
+    let (Some(pod_owner), Some(template_owner)) = tokio::try_join!(pod_owner, template_owner)?
+    else {
         return Ok(false);
     };
     let Some((template, selector)) = workload
         .id
         .kind
-        .template_of(&holder)
-        .zip(rollout::live_revisions(&runner))
+        .template_of(&template_owner)
+        .zip(rollout::live_revisions(&pod_owner))
     else {
         return Ok(false);
     };
@@ -103,11 +113,11 @@ pub async fn only_restamped(cluster: &Cluster, subject: &Subject) -> Result<bool
             Some,
         )
         .await?;
-    Ok(rollout::only_restamped(&runner, template, &sets))
+    Ok(rollout::only_restamped(&pod_owner, template, &sets))
 }
 
 /// A plain delete, because a disruption budget that the pod itself has used up would refuse its eviction.
-pub async fn unjam(cluster: &Cluster, subject: &Subject, pod: &Pod) -> Result<()> {
+pub async fn delete_stuck_pod(cluster: &Cluster, subject: &Subject, pod: &Pod) -> Result<()> {
     cluster
         .delete(
             &Resource::PODS.one(&subject.workload.namespace, &pod.name),

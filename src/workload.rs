@@ -31,7 +31,7 @@ pub use cronjob::job_from;
 pub use facts::{Facts, Obstacle};
 pub use kind::{Kind, KindOptions, Kinds, Origin, Revisions};
 pub use pod::Pod;
-pub use strategy::Strategy;
+pub use strategy::{Cutoff, Effect, Start, Strategy, Traits};
 
 /// On the pod template: a short hash of the digests. Changing it replaces the pods.
 pub const STAMP: &str = "restamp.dev/config-hash";
@@ -111,7 +111,7 @@ pub struct Workload {
     pub owners: Vec<Reference>,
     pub facts: Facts,
     /// The workload that makes pods from this one's template, with its UID. `facts` are then that workload's.
-    pub driver: Option<(WorkloadId, String)>,
+    pub run_by: Option<(WorkloadId, String)>,
 }
 
 impl Workload {
@@ -147,13 +147,13 @@ impl Workload {
                 .filter_map(Reference::read)
                 .collect(),
             facts: kind.facts(object),
-            driver: None,
+            run_by: None,
         }
     }
 
     /// The workload that owns the pods, with its UID.
-    pub fn runner(&self) -> (&WorkloadId, &str) {
-        self.driver
+    pub fn pod_owner(&self) -> (&WorkloadId, &str) {
+        self.run_by
             .as_ref()
             .map_or((&self.id, &self.uid), |(id, uid)| (id, uid))
     }

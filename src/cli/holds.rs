@@ -136,7 +136,7 @@ async fn proceed(session: &Session, args: &Args) -> anyhow::Result<ExitCode> {
         subject
             .stored
             .record()
-            .map(crate::plan::Record::halts)
+            .map(crate::record::Record::halts)
             .unwrap_or_default()
     };
     let sources = match args.target.join("/").parse::<SourceId>() {
@@ -156,7 +156,7 @@ async fn proceed(session: &Session, args: &Args) -> anyhow::Result<ExitCode> {
         subject
             .stored
             .record()
-            .is_some_and(|record| record.waiting.is_some())
+            .is_some_and(|record| record.waiting().is_some())
     });
     let mut done = Vec::new();
     for subject in subjects {
@@ -164,10 +164,7 @@ async fn proceed(session: &Session, args: &Args) -> anyhow::Result<ExitCode> {
             subject.workload.id.clone(),
             subject.workload.namespace.clone(),
         );
-        let halt = subject
-            .stored
-            .record()
-            .and_then(|record| record.waiting.as_ref()?.halt.as_ref());
+        let halt = subject.stored.record().and_then(|record| record.halt());
         if halt.is_some_and(|halt| halt.namespace.is_some()) && !args.all_namespaces {
             output::warn(&format!(
                 "{id} is halted by failures in other namespaces; add --all-namespaces"
@@ -193,13 +190,10 @@ async fn lift(
         .workload_path(&subject.workload.namespace, &subject.workload.id)
         .await?;
     for _ in 0..TRIES {
-        let Some(record) = subject
-            .stored
-            .record()
-            .and_then(|record| record.proceeding(sources))
-        else {
+        let mut record = subject.stored.record().cloned().unwrap_or_default();
+        if !record.proceed(sources) {
             return Ok(());
-        };
+        }
         let patch = json!({ "metadata": { "resourceVersion": subject.workload.version, "annotations": { RECORD: record.encode() } } });
         match session.cluster.merge_patch(&path, &patch, MANAGER).await {
             Err(error) if error.is_conflict() => {}

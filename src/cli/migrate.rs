@@ -129,10 +129,8 @@ async fn survey(
             scopes.insert(namespace.clone(), scope);
         }
         let scope = &scopes[namespace];
-        let driver = subjects
-            .iter()
-            .find(|other| other.borrows_from(id) && other.workload.namespace == *namespace);
-        let linked = driver.map(|driver| subject.driven_by(driver).0);
+        let pod_owner = subject.pod_owner_among(subjects.iter());
+        let linked = pod_owner.map(|pod_owner| subject.run_by(pod_owner).0);
         let ours = linked.as_ref().unwrap_or(subject).resolve(
             scope,
             &install.asked.rules,

@@ -64,6 +64,12 @@ pub fn warn(text: &str) {
     note(&format!("warning: {text}"));
 }
 
+pub fn warn_all(warnings: impl IntoIterator<Item = String>) {
+    for warning in warnings {
+        warn(&warning);
+    }
+}
+
 /// Reports the error that ended a command, and gives the exit code.
 pub fn failure(error: &anyhow::Error) -> ExitCode {
     if error

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 use super::{
     Place,
     output::{self, Format},
-    survey::Surveyed,
 };
 use crate::{
     cluster,
     gitops::{self, Finder},
     plan::{SourceStatus, State, Status},
     policy::value::{duration, show_duration},
+    session::survey::Surveyed,
 };
 
 const POLL: Duration = Duration::from_secs(1);

@@ -5,19 +5,19 @@ mod control;
 mod delete;
 mod diff;
 mod history;
-mod target;
+
 mod undo;
 mod wait;
 
-use std::process::ExitCode;
+use std::{collections::BTreeSet, process::ExitCode};
 
 use serde_json::Value;
 
-use super::{Place, Session, output::Format};
-use crate::{
-    cluster::{self, with_query},
-    workload::{MANAGER, WorkloadId},
+use super::{
+    Place, Session,
+    output::{self, Format},
 };
+use crate::{cluster, history::History, workload::WorkloadId};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -121,18 +121,9 @@ impl Writing {
     }
 }
 
-fn rehearsed(path: &str, dry_run: bool) -> String {
-    if dry_run {
-        with_query(path, "dryRun=All")
-    } else {
-        path.to_owned()
-    }
-}
-
-impl Session {
-    async fn patch(&self, path: &str, patch: &Value, dry_run: bool) -> cluster::Result<Value> {
-        self.cluster
-            .merge_patch(&rehearsed(path, dry_run), patch, MANAGER)
-            .await
-    }
+async fn history_of(session: &Session, id: &WorkloadId) -> anyhow::Result<History> {
+    let mut warnings = BTreeSet::new();
+    let history = session.history(id, &mut warnings).await;
+    output::warn_all(warnings);
+    history
 }

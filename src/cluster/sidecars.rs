@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{Cluster, Result};
 use crate::{
-    plan::sidecar::{Replica, STATUS_PATH, Status},
+    reload::{Replica, STATUS_PATH, Status},
     workload::Workload,
 };
 

@@ -1,4 +1,4 @@
-//! Carrying out the fleet's commands, each as a task of its own, so that one that is slow delays no other.
+//! Carrying out the reconciler's commands, each as a task of its own, so that one that is slow delays no other.
 
 use std::{
     collections::BTreeMap,
@@ -12,14 +12,16 @@ use std::{
 use super::{
     Args, Context, Input,
     feeds::Feeds,
-    lane::{Lane, Load},
     report::Reporter,
     snapshots::{Snapshots, Urgent},
+    work_queue::{Load, WorkQueue},
 };
 use crate::{
     cluster::{self, Error},
     gitops,
-    plan::{Answer, Caution, Command, Done, Probe, Progress, Read, Subject, Task, Write, Written},
+    plan::Subject,
+    reconcile::{Answer, BusyCheck, Command, Done, Probe, Read, Write, Written},
+    record::{Progress, Task},
     source::{KEY_SECRET, Key},
     strategy,
     workload::Pod,
@@ -32,8 +34,8 @@ const DRAIN: Duration = Duration::from_secs(1);
 
 pub struct Executor {
     shared: Arc<Shared>,
-    reads: Lane<(String, Command)>,
-    writes: Lane<(String, Command)>,
+    reads: WorkQueue<(String, Command)>,
+    writes: WorkQueue<(String, Command)>,
 }
 
 struct Shared {
@@ -66,15 +68,15 @@ impl Executor {
             pretended: Mutex::default(),
             probe_failed: AtomicBool::new(false),
         });
-        let lane = |load| {
+        let queue = |load| {
             let shared = Arc::clone(&shared);
-            Lane::start(load, move |(namespace, command)| {
+            WorkQueue::start(load, move |(namespace, command)| {
                 Arc::clone(&shared).carry_out(namespace, command)
             })
         };
         Ok(Self {
-            reads: lane(reads),
-            writes: lane(writes),
+            reads: queue(reads),
+            writes: queue(writes),
             shared,
         })
     }
@@ -125,8 +127,8 @@ impl Shared {
             Command::Probe(subject, Probe::Pods) => {
                 Done::Pods(id(&subject), self.pods(&subject).await)
             }
-            Command::Probe(subject, Probe::Caution) => {
-                Done::Caution(id(&subject), self.caution(&subject).await)
+            Command::Probe(subject, Probe::BusyCheck) => {
+                Done::BusyCheck(id(&subject), self.busy_check(&subject).await)
             }
             Command::Write(write) => Done::Written(id(&write.subject), self.write(&write).await),
             Command::Advance(subject, task) => {
@@ -136,8 +138,8 @@ impl Shared {
                     .map_err(|error| self.failed("strategy", namespace, &error));
                 Done::Advanced(id(&subject), task, progress)
             }
-            Command::Unjam(subject, pod) => {
-                self.unjam(&subject, &pod).await;
+            Command::DeleteStuckPod(subject, pod) => {
+                self.delete_stuck_pod(&subject, &pod).await;
                 return None;
             }
             Command::Tell(..) | Command::Settled(_) => return None,
@@ -235,9 +237,9 @@ impl Shared {
             .await
     }
 
-    async fn caution(&self, subject: &Subject) -> Caution {
+    async fn busy_check(&self, subject: &Subject) -> BusyCheck {
         let cluster = &self.context.cluster;
-        Caution {
+        BusyCheck {
             only_restamped: self
                 .probe("revisions", || strategy::only_restamped(cluster, subject))
                 .await
@@ -278,10 +280,10 @@ impl Shared {
         strategy::advance(&self.context.cluster, &self.reloads, subject, task).await
     }
 
-    async fn unjam(&self, subject: &Subject, pod: &Pod) {
+    async fn delete_stuck_pod(&self, subject: &Subject, pod: &Pod) {
         let namespace = &subject.workload.namespace;
         if self.may_write(namespace).is_ok() {
-            match strategy::unjam(&self.context.cluster, subject, pod).await {
+            match strategy::delete_stuck_pod(&self.context.cluster, subject, pod).await {
                 Ok(()) => tracing::info!(
                     namespace,
                     "deleted pod {}, which an earlier restart left unready",

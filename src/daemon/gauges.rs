@@ -1,4 +1,4 @@
-//! The gauges that describe the fleet as a whole.
+//! The gauges that describe the reconciler as a whole.
 
 use std::{
     sync::{
@@ -13,7 +13,7 @@ use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use tokio::time::Instant;
 
 use super::Context;
-use crate::plan::{Fleet, State};
+use crate::{plan::State, reconcile::Reconciler};
 
 /// A census looks at every workload, so a busy daemon takes no more than one in this time.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ pub struct Gauges {
     halted: Gauge,
     /// In seconds since the epoch, or `i64::MAX` if every change is delivered.
     oldest: Arc<AtomicI64>,
-    /// When the last census was, and how many passes the fleet had made by then.
+    /// When the last census was, and how many passes the reconciler had made by then.
     last: Option<(Instant, u64)>,
 }
 
@@ -63,15 +63,15 @@ impl Gauges {
     }
 
     /// Brings the gauges up to date, or returns how long until it will.
-    pub fn refresh(&mut self, fleet: &Fleet, now: Timestamp) -> Option<Duration> {
+    pub fn refresh(&mut self, reconciler: &Reconciler, now: Timestamp) -> Option<Duration> {
         match self.last {
-            Some((_, passes)) if passes == fleet.passes() => return None,
+            Some((_, passes)) if passes == reconciler.passes() => return None,
             Some((at, _)) if at.elapsed() < INTERVAL => {
                 return Some(INTERVAL.saturating_sub(at.elapsed()));
             }
-            _ => self.last = Some((Instant::now(), fleet.passes())),
+            _ => self.last = Some((Instant::now(), reconciler.passes())),
         }
-        let census = fleet.census(now);
+        let census = reconciler.census(now);
         let number = |count: usize| count.try_into().unwrap_or(i64::MAX);
         for state in State::ALL {
             let count = census.states.get(&state).copied().unwrap_or_default();

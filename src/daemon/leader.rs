@@ -16,7 +16,7 @@ use crate::{
         self,
         lease::{self, CLUSTER_LEASE, Lease, NAMESPACE_LEASE},
     },
-    plan::Role,
+    reconcile::Role,
     source,
 };
 

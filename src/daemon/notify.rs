@@ -18,7 +18,7 @@ use self::{
     queue::Queue,
 };
 use super::Context;
-use crate::plan::{Notice, Subject};
+use crate::{plan::Subject, reconcile::Notice};
 
 const HEADING: &str = "Notifications";
 

@@ -6,12 +6,13 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 
 use super::{
     Context,
-    lane::{Lane, Load},
     notify::{self, Notifier},
+    work_queue::{Load, WorkQueue},
 };
 use crate::{
     cluster::{Cluster, events::Draft},
-    plan::{Notice, Subject, Write},
+    plan::Subject,
+    reconcile::{Notice, Write},
     workload::Strategy,
 };
 
@@ -25,7 +26,7 @@ pub struct Reporter {
     context: Context,
     notifier: Notifier,
     restarts: Family<[(&'static str, &'static str); 2], Counter>,
-    events: Lane<Draft>,
+    events: WorkQueue<Draft>,
 }
 
 impl Reporter {
@@ -45,7 +46,7 @@ impl Reporter {
             );
         }
         let (cluster, errors) = (context.cluster.clone(), metrics.errors("event"));
-        let events = Lane::start(Load::new(CONCURRENT), move |draft| {
+        let events = WorkQueue::start(Load::new(CONCURRENT), move |draft| {
             publish(cluster.clone(), draft, errors.clone(), writes.clone())
         });
         Ok(Self {
@@ -58,7 +59,7 @@ impl Reporter {
 
     pub fn written(&self, write: &Write) {
         if let Some(strategy) = write.delivers {
-            let kind = write.subject.workload.runner().0.kind;
+            let kind = write.subject.workload.pod_owner().0.kind;
             self.restarts
                 .get_or_create(&[("kind", kind.name), ("strategy", strategy.name())])
                 .inc();

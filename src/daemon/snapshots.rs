@@ -16,7 +16,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Context, lane::Load};
+use super::{Context, work_queue::Load};
 use crate::{cluster::Error, history::delivery::Running, plan::Subject};
 
 /// Each entry takes about 300 bytes.
@@ -47,7 +47,7 @@ pub struct Args {
     pub snapshot_secrets: bool,
 }
 
-/// The lanes that restarts go through.
+/// The queues that restarts go through.
 pub struct Urgent {
     pub reads: Load,
     pub writes: Load,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::snapshot::{Place, Values};
 use crate::{
-    plan::Entry,
+    record::Entry,
     source::{Content, EMPTY, Keyring, Reading, SourceId},
 };
 

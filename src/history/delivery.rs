@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::template::Marks;
 use crate::{
-    plan::{self, Digests, Record, Subject},
+    plan::Subject,
+    record::{self, Digests, Later, Record},
     source::{self, SourceId},
     workload::{Workload, WorkloadId},
 };
@@ -55,7 +56,7 @@ impl Running {
     }
 
     pub fn sources(&self) -> &Digests {
-        &self.record.sources
+        self.record.sources()
     }
 
     /// Stands for all that decides what the daemon writes for it, so that a new daemon can tell that it is done.
@@ -64,7 +65,7 @@ impl Running {
             self.uid,
             self.fingerprint,
             self.stamp,
-            plan::stamp(self.sources()),
+            record::stamp(self.sources()),
             limit,
             secrets
         ]);
@@ -82,7 +83,7 @@ pub struct Delivery {
     pub at: Timestamp,
     #[serde(flatten)]
     pub marks: Marks,
-    #[serde(with = "crate::plan::as_map")]
+    #[serde(with = "crate::record::as_map")]
     pub sources: Digests,
     /// The sources that differ from the delivery before, which may be gone by now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -102,6 +103,7 @@ impl Delivery {
         sources.retain(|_, entry| entry.digest.iter().chain(&entry.key).all(plain));
         for (_, entry) in &mut sources {
             entry.seen.clear();
+            entry.later = Later::default();
             entry
                 .keys
                 .only
@@ -243,7 +245,7 @@ impl Update {
             .filter(|name| name.starts_with("restamp-delivery-") && !kept.contains(name));
         let changed = known
             .first()
-            .map(|head| super::changed(&head.sources, &new.sources));
+            .map(|head| record::changed(&head.sources, &new.sources));
         Self {
             number,
             listed,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    plan::Record,
-    workload::{Kind, RECORD, rollout},
+    record::Record,
+    workload::{Kind, RECORD},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,7 +25,7 @@ impl Edit {
     pub fn patch(&self, kind: &Kind, object: &Value) -> Value {
         let mut patch = self
             .restart_at
-            .map_or_else(|| json!({}), rollout::restart_patch);
+            .map_or_else(|| json!({}), |at| kind.restart_patch(at));
         if let Some(template) = &self.template {
             let place = kind
                 .template

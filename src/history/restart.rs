@@ -1,18 +1,16 @@
 //! A delivery that a user asks for now, written as the daemon would write it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Edit;
 use crate::{
-    plan::{
-        self, Assessment, Digests, Finding, Record, Restart, Subject, Task, Verdict, next_second,
-    },
-    policy::Policy,
+    plan::{Asker, Assessment, Resolved, Route, Subject},
+    record::{self, By, Delivery, Digests, Record, Trigger, time::next_second},
     source::SourceId,
-    workload::{Obstacle, Strategy},
+    workload::Strategy,
 };
 
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
@@ -22,35 +20,21 @@ const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 pub fn plan(
     subject: &Subject,
     template: &Value,
-    managed: Option<(&Policy, &Assessment)>,
+    managed: Option<(&Resolved, &Assessment)>,
     now: Timestamp,
 ) -> Result<(Edit, Strategy), String> {
-    let (id, facts) = (subject.workload.runner().0, &subject.workload.facts);
-    let strategy = match managed.map(|(policy, _)| policy.strategy) {
-        _ if id.kind.strategies.contains(&Strategy::Restart) => Strategy::Restart,
-        // These two have nothing to begin: kubelet updates the files, and somebody else does the restart.
-        None | Some(Strategy::Reload | Strategy::Notify) => Strategy::Rollout,
-        Some(strategy) => strategy,
-    };
-    let refusal = match (&facts.obstacle, strategy) {
-        _ if !id.kind.strategies.contains(&strategy) => {
-            Some("it has no long-running pods; `restamp trigger` runs a CronJob now".to_owned())
-        }
-        _ if !subject.workload.has_template && strategy != Strategy::Restart => {
-            Some("it has no pod template".to_owned())
-        }
-        (_, Strategy::Rollout | Strategy::Evict) if facts.paused => {
-            Some("it is paused; resume it first, with `restamp resume`".to_owned())
-        }
-        (Some(Obstacle::Lasting(why)), Strategy::Rollout) => Some((*why).to_owned()),
-        _ => managed.and_then(|(_, assessment)| missing(assessment)),
-    };
-    if let Some(why) = refusal {
-        return Err(format!("{id} cannot be restarted: {why}"));
+    let Route {
+        strategy, blocker, ..
+    } = Route::new(subject, managed, Asker::Command, now);
+    if let Some(blocker) = blocker {
+        return Err(format!(
+            "{} cannot be restarted: {blocker}",
+            subject.workload.pod_owner().0
+        ));
     }
     let edit = match managed {
         Some((_, assessment)) => run(subject, template, strategy, &assessment.fresh, now),
-        None if strategy == Strategy::Restart => Edit {
+        None if !strategy.traits().restamps() => Edit {
             restart_at: Some(next_second(now)),
             ..Edit::default()
         },
@@ -76,18 +60,8 @@ pub fn plan(
     Ok((edit, strategy))
 }
 
-/// Why new pods could not start.
-pub(super) fn missing(assessment: &Assessment) -> Option<String> {
-    assessment
-        .findings
-        .values()
-        .find_map(|finding| match finding {
-            Finding::Missing { what, .. } => Some(format!("{what}, so new pods could not start")),
-            _ => None,
-        })
-}
-
-/// Runs `strategy` for the digests `fresh`. One that takes several steps becomes a task, which the daemon carries out.
+/// Runs `strategy` for the digests `fresh`. One that takes several steps becomes a task, which the
+/// daemon carries out.
 pub(super) fn run(
     subject: &Subject,
     template: &Value,
@@ -96,70 +70,38 @@ pub(super) fn run(
     now: Timestamp,
 ) -> Edit {
     let mut record = subject.stored.record().cloned().unwrap_or_default();
-    let changed = super::changed(&record.sources, fresh);
-    let template = (strategy == Strategy::Rollout).then(|| {
-        let mut stamp = plan::stamp(fresh);
-        if changed.is_empty() || subject.workload.stamp.as_ref() == Some(&stamp) {
-            // A counter could land on an earlier revision that still has pods, which would then not restart.
-            stamp = format!("{stamp}-{:x}", now.as_millisecond());
-        }
-        super::template::with_stamp(template, Some(&stamp))
-    });
-    let restart_at = (strategy == Strategy::Restart && subject.workload.driver.is_none())
-        .then(|| next_second(now));
-    delivered(&mut record, subject, strategy, changed, fresh, now);
-    if template.is_none() && restart_at.is_none() {
-        let cutoff = if strategy.replaces_pods() {
-            next_second(now)
-        } else {
-            now
-        };
-        record.task = Some(Task {
-            strategy,
-            cutoff,
-            note: None,
-        });
+    let changed = record::changed(record.sources(), fresh);
+    let mut stamp = record::stamp(fresh);
+    if changed.is_empty() || subject.workload.stamp.as_ref() == Some(&stamp) {
+        // A counter could land on an earlier revision that still has pods, which would then not restart.
+        stamp = format!("{stamp}-{:x}", now.as_millisecond());
     }
-    Edit {
-        template,
-        record: Some(record),
-        restart_at,
-        ..Edit::default()
+    let mut edit = Edit::default();
+    match delivered(&mut record, subject, strategy, changed, fresh, now) {
+        Trigger::Stamp => edit.template = Some(super::template::with_stamp(template, Some(&stamp))),
+        Trigger::RestartAt(time) => edit.restart_at = Some(time),
+        Trigger::Task => {}
     }
+    edit.record = Some(record);
+    edit
 }
 
-/// A pod's time has no fractions, so one made earlier in this second would not count as older than `now`.
-/// Has `record` say that `fresh` was delivered now, to the template of `subject`.
+/// Has `record` say that a command delivered `fresh` now, to the template of `subject`.
 pub(super) fn delivered(
     record: &mut Record,
     subject: &Subject,
     strategy: Strategy,
-    sources: BTreeSet<SourceId>,
+    changed: BTreeSet<SourceId>,
     fresh: &Digests,
     now: Timestamp,
-) {
-    let (facts, last) = (&subject.workload.facts, record.restart.take());
-    // The daemon tells deliveries apart by their times, and this machine's clock may be behind its own.
-    let after_last = last
-        .as_ref()
-        .and_then(|last| last.at.checked_add(Duration::from_millis(1)).ok());
-    let ended_well = record
-        .trial
-        .as_ref()
-        .is_some_and(|trial| trial.verdict == Verdict::Passed);
-    let unfinished = last
-        .filter(|_| !ended_well && facts.jams && (facts.stale > 0 || facts.ready < facts.desired));
-    // That pass was for other content. If it stayed, this delivery would seem to have ended well too.
-    record.trial.take_if(|_| ended_well && !sources.is_empty());
-    record.restart = Some(Restart {
-        at: after_last.map_or(now, |after| after.max(now)),
-        since: now,
+) -> Trigger {
+    let delivery = Delivery {
+        workload: &subject.workload,
+        template: &subject.fingerprint,
         strategy,
-        sources,
-        template: subject.fingerprint.clone(),
-        streak: 0,
-        unfinished: unfinished.map(|last| last.unfinished.unwrap_or(last.at)),
-    });
-    record.sources.clone_from(fresh);
-    (record.task, record.waiting, record.undo) = (None, None, None);
+        changed,
+        fresh,
+        now,
+    };
+    record.deliver(By::Command, delivery)
 }

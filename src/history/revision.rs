@@ -97,16 +97,19 @@ impl Revision {
 
 /// The resource of the `apps` group that holds this workload's revisions, or why there is none.
 pub fn resource(workload: &Workload) -> Result<&'static str, String> {
-    match workload.runner().0.kind.revisions {
+    match workload.pod_owner().0.kind.revisions {
         Revisions::ReplicaSets { .. } => Ok("replicasets"),
         Revisions::ControllerRevisions => Ok("controllerrevisions"),
-        Revisions::None => Err(format!("a {} keeps no revisions", workload.runner().0.kind)),
+        Revisions::None => Err(format!(
+            "a {} keeps no revisions",
+            workload.pod_owner().0.kind
+        )),
     }
 }
 
 pub fn is_of(workload: &Workload, object: &Value) -> bool {
     let mut owners = items(&object["metadata"]["ownerReferences"]);
-    owners.any(|owner| owner["uid"] == workload.runner().1 && owner["controller"] == true)
+    owners.any(|owner| owner["uid"] == workload.pod_owner().1 && owner["controller"] == true)
 }
 
 /// The revisions among `objects`, newest first. `runner` is the object that owns the pods, and `wanted` its template.
@@ -116,7 +119,7 @@ pub fn read(
     wanted: &Value,
     objects: &[Value],
 ) -> Vec<Revision> {
-    let (id, owned) = (workload.runner().0, |object: &&Value| {
+    let (id, owned) = (workload.pod_owner().0, |object: &&Value| {
         is_of(workload, object)
     });
     let mut revisions: Vec<_> = objects

@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 
 use super::delivery::{MANAGED_BY, VERSION};
 use crate::{
-    plan::Entry,
-    source::{Content, EMPTY, Keyring, Keys, SourceId, SourceKind},
+    record::Entry,
+    source::{Content, Keyring, Keys, SourceId, SourceKind},
     workload::json::items,
 };
 
@@ -155,12 +155,7 @@ impl Values {
 
     /// Whether this is the content behind `entry`. `None` if the digest's HMAC key is not at hand.
     pub fn matches(&self, id: &SourceId, entry: &Entry, keys: &Keyring) -> Option<bool> {
-        let (digest, content) = (entry.digest.as_ref()?, self.content());
-        if digest == EMPTY {
-            return Some(content.hash(&entry.keys).is_none());
-        }
-        let key = entry.key.as_deref().and_then(|id| keys.find(id));
-        Some(content.digest(id, &entry.keys, key)? == *digest)
+        entry.describes(id, &self.content(), keys)
     }
 
     /// The merge patch for the data of a source that holds these values, so that it holds `wanted`.

@@ -14,8 +14,9 @@ use super::{
     undo::{Plan, Request},
 };
 use crate::{
-    plan::{self, Digests, Entry, Record, Subject, Trial, Verdict},
+    plan::Subject,
     policy::{Rules, Scope},
+    record::{self, Digests, Entry, Record, Verdict},
     source::{Keys, SourceId, SourceKind},
     workload::{Kind, Kinds, RECORD, Strategy},
 };
@@ -51,13 +52,13 @@ fn pods(image: &str, colour: &str) -> Value {
     let container = json!({ "name": "app", "image": image, "envFrom": [{ "configMapRef": { "name": "settings" } }] });
     template::with_stamp(
         &json!({ "spec": { "containers": [container] } }),
-        Some(&plan::stamp(&digests(colour))),
+        Some(&record::stamp(&digests(colour))),
     )
 }
 
 fn workload(kind: &str, template: &Value, colour: &str) -> (Value, Subject) {
     let mut record = Record::default();
-    record.sources = digests(colour);
+    record.adopt(&digests(colour));
     let metadata =
         json!({ "name": "web", "uid": "u1", "annotations": { RECORD: record.encode() } });
     let object = json!({ "metadata": metadata, "spec": { "template": template } });
@@ -192,10 +193,12 @@ fn an_undo_returns_to_the_old_stamp_and_records_the_old_digests() {
     assert_eq!(plan.edit.template, Some(pods("app:1", "red")));
     assert_eq!(plan.restores[0].body(), config_map("red"));
     assert_eq!(
-        plan.edit.record.map(|record| (record.sources, record.undo)),
+        plan.edit
+            .record
+            .map(|record| (record.sources().clone(), record.undo().cloned())),
         Some((digests("red"), None))
     );
-    assert_eq!(plan.marker.unwrap().undo.unwrap().to, "1");
+    assert_eq!(plan.marker.unwrap().undo().unwrap().to, "1");
 }
 
 #[test]
@@ -232,7 +235,7 @@ fn a_delivery_in_place_is_undone_by_the_same_strategy() {
         (Point::Delivery(1), None, Some(Strategy::Evict))
     );
     assert_eq!(
-        plan.edit.record.unwrap().task.unwrap().strategy,
+        plan.edit.record.unwrap().task().unwrap().strategy,
         Strategy::Evict
     );
 }
@@ -295,17 +298,15 @@ fn a_restart_whose_trial_passed_is_not_blamed_for_unready_pods() {
             &digests(colour),
             NOW,
         );
-        record.restart.clone().unwrap()
+        record.restart().cloned().unwrap()
     };
     for (verdict, blamed) in [(Verdict::Passed, false), (Verdict::Failed, true)] {
         let mut record = Record::default();
         let first = deliver(&mut record, "red");
-        record.trial = Some(Trial {
-            since: NOW,
-            sources: [(id(), String::new())].into_iter().collect(),
-            verdict,
-            failure: None,
-        });
+        let mut stored = json!(record);
+        stored["trial"] =
+            json!({ "since": NOW, "sources": { "configmap/settings": "" }, "verdict": verdict });
+        record = serde_json::from_value(stored).unwrap();
         assert_eq!(
             deliver(&mut record, "blue").unfinished,
             blamed.then_some(first.at)

@@ -14,8 +14,9 @@ pub use restore::Restore;
 
 use super::{Config, Edit, History, Past, Point, restart, revision::CHANGE_CAUSE, template};
 use crate::{
-    plan::{self, Assessment, Digests, Record, Resolved, Undoing},
+    plan::{self, Assessment, Resolved},
     policy,
+    record::{self, Digests, Record},
     source::{self, Reading, Readings, SourceId},
     workload::{LAST_APPLIED, Origin, RECORD, Revisions, Strategy, strings},
 };
@@ -42,7 +43,7 @@ impl Request {
         if subject.workload.facts.paused {
             return Err(format!(
                 "{} is paused; resume it first, with `restamp resume`",
-                subject.workload.runner().0
+                subject.workload.pod_owner().0
             ));
         }
         if let Some(why) = subject.stored.objection() {
@@ -91,7 +92,7 @@ impl Plan {
         let (subject, workload) = (&history.subject, &history.subject.workload);
         let record = subject.stored.record();
         let recorded = record
-            .map(|record| record.sources.clone())
+            .map(|record| record.sources().clone())
             .unwrap_or_default();
         let mut warnings = Vec::new();
         let same = template::same(past.template, history.template());
@@ -109,9 +110,9 @@ impl Plan {
             .map_err(offer)?;
         let after = assess(&recorded, &restores, past, resolved, config);
         let fits = fits(request, past, resolved, &after.fresh).map_err(offer)?;
-        warnings.extend(restart::missing(&after));
+        warnings.extend(after.missing().map(|missing| missing.to_string()));
 
-        let due = super::changed(&recorded, &after.fresh);
+        let due = record::changed(&recorded, &after.fresh);
         let restoring = !restores.is_empty() || subject.undoing().is_some();
         let stale = if record.is_some() {
             !due.is_empty()
@@ -120,7 +121,7 @@ impl Plan {
         };
         let returns = fits && stale && template::stamp(past.template) != workload.stamp.as_deref();
         if same && !restoring && !returns {
-            let id = workload.runner().0;
+            let id = workload.pod_owner().0;
             return Err(if fits {
                 format!(
                     "nothing to undo: {id} already has the template and config of {}",
@@ -137,7 +138,7 @@ impl Plan {
         // The stamp stands for content, so the old one would be a lie about config that stays as it is.
         let restamp = !fits && record.is_some() && resolved.policy.stamps();
         let stamp = if restamp {
-            Some(plan::stamp(&after.fresh))
+            Some(record::stamp(&after.fresh))
         } else {
             template::stamp(past.template).map(str::to_owned)
         };
@@ -163,10 +164,7 @@ impl Plan {
             warnings,
         };
         if let Some(marker) = &mut plan.marker {
-            marker.undo = Some(Undoing {
-                to: past.point.token(),
-                template: subject.fingerprint.clone(),
-            });
+            marker.begin_undo(past.point.token(), &subject.fingerprint);
         }
         if let Some(record) = record {
             plan.deliver(
@@ -192,18 +190,18 @@ impl Plan {
     ) {
         let mut subject = history.subject.clone();
         let restored = due.clone();
-        record.undo = None;
+
         if let Some(template) = &self.edit.template {
             subject.fingerprint = plan::fingerprint(template);
         }
         if self.edit.template.is_some()
-            && (subject.workload.facts.partial.is_none() || strategy == Strategy::Rollout)
+            && (subject.workload.facts.partial.is_none() || strategy.traits().restamps())
         {
             restart::delivered(&mut record, &subject, Strategy::Rollout, due, fresh, now);
         } else if !due.is_empty() {
             self.strategy = Some(strategy);
             // The other strategies are the daemon's to begin, once it sees the sources.
-            if strategy.replaces_pods() {
+            if strategy.traits().replaces_pods() {
                 let Edit {
                     template,
                     record: written,
@@ -215,11 +213,7 @@ impl Plan {
                     (self.edit.template.take().or(template), restart_at);
             }
         }
-        // A trial is evidence about content. It still halts the other readers of a source that stays as it is.
-        if let Some(trial) = &mut record.trial {
-            trial.sources.retain(|id, _| !restored.contains(id));
-        }
-        record.trial.take_if(|trial| trial.sources.is_empty());
+        record.end_undo(&restored);
         self.edit.record = Some(record);
     }
 
@@ -270,10 +264,10 @@ fn fits(
     fresh: &Digests,
 ) -> Result<bool, String> {
     if let Some(digests) = past.digests {
-        return Ok(super::changed(digests, fresh).is_empty());
+        return Ok(record::changed(digests, fresh).is_empty());
     }
     let stamp = template::stamp(past.template);
-    if stamp.is_some_and(|stamp| stamp.starts_with(&plan::stamp(fresh))) {
+    if stamp.is_some_and(|stamp| stamp.starts_with(&record::stamp(fresh))) {
         return Ok(true);
     }
     let read = resolved.wanted.counted.keys();
@@ -304,7 +298,7 @@ fn annotations(history: &History, past: &Past<'_>) -> BTreeMap<String, Option<St
         return BTreeMap::new();
     };
     let domain = number_annotation.trim_end_matches(|c| c != '/');
-    let whole = kind.origin == Origin::BuiltIn && workload.driver.is_none();
+    let whole = kind.origin == Origin::BuiltIn && workload.run_by.is_none();
     let kept = |key: &str| {
         key.starts_with(domain) || BOOKKEEPING.contains(&key) || policy::is_setting(key)
     };

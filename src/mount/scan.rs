@@ -15,7 +15,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{plan::sidecar::Files, source::Hash};
+use crate::{reload::Files, source::Hash};
 
 const MAX_ENTRIES: usize = 10_000;
 const MAX_MIB: u64 = 64;

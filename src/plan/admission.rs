@@ -8,11 +8,12 @@ use std::collections::BTreeSet;
 use json_patch::PatchOperation;
 use serde_json::Value;
 
-use super::{Assessment, Finding, Halt, Record, Resolved, Stored, Subject, stamp};
+use super::{Assessment, Finding, Resolved, Subject};
 use crate::{
     policy::{Rules, Scope},
+    record::{Halt, Record, Stored, stamp},
     source::{self, Keyring, Readings, SourceId},
-    workload::{Kind, Kinds, MANAGER, RECORD, STAMP, Strategy, template},
+    workload::{Kind, Kinds, MANAGER, RECORD, STAMP, template},
 };
 
 #[derive(Clone, Copy)]
@@ -116,13 +117,7 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         None if subject.stored.objection().is_none() => subject.stored = Stored::Absent,
         None => {}
     }
-    if let Some(driver) = subject
-        .stored
-        .record()
-        .and_then(|record| record.driver.clone())
-    {
-        subject.assume_driver(&driver, kinds);
-    }
+    subject.assume_recorded_pod_owner(kinds);
     let templates = old
         .and_then(|old| kind.template_of(old))
         .zip(kind.template_of(object));
@@ -146,16 +141,8 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         .resolve(&Scope::enabled(), &rules, kinds, [].iter())
         .policy
         .problems;
-    let waiting = opened
-        .subject
-        .stored
-        .record()
-        .and_then(|record| record.waiting.as_ref());
-    warnings.extend(
-        waiting
-            .and_then(|waiting| waiting.halt.as_ref())
-            .map(halt_warning),
-    );
+    let halt = opened.subject.stored.record().and_then(Record::halt);
+    warnings.extend(halt.map(halt_warning));
     Step::Done(opened.keep(Outcome::Kept, warnings))
 }
 
@@ -302,7 +289,7 @@ impl Managed {
             .record()
             .cloned()
             .unwrap_or_else(Record::default);
-        let assessment = Assessment::new(&resolved, &record.sources, readings, keys, None);
+        let assessment = Assessment::new(&resolved, record.sources(), readings, keys, None);
         let found = |test: fn(&Finding) -> bool| -> BTreeSet<_> {
             assessment
                 .findings
@@ -323,27 +310,17 @@ impl Managed {
                 source::list(&failed)
             ));
         }
-        if let Some(waiting) = record.waiting.as_mut() {
-            warnings.extend(
-                waiting
-                    .halt
-                    .iter()
-                    .filter(|halt| assessment.changed.contains(&halt.source))
-                    .map(halt_warning),
-            );
-            waiting.sources.retain(|id| unseen.contains(id));
-        }
-        // The new pods need no reload.
-        record
-            .task
-            .take_if(|task| task.strategy == Strategy::Reload);
-        record.waiting.take_if(|waiting| waiting.sources.is_empty());
+        let halt = record
+            .halt()
+            .filter(|halt| assessment.changed.contains(&halt.source));
+        warnings.extend(halt.map(halt_warning));
         let stamp = if resolved.policy.stamps() {
             Some(stamp(&assessment.fresh))
         } else {
             opened.old.as_ref().and_then(|old| old.stamp.clone())
         };
-        (record.sources, record.rules) = (assessment.fresh, resolved.rules);
+        record.release(&assessment.fresh, &unseen);
+        record.set_rules(&resolved.rules);
         let outcome = if failed.is_empty() {
             Outcome::Stamped
         } else {

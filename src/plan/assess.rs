@@ -1,13 +1,14 @@
 //! Comparing a record with what the sources hold now. The webhook, the daemon and `status` all go by this.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use litemap::LiteMap;
 
-use super::{Digests, Entry, Resolved};
+use super::Resolved;
 use crate::{
-    policy::Presence,
-    source::{Content, EMPTY, Keyring, Keys, Reading, Readings, Report, SourceId, Use, Via},
+    policy::{Presence, value::quote},
+    record::{Digests, Entry},
+    source::{Content, EMPTY, Keyring, Reading, Readings, Report, SourceId, SourceKind, Use, Via},
 };
 
 /// Bounds a record when every pod reports something else.
@@ -21,7 +22,7 @@ pub enum Finding {
     Changed,
     /// Required and not there, so new pods could not start. `gone` if running pods have read it.
     Missing {
-        what: String,
+        what: Lack,
         gone: bool,
     },
     /// It could not be read.
@@ -29,6 +30,22 @@ pub enum Finding {
     /// It is not this process's to see.
     Unseen,
     LeftOut(String),
+}
+
+/// A source that does not exist, or one of its keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lack {
+    source: SourceId,
+    key: Option<Box<str>>,
+}
+
+impl fmt::Display for Lack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.key {
+            Some(key) => write!(f, "{} has no key {}", self.source, quote(key)),
+            None => write!(f, "{} does not exist", self.source),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -112,6 +129,14 @@ impl Assessment {
             all.fresh.extend(fresh.map(|entry| (id.clone(), entry)));
             all.findings.insert(id.clone(), finding);
         }
+        // Only the release that knows a kind of source can tell whether the workload still reads it.
+        for (id, entry) in recorded
+            .iter()
+            .filter(|(id, _)| id.kind() == SourceKind::Later)
+        {
+            all.kept.insert(id.clone(), entry.clone());
+            all.fresh.insert(id.clone(), entry.clone());
+        }
         all
     }
 
@@ -130,19 +155,6 @@ impl Assessment {
             changed: self.changed.clone(),
             ..Self::default()
         }
-    }
-
-    /// Why a restart now would be unsafe or incomplete.
-    pub fn blocker(&self) -> Option<String> {
-        self.findings
-            .iter()
-            .find_map(|(id, finding)| match finding {
-                Finding::Missing { what, .. } => {
-                    Some(format!("{what}, so new pods could not start"))
-                }
-                Finding::Failed(why) => Some(format!("{id} cannot be read: {why}")),
-                _ => None,
-            })
     }
 
     /// Whether something that the pods have read has gone or turned unreadable.
@@ -177,9 +189,7 @@ impl Source<'_> {
             Reading::Unseen => self.unknown(Finding::Unseen),
             Reading::Failed(why) => self.unknown(Finding::Failed(why.clone())),
             Reading::Reports(reports) => self.compare_reports(reports),
-            Reading::Absent if self.used.required => {
-                self.missing(format!("{} does not exist", self.id))
-            }
+            Reading::Absent if self.used.required => self.missing(None),
             // A match that goes is no change, as one that comes is none. Its digest stays, in case it comes back.
             Reading::Absent
                 if self.used.via.iter().eq([&Via::Pattern]) || !self.absence_counts() =>
@@ -193,11 +203,7 @@ impl Source<'_> {
             Reading::Absent => self.compare_content(&Content::default()),
             Reading::Present(content) => {
                 match self.used.required_keys.iter().find(|key| !content.has(key)) {
-                    Some(key) => self.missing(format!(
-                        "{} has no key {}",
-                        self.id,
-                        crate::policy::value::quote(key)
-                    )),
+                    Some(key) => self.missing(Some(key)),
                     None => self.compare_content(content),
                 }
             }
@@ -225,7 +231,11 @@ impl Source<'_> {
         }
     }
 
-    fn missing(&self, what: String) -> Compared {
+    fn missing(&self, key: Option<&str>) -> Compared {
+        let what = Lack {
+            source: self.id.clone(),
+            key: key.map(Box::from),
+        };
         let gone = self.old.is_some_and(|old| old.digest.is_some());
         Compared {
             finding: Finding::Missing { what, gone },
@@ -243,12 +253,15 @@ impl Source<'_> {
             .ok()
             .filter(|_| self.id.kind().keyed() && digest != EMPTY)
             .map(|key| key.id().to_owned());
-        let fresh = Entry {
+        let mut fresh = Entry {
             digest: Some(digest),
             key,
             keys: self.used.keys.clone(),
-            seen: BTreeSet::new(),
+            ..Entry::default()
         };
+        if let Some(old) = self.old.filter(|old| old.digest == fresh.digest) {
+            fresh.later = old.later.clone();
+        }
         let differs = self.old.and_then(|old| self.differs(old, &fresh, content));
         let finding = match differs {
             Some(true) => Finding::Changed,
@@ -262,17 +275,12 @@ impl Source<'_> {
         }
     }
 
-    /// Computes the old digest again, with its own key and choice of keys. `None` if that cannot be done.
+    /// Whether the content is another than the old digest stands for. `None` if that cannot be told.
     fn differs(&self, old: &Entry, fresh: &Entry, content: &Content) -> Option<bool> {
-        let digest = old.digest.as_ref()?;
-        if (&old.key, &old.keys) == (&fresh.key, &fresh.keys) {
-            return Some(old.digest != fresh.digest);
-        }
-        if digest == EMPTY {
-            return Some(content.hash(&old.keys).is_some());
-        }
-        let key = old.key.as_deref().and_then(|id| self.keys.find(id));
-        Some(content.digest(self.id, &old.keys, key)? != *digest)
+        let same = old
+            .agrees_with(fresh)
+            .or_else(|| old.describes(self.id, content, self.keys))?;
+        Some(!same)
     }
 
     /// Pods disagree while a rotation passes through them, so each digest that one rotates to counts once.
@@ -290,9 +298,8 @@ impl Source<'_> {
                 .collect();
             Some(Entry {
                 digest: Some(digest.clone()),
-                key: None,
-                keys: Keys::all(),
                 seen,
+                ..Entry::default()
             })
         };
         let Some((old, recorded)) = self.old.and_then(|old| Some((old, old.digest.as_ref()?)))

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Assessment, Cause, Finding, Record, Resolved, Subject, Verdict, assess::Due};
+use super::{Asker, Assessment, Blocker, Due, Finding, Resolved, Route, Subject};
 use crate::{
+    record::{Cause, Record, Verdict},
     source::{self, Keyring, Keys, Readings, SourceKind, Via},
-    workload::{Obstacle, Strategy},
+    workload::Strategy,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,6 +29,15 @@ impl State {
         Self::Failed,
         Self::Unmanaged,
     ];
+
+    pub fn of(
+        subject: &Subject,
+        resolved: &Resolved,
+        assessment: &Assessment,
+        now: Timestamp,
+    ) -> Self {
+        judge(subject, resolved, assessment, now).0
+    }
 }
 
 impl std::fmt::Display for State {
@@ -73,7 +83,7 @@ pub struct Status {
 }
 
 /// A state, why, and what happens next.
-pub(super) struct Judgement(pub State, String, String);
+struct Judgement(State, String, String);
 
 fn is(state: State, reason: impl Into<String>, next: impl Into<String>) -> Judgement {
     Judgement(state, reason.into(), next.into())
@@ -88,12 +98,8 @@ impl Status {
         now: Timestamp,
     ) -> Self {
         let (record, blank) = (subject.stored.record(), Record::default());
-        let Record {
-            sources: recorded,
-            waiting,
-            restart,
-            ..
-        } = record.unwrap_or(&blank);
+        let record = record.unwrap_or(&blank);
+        let (recorded, waiting, restart) = (record.sources(), record.waiting(), record.restart());
         let due = waiting.as_ref().map(|waiting| Due {
             sources: &waiting.sources,
             forced: waiting.forced.is_some(),
@@ -109,7 +115,7 @@ impl Status {
                 _ if state == State::Unmanaged => (true, None),
                 Finding::Same | Finding::Changed => (true, None),
                 Finding::New => (true, Some("not recorded yet".to_owned())),
-                Finding::Missing { what, .. } => (true, Some(what.clone())),
+                Finding::Missing { what, .. } => (true, Some(what.to_string())),
                 Finding::LeftOut(why) => (true, Some(why.clone())),
                 Finding::Failed(why) => (false, Some(format!("unknown: {why}"))),
                 Finding::Unseen => (
@@ -145,12 +151,11 @@ impl Status {
             }
         }
         let workload = &subject.workload;
-        let window = resolved
-            .policy
-            .windows
-            .as_ref()
-            .map(|windows| windows.next_open(now))
-            .filter(|opens| *opens > now);
+        let route = Route::new(subject, Some((resolved, &assessment)), Asker::Observer, now);
+        let window = match route.blocker {
+            Some(Blocker::Window(opens)) => Some(opens),
+            _ => None,
+        };
         let until = waiting
             .as_ref()
             .and_then(|waiting| waiting.until)
@@ -173,7 +178,7 @@ impl Status {
     }
 }
 
-pub(super) fn judge(
+fn judge(
     subject: &Subject,
     resolved: &Resolved,
     assessment: &Assessment,
@@ -190,26 +195,16 @@ pub(super) fn judge(
         );
     };
     let mut findings = assessment.findings.values();
-    if let Some(Finding::Missing { what, .. }) = findings
-        .clone()
-        .find(|found| matches!(found, Finding::Missing { .. }))
-    {
+    if let Some(missing) = assessment.missing() {
         let next =
             "nothing restarts until it is there, and then only if the pods have other content";
-        return is(
-            State::Held,
-            format!("{what}, so new pods could not start"),
-            next,
-        );
+        return is(State::Held, missing.to_string(), next);
     }
     if !assessment.changed.is_empty() {
         return undelivered(subject, resolved, record, assessment, now);
     }
     // The daemon may be holding it for a source that this caller cannot see.
-    if let Some(waiting) = record
-        .waiting
-        .as_ref()
-        .filter(|waiting| waiting.cause.holds())
+    if let Some(waiting) = record.waiting().filter(|waiting| waiting.holds())
         && findings.any(|finding| matches!(finding, Finding::Failed(_) | Finding::Unseen))
     {
         return is(
@@ -228,21 +223,23 @@ fn undelivered(
     assessment: &Assessment,
     now: Timestamp,
 ) -> Judgement {
-    let policy = &resolved.policy;
+    let route = Route::new(subject, Some((resolved, assessment)), Asker::Observer, now);
     let changed = format!("{} changed", source::list(&assessment.changed));
     let because = |why: &str| format!("{changed}; {why}");
-    let deliver = format!("the daemon runs the {} strategy", policy.strategy);
-    if let Some(waiting) = &record.waiting {
-        let next = match (waiting.cause, waiting.until) {
-            (Cause::Halt, _) => {
+    let deliver = format!("the daemon runs the {} strategy", route.strategy);
+    if let Some(waiting) = record.waiting() {
+        let next = match (waiting.cause.known(), waiting.until) {
+            (Some(Cause::Halt), _) => {
                 "it follows once the culprit is healthy, or after `restamp proceed`".to_owned()
             }
-            (Cause::Notified, _) => "nothing, until it is restarted by other means".to_owned(),
+            (Some(Cause::Notified), _) => {
+                "nothing, until it is restarted by other means".to_owned()
+            }
             (_, Some(until)) => format!("{deliver} by {until:.0}"),
             (_, None) => format!("{deliver} once that has ended"),
         };
         return is(
-            if waiting.cause.holds() {
+            if waiting.holds() {
                 State::Held
             } else {
                 State::Pending
@@ -251,30 +248,28 @@ fn undelivered(
             next,
         );
     }
-    let obstacle = match subject.workload.facts.obstacle {
-        Some(Obstacle::Lasting(why)) if policy.strategy == Strategy::Rollout => Some(why),
-        _ => None,
-    };
-    let opens = policy
-        .windows
-        .as_ref()
-        .map(|windows| windows.next_open(now))
-        .filter(|opens| *opens > now);
-    match (policy.hold.as_deref().or(obstacle), opens) {
-        _ if policy.strategy == Strategy::Notify => {
-            is(State::Pending, changed, "the daemon reports it")
-        }
-        (Some(why), _) => is(
-            State::Held,
-            because(why),
-            format!("{deliver} once that has ended"),
-        ),
-        (_, Some(opens)) => is(
+    match route.blocker {
+        Some(Blocker::Window(opens)) => is(
             State::Pending,
             because("its window is closed"),
             format!("{deliver} at {opens:.0}"),
         ),
-        _ => is(
+        Some(blocker) => {
+            let state = if blocker.holds() {
+                State::Held
+            } else {
+                State::Pending
+            };
+            is(
+                state,
+                because(&blocker.to_string()),
+                format!("{deliver} once that has ended"),
+            )
+        }
+        None if route.strategy.traits().reports() => {
+            is(State::Pending, changed, "the daemon reports it")
+        }
+        None => is(
             State::Pending,
             changed,
             format!("{deliver} after the quiet period"),
@@ -285,7 +280,7 @@ fn undelivered(
 /// The record is up to date, so what remains is how far the pods have come.
 fn delivered(subject: &Subject, record: &Record, strategy: Strategy) -> Judgement {
     let facts = &subject.workload.facts;
-    let trial = record.trial.as_ref();
+    let trial = record.canary();
     let running = trial.is_some_and(|trial| trial.verdict == Verdict::Running);
     if let Some(trial) = trial.filter(|trial| trial.verdict == Verdict::Failed) {
         let reason = format!(
@@ -299,7 +294,7 @@ fn delivered(subject: &Subject, record: &Record, strategy: Strategy) -> Judgemen
             "other readers are halted; revert the change, or run `restamp undo`",
         );
     }
-    if let Some(task) = &record.task {
+    if let Some(task) = record.task() {
         let reason = task
             .note
             .clone()

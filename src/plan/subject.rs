@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Driver, Stored, Undoing};
 use crate::{
-    policy::{self, Policy, Rules, Scope, Unlabelled, Wanted},
-    source::{self, References, SourceId, SourceKind},
-    workload::{Annotations, Kind, Kinds, RECORD, Reference, STAMP, Workload, WorkloadId, strings},
+    policy::{Hold, Policy, Rules, Scope, Unlabelled, Wanted},
+    record::{Stored, Undoing},
+    reload::{Layout, own_files},
+    source::{self, References, SourceId},
+    workload::{Kind, Kinds, RECORD, STAMP, Workload, strings},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +47,7 @@ impl Subject {
             references: source::references(&template["spec"]),
             stored: Stored::parse(object["metadata"]["annotations"][RECORD].as_str()),
             fingerprint: fingerprint(template),
-            no_sidecar: super::sidecar::Layout::problem(template),
+            no_sidecar: Layout::problem(template),
         }
     }
 
@@ -72,8 +73,12 @@ impl Subject {
             .stored
             .record()
             .into_iter()
-            .flat_map(|record| record.sources.keys());
-        let wanted = policy.wanted(&self.references, self.own_files(), &names.chain(recorded));
+            .flat_map(|record| record.sources().keys());
+        let wanted = policy.wanted(
+            &self.references,
+            own_files(&self.workload.id),
+            &names.chain(recorded),
+        );
         if policy.unmanaged.is_none()
             && let Some(refusal) = self
                 .stored
@@ -84,8 +89,7 @@ impl Subject {
             policy.unmanaged = Some(refusal);
         }
         if self.undoing().is_some() {
-            policy.hold =
-                Some("an undo has begun and not ended; run `restamp undo` again".to_owned());
+            policy.hold = Some(Hold::Undo);
         }
         let unlabelled = if scope.labelled() {
             Unlabelled::default()
@@ -105,95 +109,7 @@ impl Subject {
     pub fn undoing(&self) -> Option<&Undoing> {
         self.stored
             .record()?
-            .undo
-            .as_ref()
+            .undo()
             .filter(|undo| undo.template == self.fingerprint)
-    }
-
-    /// The source that stands for the files which its pods watch.
-    pub fn own_files(&self) -> Option<SourceId> {
-        let id = &self.workload.id;
-        SourceId::new(
-            SourceKind::Files,
-            &format!("{}.{}", id.name, id.kind.name.to_lowercase()),
-        )
-    }
-
-    /// Whether this workload makes its pods from `holder`'s template.
-    pub fn borrows_from(&self, holder: &WorkloadId) -> bool {
-        self.workload
-            .facts
-            .template_from
-            .as_ref()
-            .is_some_and(|(reference, _)| reference.names(holder))
-    }
-
-    /// This template as `driver` runs it: with the driver's health, and the settings of both.
-    pub fn driven_by(&self, driver: &Subject) -> (Self, Driver) {
-        let Workload {
-            id,
-            uid,
-            facts,
-            annotations,
-            ..
-        } = &driver.workload;
-        let workload = Reference {
-            group: id.kind.group.to_owned(),
-            kind: id.kind.name.to_owned(),
-            name: id.name.clone(),
-        };
-        let mut annotations = annotations.clone();
-        annotations.retain(|key, _| policy::is_setting(key));
-        let mut linked = self.clone();
-        linked.link(id.clone(), uid.clone(), &annotations);
-        linked.workload.facts = facts.clone();
-        if let Some((_, generation)) = linked.workload.facts.template_from.take() {
-            linked.workload.facts.observed &= generation >= self.workload.generation;
-        }
-        linked.workload.facts.selector = facts
-            .selector
-            .clone()
-            .or_else(|| self.workload.facts.selector.clone());
-        (
-            linked,
-            Driver {
-                workload,
-                annotations,
-            },
-        )
-    }
-
-    /// Takes on the settings of the driver that a record names.
-    pub fn assume_driver(&mut self, driver: &Driver, kinds: &Kinds) {
-        if let Some(kind) = kinds.get(&driver.workload.group, &driver.workload.kind) {
-            self.link(
-                WorkloadId {
-                    kind,
-                    name: driver.workload.name.clone(),
-                },
-                String::new(),
-                &driver.annotations,
-            );
-        }
-    }
-
-    /// The driver's settings win, except that either object can opt out or hold.
-    fn link(&mut self, id: WorkloadId, uid: String, settings: &Annotations) {
-        let own = &mut self.workload.annotations;
-        let says = |key: &str, value: bool| {
-            own.get(key)
-                .is_some_and(|text| policy::value::boolean(text) == Ok(value))
-        };
-        let firm = [
-            (policy::ENABLED, says(policy::ENABLED, false)),
-            (policy::HOLD, says(policy::HOLD, true)),
-        ];
-        own.extend(
-            settings
-                .clone()
-                .into_iter()
-                .filter(|(key, _)| !firm.contains(&(key.as_str(), true))),
-        );
-        self.workload.driver = Some((id, uid));
     }
 }

@@ -15,9 +15,10 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::{Pacing, Settings, Subject};
+use super::Subject;
 use crate::{
     policy::Rules,
+    reconcile::{Pacing, Settings},
     source::{Content, Key, Keyring, Reading, SourceId},
     workload::{Kind, Kinds},
 };

@@ -3,7 +3,7 @@
 //! An invalid value never causes a restart. Where it may have been meant to prevent one, it holds the workload;
 //! elsewhere the default applies.
 
-use super::{Choice, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
+use super::{Choice, Hold, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
 use crate::{
     source::References,
     workload::{Annotations, RECORD, RENDERED_HASH, STAMP, Strategy, Workload, job::COPY_OF},
@@ -56,10 +56,14 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         hold: None,
     };
     let enabled = reader.parse(ENABLED, value::boolean);
-    let kind = workload.runner().0.kind;
+    let kind = workload.pod_owner().0.kind;
     let reloads = workload.template_annotations.contains_key(RELOAD);
     let asked_strategy = reader.or_hold(STRATEGY, |text| {
-        let strategy = Strategy::ALL[value::choice(text, &Strategy::ALL.map(Strategy::name))?];
+        let names: Vec<_> = Strategy::all()
+            .iter()
+            .map(|strategy| strategy.name())
+            .collect();
+        let strategy = Strategy::all()[value::choice(text, &names)?];
         if kind.strategies.contains(&strategy) {
             return Ok(strategy);
         }
@@ -104,7 +108,8 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         problems: Vec::new(),
     };
     reader.holds(scope);
-    (policy.hold, policy.problems) = (reader.hold, reader.problems);
+    policy.hold = reader.hold;
+    policy.problems = reader.problems;
     policy.problems.extend(misplaced(workload));
 
     let annotated = ON_WORKLOAD
@@ -121,7 +126,7 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
 struct Reader<'a> {
     annotations: &'a Annotations,
     problems: Vec<String>,
-    hold: Option<String>,
+    hold: Option<Hold>,
 }
 
 impl Reader<'_> {
@@ -145,8 +150,12 @@ impl Reader<'_> {
             .ok()
     }
 
-    fn hold_for(&mut self, reason: String) {
-        self.hold.get_or_insert(reason);
+    fn hold(&mut self, hold: Hold) {
+        self.hold.get_or_insert(hold);
+    }
+
+    fn hold_for(&mut self, problem: String) {
+        self.hold(Hold::Invalid(problem));
     }
 
     fn patterns(&mut self, key: &str, holds: bool) -> Vec<Pattern> {
@@ -186,14 +195,14 @@ impl Reader<'_> {
     /// A namespace's hold is an emergency stop, so a workload cannot opt out of it.
     fn holds(&mut self, scope: &Scope) {
         if self.or_hold(HOLD, value::boolean) == Some(true) {
-            self.hold_for(format!("it is annotated {HOLD}"));
+            self.hold(Hold::Workload);
         }
         if scope.setting(STOP).is_some() {
-            self.hold_for("all restarts are stopped, until `restamp unhold -A`".to_owned());
+            self.hold(Hold::Stopped);
         }
         match scope.setting(HOLD).map(value::boolean) {
             None | Some(Ok(false)) => {}
-            Some(Ok(true)) => self.hold_for(format!("its namespace has {HOLD}")),
+            Some(Ok(true)) => self.hold(Hold::Namespace),
             Some(Err(error)) => self.hold_for(format!("its namespace's {HOLD}: {error}")),
         }
     }
@@ -239,7 +248,7 @@ pub(super) fn ineffective(
         .take(MAX_PROBLEMS)
         .map(|id| format!("{EXCLUDE}: {id} has no effect, because this workload does not read it"))
         .collect();
-    if policy.strategy == Strategy::Reload {
+    if policy.strategy.traits().reloads() {
         if !workload.template_annotations.contains_key(RELOAD) {
             problems.push(format!(
                 "{STRATEGY}: reload needs {RELOAD} on the pod template; using rollout"

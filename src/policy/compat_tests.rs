@@ -15,7 +15,8 @@ use super::{
     reloader::{Flags, Translation},
 };
 use crate::{
-    plan::{Assessment, Digests, Resolved, Subject},
+    plan::{Assessment, Resolved, Subject},
+    record::Digests,
     source::{Content, Key, Keyring, Reading, Readings, SourceId, SourceKind},
     workload::Kinds,
 };

@@ -1,7 +1,7 @@
 //! Folds Reloader's and Wave's annotations into a policy. Ours win wherever both speak.
 
 use super::{
-    Mode, Policy, Rules,
+    Hold, Mode, Policy, Rules,
     annotations::Asked,
     choice::{Presence, Reach},
     reloader::{self, Key, Wish},
@@ -26,7 +26,7 @@ pub(super) fn apply(
     mode: Option<Mode>,
     rules: &Rules,
 ) -> Verdict {
-    let kind = workload.runner().0.kind;
+    let kind = workload.pod_owner().0.kind;
     let (reloader, wave) = (
         reloader::read(workload, &rules.reloader),
         wave::read(workload),
@@ -90,7 +90,7 @@ pub(super) fn apply(
     };
 
     let policy = &mut asked.policy;
-    if !asked.has_strategy && policy.strategy != Strategy::Reload && reloader.restarts_in_place {
+    if !asked.has_strategy && !policy.strategy.traits().reloads() && reloader.restarts_in_place {
         policy.strategy = Strategy::Restart;
     }
     asked.has_strategy |= by_reloader;
@@ -98,7 +98,7 @@ pub(super) fn apply(
         Some(Ok(period)) => policy.delay = Some(period),
         Some(Err(problem)) => {
             policy.problems.push(problem.clone());
-            policy.hold.get_or_insert(problem);
+            policy.hold.get_or_insert(Hold::Invalid(problem));
         }
         None => {}
     }

@@ -81,7 +81,7 @@ pub(super) fn read(workload: &Workload, settings: &Settings) -> Asked {
         wishes,
         restarts_in_place: in_place
             && workload
-                .runner()
+                .pod_owner()
                 .0
                 .kind
                 .strategies

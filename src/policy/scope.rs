@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ENABLED, PREFIX, Selector, reloader, value};
+use super::{
+    ENABLED, PREFIX, Selector, reloader,
+    value::{self, is_default},
+};
 use crate::{
     source::SourceKind,
     workload::{self, Annotations},
@@ -193,8 +196,4 @@ fn source_kind(text: &str) -> Result<SourceKind, String> {
         None => value::choice(text, &["configmaps", "secrets", "secretproviderclasses"])
             .map(|at| kinds[at]),
     }
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -134,6 +134,11 @@ pub fn show_duration(duration: Duration) -> String {
     }
 }
 
+/// Whether a setting is as it would be if nobody had set it.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use rustix::process::{self, Pid, Signal as Number};
 
-use crate::plan::sidecar::Signal;
+use crate::reload::Signal;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Process {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::{
     mount::View,
-    plan::sidecar::{Files, Status, Watched, sign},
+    reload::{Files, Status, Watched, sign},
     source::Key,
 };
 

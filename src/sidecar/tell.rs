@@ -7,8 +7,8 @@ use tokio::process::Command;
 use super::signal;
 use crate::{
     cluster::sidecars,
-    plan::sidecar::{Endpoint, Signal},
     policy::value::{duration, show_duration},
+    reload::{Endpoint, Signal},
 };
 
 #[derive(clap::Args)]

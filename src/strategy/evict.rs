@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::{
     cluster::{Cluster, Resource, Result},
-    plan::{Eviction, Progress, Task},
+    plan::Eviction,
+    record::{Progress, Task},
     workload::{MANAGER, Workload},
 };
 

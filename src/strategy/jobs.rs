@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use crate::{
     cluster::{Cluster, Resource, Result},
-    plan::{Progress, Record, Subject, Task},
+    plan::Subject,
     policy::reloader,
+    record::{Progress, Record, Task},
     source,
     workload::{
         MANAGER, Workload,
@@ -38,11 +39,7 @@ pub async fn trigger(cluster: &Cluster, subject: &Subject, task: &Task) -> Resul
 /// Whether a Reloader that was still running has started a Job for this very change, as it does during a cut-over.
 async fn ran_under_reloader(cluster: &Cluster, subject: &Subject) -> Result<bool> {
     let Workload { namespace, uid, .. } = &subject.workload;
-    let Some(restart) = subject
-        .stored
-        .record()
-        .and_then(|record| record.restart.as_ref())
-    else {
+    let Some(restart) = subject.stored.record().and_then(|record| record.restart()) else {
         return Ok(false);
     };
     let recent = |job: &Value| {
@@ -109,7 +106,7 @@ pub async fn recreate(cluster: &Cluster, subject: &Subject) -> Result<Progress> 
                 .record()
                 .cloned()
                 .unwrap_or_else(Record::default);
-            record.task = None;
+            record.end_task();
             create(
                 cluster,
                 workload,

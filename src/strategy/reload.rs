@@ -10,11 +10,10 @@ use serde_json::json;
 
 use crate::{
     cluster::{Cluster, Error, Resource, Result, sidecars},
-    plan::{
-        Progress, Subject, Task,
-        sidecar::{Expected, NUDGE, Replica, summarise},
-    },
+    plan::Subject,
     policy::value::duration,
+    record::{Progress, Task},
+    reload::{Expected, NUDGE, Replica, summarise},
     source::{KEY_SECRET, Reading},
     workload::MANAGER,
 };
@@ -37,10 +36,7 @@ pub async fn advance(
     task: &Task,
 ) -> Result<Progress> {
     let namespace = &subject.workload.namespace;
-    let restart = subject
-        .stored
-        .record()
-        .and_then(|record| record.restart.as_ref());
+    let restart = subject.stored.record().and_then(|record| record.restart());
     let changed = restart
         .map(|restart| restart.sources.clone())
         .unwrap_or_default();

@@ -2,7 +2,8 @@
 
 use std::{cmp::Ordering, fmt};
 
-use serde_json::Value;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{
     Facts, Reference, Strategy, cronjob, custom, daemonset, deployment, deploymentconfig, job,
@@ -65,6 +66,8 @@ pub struct Kind {
     /// Kinds of the same group through which it owns other workloads.
     pub(super) intermediaries: &'static [&'static str],
     pub(super) inspect: fn(&Value, &mut Facts),
+    /// The field of `spec` that has its controller restart the pods that are older than a time.
+    pub(super) restart_field: Option<&'static str>,
 }
 
 impl Kind {
@@ -88,6 +91,7 @@ impl Kind {
         pause_field: None,
         intermediaries: &[],
         inspect: |_, _| {},
+        restart_field: None,
     };
 
     /// One of the kinds that restamp has code for.
@@ -110,6 +114,14 @@ impl Kind {
         object
             .pointer(self.template)
             .filter(|template| template["spec"]["containers"].is_array())
+    }
+
+    /// A merge patch that has the controller restart every pod older than `at`, if the kind can.
+    pub fn restart_patch(&self, at: Timestamp) -> Value {
+        self.restart_field.map_or_else(
+            || json!({}),
+            |field| json!({ "spec": { field: format!("{at:.0}") } }),
+        )
     }
 
     pub(super) fn facts(&self, object: &Value) -> Facts {

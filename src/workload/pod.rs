@@ -66,6 +66,14 @@ impl Pod {
         })
     }
 
+    /// Whether the pod was made from an earlier template than `workload` has now.
+    pub fn is_outdated(&self, workload: &Workload) -> bool {
+        match (&self.revision, &workload.facts.revision) {
+            (Some(its), Some(latest)) => its != latest,
+            _ => self.stamp != workload.stamp,
+        }
+    }
+
     /// Whether a container started from `from` to `to`. Kubernetes drops fractions of a second, so doubt counts.
     pub fn started_between(&self, from: Timestamp, to: Timestamp) -> bool {
         !self.terminating
@@ -77,7 +85,7 @@ impl Pod {
 }
 
 fn owns(workload: &Workload, owner: &Value) -> bool {
-    let (id, uid) = workload.runner();
+    let (id, uid) = workload.pod_owner();
     // An intermediate set is named after its workload, plus one word.
     let suffix = || {
         owner["name"]

@@ -1,6 +1,5 @@
 //! Argo Rollouts.
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
@@ -28,6 +27,7 @@ pub(super) static KIND: Kind = Kind {
         hash_label: HASH_LABEL,
     },
     pause_field: Some("paused"),
+    restart_field: Some("restartAt"),
     inspect,
     ..Kind::USUAL
 };
@@ -63,11 +63,6 @@ fn hashes(rollout: &Value) -> Option<(&str, &str)> {
 /// A label selector for the ReplicaSets of those two revisions.
 pub fn live_revisions(rollout: &Value) -> Option<String> {
     hashes(rollout).map(|(stable, current)| format!("{HASH_LABEL} in ({stable},{current})"))
-}
-
-/// A merge patch that has the controller restart every pod older than `at`.
-pub fn restart_patch(at: Timestamp) -> Value {
-    json!({ "spec": { "restartAt": format!("{at:.0}") } })
 }
 
 /// Whether the unfinished update of `rollout` changes nothing but the stamp. `template` is the one it asks for.

@@ -1,10 +1,13 @@
-//! The ways in which a change can reach a workload.
+//! The ways in which a change can reach a workload, and the one table that describes them.
+//!
+//! The rules ask for a strategy's [`Traits`] and not for its name, so a new strategy gets no
+//! behaviour by default: its row must answer every question.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
     /// Change the stamp, so that the kind's own controller rolls the pods.
@@ -23,32 +26,166 @@ pub enum Strategy {
     Notify,
 }
 
-impl Strategy {
-    pub const ALL: [Self; 7] = [
-        Self::Rollout,
-        Self::Restart,
-        Self::Evict,
-        Self::Trigger,
-        Self::Recreate,
-        Self::Reload,
-        Self::Notify,
-    ];
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traits {
+    pub name: &'static str,
+    pub start: Start,
+    pub effect: Effect,
+    pub cutoff: Cutoff,
+    /// Whether the webhook stamps the workload's releases.
+    pub stamps_releases: bool,
+    /// What the Event says when a delivery begins.
+    pub action: &'static str,
+}
 
-    pub fn name(self) -> &'static str {
+/// How a delivery begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// With a new stamp on the template.
+    Stamp,
+    /// With a request to the workload's controller.
+    RestartAt,
+    /// With a task in the record, which the daemon carries out in steps.
+    Task,
+    /// It never begins: the change is reported, and goes on waiting.
+    Report,
+}
+
+/// What a delivery does to pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The workload's controller replaces the pods.
+    ControllerReplaces,
+    /// The daemon removes the pods one by one, so each step is a restart of its own.
+    DaemonReplaces,
+    RunsJob,
+    Reloads,
+    Nothing,
+}
+
+/// The time from which a pod is taken to have the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cutoff {
+    /// The second after the last edit, which spares the pods that have started since.
+    LastEdit,
+    /// The second after the delivery began.
+    NextSecond,
+    Now,
+}
+
+impl Strategy {
+    pub fn traits(self) -> Traits {
         match self {
-            Self::Rollout => "rollout",
-            Self::Restart => "restart",
-            Self::Evict => "evict",
-            Self::Trigger => "trigger",
-            Self::Recreate => "recreate",
-            Self::Reload => "reload",
-            Self::Notify => "notify",
+            Self::Rollout => Traits {
+                name: "rollout",
+                start: Start::Stamp,
+                effect: Effect::ControllerReplaces,
+                cutoff: Cutoff::Now,
+                stamps_releases: true,
+                action: "started a rollout",
+            },
+            Self::Restart => Traits {
+                name: "restart",
+                start: Start::RestartAt,
+                effect: Effect::ControllerReplaces,
+                cutoff: Cutoff::NextSecond,
+                stamps_releases: true,
+                action: "restarting its pods",
+            },
+            Self::Evict => Traits {
+                name: "evict",
+                start: Start::Task,
+                effect: Effect::DaemonReplaces,
+                cutoff: Cutoff::LastEdit,
+                stamps_releases: false,
+                action: "evicting its pods, one at a time",
+            },
+            Self::Trigger => Traits {
+                name: "trigger",
+                start: Start::Task,
+                effect: Effect::RunsJob,
+                cutoff: Cutoff::Now,
+                stamps_releases: true,
+                action: "starting a Job",
+            },
+            Self::Recreate => Traits {
+                name: "recreate",
+                start: Start::Task,
+                effect: Effect::RunsJob,
+                cutoff: Cutoff::Now,
+                stamps_releases: true,
+                action: "running it again",
+            },
+            Self::Reload => Traits {
+                name: "reload",
+                start: Start::Task,
+                effect: Effect::Reloads,
+                cutoff: Cutoff::Now,
+                stamps_releases: true,
+                action: "reloading in place",
+            },
+            Self::Notify => Traits {
+                name: "notify",
+                start: Start::Report,
+                effect: Effect::Nothing,
+                cutoff: Cutoff::Now,
+                stamps_releases: true,
+                action: "reporting it",
+            },
         }
     }
 
-    /// Whether it replaces long-running pods.
+    pub fn all() -> &'static [Self] {
+        clap::ValueEnum::value_variants()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.traits().name
+    }
+}
+
+impl Traits {
+    /// Whether a delivery changes the template.
+    pub fn restamps(self) -> bool {
+        self.start == Start::Stamp
+    }
+
+    /// Whether a change is only reported.
+    pub fn reports(self) -> bool {
+        self.start == Start::Report
+    }
+
+    /// Whether a delivery replaces long-running pods.
     pub fn replaces_pods(self) -> bool {
-        matches!(self, Self::Rollout | Self::Restart | Self::Evict)
+        match self.effect {
+            Effect::ControllerReplaces | Effect::DaemonReplaces => true,
+            Effect::RunsJob | Effect::Reloads | Effect::Nothing => false,
+        }
+    }
+
+    pub fn evicts(self) -> bool {
+        self.effect == Effect::DaemonReplaces
+    }
+
+    pub fn reloads(self) -> bool {
+        self.effect == Effect::Reloads
+    }
+
+    /// Whether holds, windows, intervals and staging apply. They cannot delay a reload, because
+    /// kubelet updates the files whatever restamp does, and a report restarts nothing.
+    pub fn can_wait(self) -> bool {
+        match self.effect {
+            Effect::ControllerReplaces | Effect::DaemonReplaces | Effect::RunsJob => true,
+            Effect::Reloads | Effect::Nothing => false,
+        }
+    }
+
+    /// Whether a task must end before the next delivery begins, which otherwise takes its place.
+    pub fn task_blocks(self) -> bool {
+        match self.effect {
+            Effect::ControllerReplaces | Effect::RunsJob | Effect::Nothing => true,
+            Effect::DaemonReplaces | Effect::Reloads => false,
+        }
     }
 }
 

@@ -15,10 +15,11 @@ use crate::{
     cli::output,
     cluster,
     manifest::{self, Document, Object},
-    plan::{self, Assessment, Digests, Finding, Subject},
+    plan::{Assessment, Finding, Subject},
     policy::{Rules, Scope, value},
+    record::{self, Digests},
     source::{Content, Key, Keyring, Reading, Readings, SourceId, Via},
-    workload::{Kind, KindOptions, Kinds, RENDERED_HASH, Strategy, template},
+    workload::{Kind, KindOptions, Kinds, RENDERED_HASH, template},
 };
 
 /// Public, so digests made with it keep nothing secret.
@@ -299,7 +300,7 @@ impl<'a> Stamper<'a> {
                 .map(|problem| about(problem)),
         );
         // Any other strategy is a wish not to have the template changed.
-        if resolved.policy.unmanaged.is_some() || resolved.policy.strategy != Strategy::Rollout {
+        if resolved.policy.unmanaged.is_some() || !resolved.policy.strategy.traits().restamps() {
             return None;
         }
         let mut readings = Readings::new();
@@ -330,14 +331,14 @@ impl<'a> Stamper<'a> {
                 .iter()
                 .filter_map(|(id, finding)| match finding {
                     Finding::Failed(why) => Some((true, format!("{id} is left out: {why}"))),
-                    Finding::Missing { what, .. } => Some((true, what.clone())),
+                    Finding::Missing { what, .. } => Some((true, what.to_string())),
                     _ => None,
                 }),
         );
         self.incomplete |= gaps.iter().any(|(serious, _)| *serious);
         self.warnings
             .extend(gaps.iter().map(|(_, text)| about(text)));
-        let hash = (!assessment.fresh.is_empty()).then(|| plan::stamp(&assessment.fresh))?;
+        let hash = (!assessment.fresh.is_empty()).then(|| record::stamp(&assessment.fresh))?;
         template::annotate(
             document,
             &format!("{}{}", object.pointer, kind.template),

@@ -65,7 +65,7 @@ impl Session {
     pub(super) fn readers(&self, subjects: &[Subject], source: &SourceId) -> Vec<Reader> {
         let reader = |subject: &Subject| {
             let record = subject.stored.record();
-            let rules = record.map_or_else(Rules::default, |record| record.rules.clone());
+            let rules = record.map_or_else(Rules::default, |record| record.rules().clone());
             let wanted = subject
                 .resolve(
                     &Scope::enabled(),
@@ -80,7 +80,7 @@ impl Session {
                 used.clone().add_to(&mut counted, source.clone());
             }
             let (used, id) = (counted.remove(source)?, subject.workload.id.clone());
-            let followed = record.is_some_and(|record| record.sources.contains_key(source));
+            let followed = record.is_some_and(|record| record.sources().contains_key(source));
             let (kind, name) = (id.kind.name, id.name.clone());
             Some(Reader {
                 id,

@@ -4,15 +4,13 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    Common, Writing, rehearsed,
-    target::{TRIES, Target, contended},
-};
+use super::{Common, Writing};
 use crate::{
     cli::{CLI_MANAGER, Session, output},
     cluster::{self, Resource},
     history::restart,
     plan::Assessment,
+    session::{TRIES, Target, contended, rehearsed},
     workload::{MANAGER, Strategy, WorkloadId, job_from, json::items},
 };
 
@@ -73,8 +71,8 @@ async fn try_restart(
 ) -> anyhow::Result<Option<(Strategy, bool)>> {
     // The workload comes first: sources that were read before it could undo a fresh stamp.
     let Target {
-        holder,
-        runner,
+        template_owner,
+        pod_owner,
         subject,
     } = session.load(id).await?;
     let survey = session.survey(Some(&session.namespace), Some(id)).await?;
@@ -88,25 +86,25 @@ async fn try_restart(
         .zip(survey.sources.get(&session.namespace));
     let managed = managed.map(|((resolved, record), (readings, keys))| {
         (
-            &resolved.policy,
-            Assessment::new(resolved, &record.sources, readings, keys, None),
+            resolved,
+            Assessment::new(resolved, record.sources(), readings, keys, None),
         )
     });
     let workload = &subject.workload;
     let template = workload
         .id
         .kind
-        .template_of(&holder)
+        .template_of(&template_owner)
         .unwrap_or(&Value::Null);
     let assessed = managed
         .as_ref()
-        .map(|(policy, assessment)| (*policy, assessment));
+        .map(|(resolved, assessment)| (*resolved, assessment));
     let (edit, strategy) = restart::plan(&subject, template, assessed, Timestamp::now())
         .map_err(anyhow::Error::msg)?;
     let (written, object) = if edit.record.is_some() {
-        (&workload.id, &holder)
+        (&workload.id, &template_owner)
     } else {
-        (workload.runner().0, &runner)
+        (workload.pod_owner().0, &pod_owner)
     };
     if session
         .edit(written, object, &edit, dry_run)
@@ -118,19 +116,19 @@ async fn try_restart(
     if let Some(why) = workload
         .facts
         .partial
-        .filter(|_| strategy == Strategy::Rollout)
+        .filter(|_| strategy.traits().restamps())
     {
         output::warn(&format!("not every pod will be replaced: {why}"));
     }
     if let Some(why) = assessed
-        .and_then(|(policy, _)| policy.hold.as_ref())
-        .filter(|_| strategy == Strategy::Evict)
+        .and_then(|(resolved, _)| resolved.policy.hold.as_ref())
+        .filter(|_| strategy.traits().evicts())
     {
         output::warn(&format!("no pod is evicted while it is held: {why}"));
     }
     Ok(Some((
         strategy,
-        edit.record.is_some_and(|record| record.task.is_some()),
+        edit.record.is_some_and(|record| record.task().is_some()),
     )))
 }
 

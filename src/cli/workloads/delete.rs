@@ -4,10 +4,11 @@ use anyhow::{Context, bail};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Common, Writing, consumers, target::source_resource};
+use super::{Common, Writing, consumers};
 use crate::{
     cli::{Session, output, terminal},
     cluster,
+    session::source_resource,
     source::SourceId,
     workload::{Kind, Workload, json::items},
 };
@@ -37,26 +38,7 @@ pub struct Args {
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let session = args.common.shared.place.connect(cluster).await?;
     let source = consumers::source(&args.common.target);
-    let (name, path, kind) = if let Some((id, resource)) = source
-        .as_ref()
-        .and_then(|id| Some((id, source_resource(id)?)))
-    {
-        (
-            id.to_string(),
-            resource.one(&session.namespace, id.name()),
-            None,
-        )
-    } else {
-        let id = session.target(&args.common.target)?;
-        (
-            id.to_string(),
-            session
-                .cluster
-                .workload_path(&session.namespace, &id)
-                .await?,
-            Some(id.kind),
-        )
-    };
+    let (name, path, kind) = locate(&session, source.as_ref(), &args.common.target).await?;
     let seen = match session.cluster.get(&path).await {
         Err(error) if error.is_forbidden() => {
             output::warn(&format!(
@@ -145,6 +127,29 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         )
     };
     args.writing.wait.until(&name, look).await
+}
+
+/// The object's name for messages, its URL path, and its kind if it is a workload.
+async fn locate(
+    session: &Session,
+    source: Option<&SourceId>,
+    words: &[String],
+) -> anyhow::Result<(String, String, Option<&'static Kind>)> {
+    if let Some(id) = source
+        && let Some(resource) = source_resource(id)
+    {
+        return Ok((
+            id.to_string(),
+            resource.one(&session.namespace, id.name()),
+            None,
+        ));
+    }
+    let id = session.target(words)?;
+    let path = session
+        .cluster
+        .workload_path(&session.namespace, &id)
+        .await?;
+    Ok((id.to_string(), path, Some(id.kind)))
 }
 
 fn options(args: &Args, kind: Option<&Kind>, seen: Option<&Value>) -> Value {

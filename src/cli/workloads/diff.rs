@@ -14,7 +14,7 @@ use crate::{
         Config, Point,
         diff::{self, Change, SourceDiff},
     },
-    plan::Digests,
+    record::Digests,
 };
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     };
     let points = points.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
     let (session, id) = args.shared.workload(target, cluster).await?;
-    let history = session.history(&id).await?;
+    let history = super::history_of(&session, &id).await?;
     let (from, to) = match points[..] {
         [] => (history.previous(true), Ok(history.present())),
         [from] => (history.at(from), Ok(history.present())),

@@ -11,7 +11,7 @@ use crate::{
     cli::output::{self, Format},
     cluster,
     history::{Delivery, History, Point, Revision, revision::CHANGE_CAUSE, snapshot::Place},
-    plan::Digests,
+    record::Digests,
     source::{self, SourceId},
 };
 
@@ -84,7 +84,10 @@ impl Stored {
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let (session, id) = args.common.workload(cluster).await?;
-    let (history, format) = (session.history(&id).await?, args.common.shared.output);
+    let (history, format) = (
+        super::history_of(&session, &id).await?,
+        args.common.shared.output,
+    );
     if let Some(point) = args.revision {
         let template = history.at(point).map_err(anyhow::Error::msg)?.template;
         return if format == Format::Table {

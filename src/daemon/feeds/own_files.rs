@@ -1,6 +1,6 @@
 //! Polling the sidecars of workloads that restart on their pods' own files.
 //!
-//! A workload is polled for as long as the fleet goes on reading its source. Polls run apart from reads, which are
+//! A workload is polled for as long as the reconciler goes on reading its source. Polls run apart from reads, which are
 //! answered from the last one, so that sidecars that do not answer delay no other workload.
 
 use std::{
@@ -15,13 +15,14 @@ use crate::{
     cluster::events::Draft,
     cluster::{Result, sidecars},
     daemon::{Context, Input},
-    plan::{Subject, sidecar::Poll},
+    plan::Subject,
     policy::WATCH_FILES,
+    reload::Poll,
     source::{Reading, SourceId},
 };
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// Polling ends when the fleet has not read for this long after a poll.
+/// Polling ends when the reconciler has not read for this long after a poll.
 const UNREAD: Duration = Duration::from_mins(1);
 const CONCURRENT: usize = 8;
 /// A pod that has just started may miss a poll or two.
@@ -80,7 +81,13 @@ impl OwnFiles {
         let Some((subject, poll)) = last.as_deref() else {
             return Reading::Unseen;
         };
-        let reports = |subject| poll.reports(subject, self.context.settings.dry_run);
+        let reports = |subject: &Subject| {
+            poll.reports(
+                &subject.workload,
+                subject.stored.record(),
+                self.context.settings.dry_run,
+            )
+        };
         let known = reports(subject);
         if !known.iter().any(|report| report.changed) {
             return Reading::Reports(known);
@@ -146,7 +153,10 @@ impl OwnFiles {
             return Ok(None);
         };
         let mut replicas = self.context.cluster.replicas(&subject.workload).await?;
-        replicas.retain(|replica| replica.running_since.is_some() && !replica.doomed(&subject));
+        replicas.retain(|replica| {
+            replica.running_since.is_some()
+                && !replica.doomed(&subject.workload, subject.stored.record())
+        });
         let answers = sidecars::ask(replicas.iter().map(|replica| replica.address).collect()).await;
         Ok(Some((
             subject,
@@ -185,13 +195,7 @@ impl OwnFiles {
             let Some(mut subject) = subject.filter(opted_in) else {
                 continue;
             };
-            if let Some(driver) = subject
-                .stored
-                .record()
-                .and_then(|record| record.driver.clone())
-            {
-                subject.assume_driver(&driver, &settings.kinds);
-            }
+            subject.assume_recorded_pod_owner(&settings.kinds);
             return Ok(Some(subject));
         }
         Ok(None)

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    plan::{Notice, NoticeKind},
+    reconcile::{Notice, NoticeKind},
     source::SourceId,
     workload::Workload,
 };
@@ -60,7 +60,7 @@ impl<'a> Report<'a> {
         prefix: Option<&'a str>,
         time: Timestamp,
     ) -> Option<Self> {
-        let id = workload.runner().0;
+        let id = workload.pod_owner().0;
         Some(Self {
             topic: Topic::of(notice.kind)?,
             reason: notice.kind.reason(),

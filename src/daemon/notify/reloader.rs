@@ -10,7 +10,8 @@ use super::{Destination, Format, Topic};
 use crate::{
     cluster::events::Draft,
     daemon::Context,
-    plan::{Notice, NoticeKind, Subject},
+    plan::Subject,
+    reconcile::{Notice, NoticeKind},
 };
 
 const MAX_WAITING: usize = 4096;
@@ -106,7 +107,7 @@ impl Telemetry {
     }
 
     pub fn tell(&self, subject: &Arc<Subject>, notice: &Notice, unsent: TaskTrackerToken) {
-        let (id, namespace) = (subject.workload.runner().0, &subject.workload.namespace);
+        let (id, namespace) = (subject.workload.pod_owner().0, &subject.workload.namespace);
         // Alerts match on these messages, so they have Reloader's form.
         let object = |name: &str, kind: &str| {
             format!("'{name}' of type '{kind}' in namespace '{namespace}'")

@@ -15,7 +15,7 @@ use crate::{
         delivery::{self, OF, Running, SAVED, Update},
         snapshot::{Place, Values},
     },
-    plan::Entry,
+    record::Entry,
     source::{Keyring, SourceId},
     workload::{MANAGER, Revisions, Workload, template::annotation_patch},
 };

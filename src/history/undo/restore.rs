@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::Request;
 use crate::{
     history::{Config, Past, diff::SourceDiff, snapshot::Values},
-    plan::{Digests, Entry, Resolved},
+    plan::Resolved,
+    record::{Digests, Entry},
     source::{Keys, Reading, SourceId, SourceKind, Use, Via},
 };
 

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::{deployment, id, keyring, present, subject};
 use crate::{
-    plan::{Assessment, Digests, Due, Eviction, Finding},
+    plan::{Assessment, Due, Eviction, Finding},
     policy::{Rules, Scope},
+    record::Digests,
     source::{Keyring, Keys, Reading, Report, references},
     workload::{Kinds, Pod},
 };

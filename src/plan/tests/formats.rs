@@ -1,11 +1,14 @@
 //! Fixed vectors. What a release has stored must read the same in every later one, so these never change.
 
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{id, keyring, seeded};
+use super::{
+    admission::{admitted, web},
+    id, keyring, seeded,
+};
 use crate::{
-    plan::{Digests, Entry, Stored, stamp},
+    record::{Digests, Entry, Stored, stamp},
     source::{Content, Keys, SourceKind},
 };
 
@@ -69,6 +72,84 @@ fn a_record_with_every_field_reads_and_writes_back_whole() {
         Stored::parse(Some(RECORD)).record().unwrap().encode(),
         RECORD
     );
+}
+
+/// A record from a later release, with a new field in every part and a new value for every enum.
+fn later_record() -> Value {
+    let mut record: Value = serde_json::from_str(RECORD).unwrap();
+    record["undo"] = json!({"to": "3", "template": "0a1b"});
+    record["sources"]["vault/db"] = json!({"digest": "ab"});
+    record["rules"]["reloader"] = json!({});
+    let parts = [
+        "/sources/configmap~1app",
+        "/restart",
+        "/task",
+        "/trial",
+        "/waiting",
+        "/waiting/halt",
+        "/waiting/reported",
+        "/driver",
+        "/undo",
+        "/rules",
+        "/rules/reloader",
+    ];
+    for part in parts {
+        record.pointer_mut(part).unwrap()["later"] = json!({"of": part});
+    }
+    for value in [
+        "/restart/strategy",
+        "/task/strategy",
+        "/trial/verdict",
+        "/waiting/cause",
+        "/rules/unlabelled",
+    ] {
+        *record.pointer_mut(value).unwrap() = "later".into();
+    }
+    record["restart"]["sources"] = json!(["secret/db", "vault/db"]);
+    record
+}
+
+#[test]
+fn what_a_later_release_added_reads_and_writes_back_at_every_depth() {
+    let later = later_record();
+    let stored = Stored::parse(Some(&later.to_string()));
+    assert_eq!(json!(stored.record().unwrap()), later);
+}
+
+#[test]
+fn what_a_later_release_added_survives_a_release_of_the_workload() {
+    let mut old = admitted(&web("1"), None, Some("a"));
+    let annotation = crate::workload::RECORD;
+    let read = |object: &Value| {
+        serde_json::from_str::<Value>(
+            object["metadata"]["annotations"][annotation]
+                .as_str()
+                .unwrap(),
+        )
+        .unwrap()
+    };
+    let mut later = later_record();
+    later["sources"]["secret/db"] = read(&old)["sources"]["secret/db"].take();
+    later["sources"]["secret/db"]["later"] = 1.into();
+    old["metadata"]["annotations"][annotation] = later.to_string().into();
+
+    let rewritten = read(&admitted(&web("2"), Some(&old), Some("a")));
+    assert!(
+        rewritten["sources"]["configmap/app"].is_null(),
+        "the record was rewritten"
+    );
+    for part in [
+        "/sources/secret~1db",
+        "/sources/vault~1db",
+        "/restart",
+        "/task",
+        "/trial",
+        "/driver",
+        "/undo",
+        "/rules",
+    ] {
+        assert_eq!(rewritten.pointer(part), later.pointer(part), "{part}");
+    }
 }
 
 #[test]

@@ -7,13 +7,13 @@ use super::{
     id, keyring, present, settings, start, subject,
 };
 use crate::{
-    plan::{Answer, Caution, Command, Done, Fleet, Read, Role, Write, Written},
     policy::Scope,
+    reconcile::{Answer, BusyCheck, Command, Done, Read, Reconciler, Role, Write, Written},
 };
 
 /// A daemon with one workload, whose one source holds `value`. Reads are answered at once, and writes by the test.
 struct Daemon {
-    fleet: Fleet,
+    reconciler: Reconciler,
     value: &'static str,
 }
 
@@ -21,28 +21,28 @@ impl Daemon {
     /// With the workload as it was created, on the value `a`.
     fn start() -> (Self, Value) {
         let mut daemon = Self {
-            fleet: Fleet::new(settings(&["--debounce=0s", "--min-interval=0s"])),
+            reconciler: Reconciler::new(settings(&["--debounce=0s", "--min-interval=0s"])),
             value: "a",
         };
         let created = admitted(&web("one"), None, Some("a"));
-        daemon.fleet.scope("ns", Scope::enabled());
+        daemon.reconciler.scope("ns", Scope::enabled());
         assert!(daemon.see(&created).is_none());
         (daemon, created)
     }
 
     fn edit(&mut self, value: &'static str) -> Option<Write> {
         self.value = value;
-        self.fleet.source_touched("ns", &id("secret/db"), true);
+        self.reconciler.source_touched("ns", &id("secret/db"), true);
         self.run()
     }
 
     fn see(&mut self, object: &Value) -> Option<Write> {
-        self.fleet.workload(subject(object), false, start());
+        self.reconciler.workload(subject(object), false, start());
         self.run()
     }
 
     fn reply(&mut self, write: &Write, written: Written) -> Option<Write> {
-        self.fleet.finish(
+        self.reconciler.finish(
             "ns",
             Done::Written(write.subject.workload.id.clone(), written),
             start(),
@@ -54,7 +54,7 @@ impl Daemon {
     fn run(&mut self) -> Option<Write> {
         let mut written = None;
         loop {
-            let commands = self.fleet.step(start(), |_| Role::Lead);
+            let commands = self.reconciler.step(start(), |_| Role::Lead);
             if commands.is_empty() {
                 return written;
             }
@@ -69,7 +69,7 @@ impl Daemon {
                         Done::Read(read, Ok(answer))
                     }
                     Command::Probe(subject, _) => {
-                        Done::Caution(subject.workload.id.clone(), Caution::default())
+                        Done::BusyCheck(subject.workload.id.clone(), BusyCheck::default())
                     }
                     Command::Write(write) => {
                         written = Some(*write);
@@ -77,7 +77,7 @@ impl Daemon {
                     }
                     _ => continue,
                 };
-                self.fleet.finish("ns", done, start());
+                self.reconciler.finish("ns", done, start());
             }
         }
     }

@@ -317,7 +317,7 @@ fn on_delete_is_stamped_and_a_borrowed_template_takes_its_rollouts_annotations()
     );
     let holder = resolve(
         &read("deploy", "", json!({"template": template}))
-            .driven_by(&rollout)
+            .run_by(&rollout)
             .0,
     );
     assert_eq!(

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{scope::is_default, value};
+use crate::policy::value::{self, is_default};
 
 /// An annotation that may be renamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Args, mesh};
 use crate::{
-    plan::sidecar::{Action, CONTAINER, Layout, PORT_NAME, REFUSED},
+    reload::{Action, CONTAINER, Layout, PORT_NAME, REFUSED},
     source::{KEY_FIELD, KEY_SECRET},
     workload::{json::items, template},
 };

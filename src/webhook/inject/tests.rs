@@ -2,7 +2,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
-use crate::plan::sidecar::{CONTAINER, REFUSED};
+use crate::reload::{CONTAINER, REFUSED};
 
 fn pod(annotations: &Value) -> Value {
     let mount = |name: &str, path: &str| json!({ "name": name, "mountPath": path });

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use restamp::{
-    plan::{Subject, sidecar::Action},
+    plan::Subject,
     policy::{ENABLED, HOLD, MAX_SOURCES, Pattern, Rules, Scope, Selector, WINDOW, Windows, value},
+    reload::Action,
     source::{SourceId, SourceKind},
     workload::Kinds,
 };
@@ -224,12 +225,8 @@ fn policy(own: &Map<String, Value>, template: &Map<String, Value>, scope: &Scope
         );
     }
     assert!(policy.problems.len() <= 13);
-    for message in policy
-        .problems
-        .iter()
-        .chain(&policy.hold)
-        .chain(&policy.unmanaged)
-    {
+    let hold = policy.hold.as_ref().map(ToString::to_string);
+    for message in policy.problems.iter().chain(&hold).chain(&policy.unmanaged) {
         assert!(
             message.len() < 2048 && !message.contains(char::is_control),
             "safe in a terminal: {message:?}"

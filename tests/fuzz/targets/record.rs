@@ -1,6 +1,6 @@
 //! The record, which anybody who can write a workload can edit.
 
-use restamp::plan::{Stored, stamp};
+use restamp::record::{Stored, stamp};
 use serde_json::Value;
 
 pub fn check(input: &[u8]) -> bool {
@@ -27,7 +27,7 @@ pub fn check(input: &[u8]) -> bool {
         "what is written reads back the same"
     );
     assert!(!written.contains('\n'));
-    assert_eq!(stamp(&record.sources).len(), 16);
+    assert_eq!(stamp(record.sources()).len(), 16);
 
     let kept: Value = serde_json::from_str(&written).unwrap();
     let ours = [

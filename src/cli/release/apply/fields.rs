@@ -2,8 +2,11 @@
 
 use serde_json::Value;
 
-use super::{item::BOOKKEEPING, request::MANAGER};
+use super::item::BOOKKEEPING;
 use crate::workload::{self, json::items};
+
+/// The field manager of `restamp apply`. It is not the daemon's, so the webhook stamps its writes.
+pub const MANAGER: &str = "restamp-apply";
 
 const MAX_NAMED: usize = 5;
 /// A client that does not use server-side apply comes to own these defaults without ever having set them.

@@ -12,11 +12,20 @@ use serde::{Deserialize, Serialize};
 use super::{
     item::{Item, Key},
     request::Expect,
-    restarts::Restart,
 };
 use crate::cli::output;
 
 const MAX_PREVIEW: u64 = 512 << 20;
+
+/// A workload that the release restarts.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restart {
+    #[serde(flatten)]
+    pub key: Key,
+    pub in_files: bool,
+    pub reason: String,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -6,11 +6,12 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{fields, item::Item};
+use super::{
+    fields::{self, MANAGER},
+    item::Item,
+};
 use crate::cluster::{Cluster, Error, Result};
 
-/// Not the daemon's, whose writes the webhook lets pass. Flux would take over one that began with `kubectl`.
-pub const MANAGER: &str = "restamp-apply";
 /// Older than any object. An apply that names a version conflicts with any other, yet still creates what is absent,
 /// and unlike a create it leaves the fields to be removed by a later apply.
 const NO_VERSION: &str = "1";

@@ -6,28 +6,23 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::Serialize;
 
-use super::{Checked, item::Key, report::Action};
+use super::{
+    Checked,
+    item::Key,
+    report::{Action, Restart},
+};
 use crate::{
     cli::{Session, release::source_kind},
-    plan::{Assessment, Finding, Resolved, State, Status, Stored, Subject},
+    plan::{Asker, Assessment, Finding, Resolved, Route, State, Status, Subject},
     policy::{Rules, Scope},
+    record::Stored,
     source::{self, Content, Keyring, Reading, Readings, SourceId},
-    workload::{Strategy, WorkloadId, template},
+    workload::{WorkloadId, template},
 };
 
 /// Stands in for a key that cannot be read. Its digests are compared with one another, and never leave the process.
 const STAND_IN_KEY: &[u8] = b"restamp preview of restarts";
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Restart {
-    #[serde(flatten)]
-    pub key: Key,
-    pub in_files: bool,
-    pub reason: String,
-}
 
 /// The part of a release that falls in one namespace.
 #[derive(Default)]
@@ -122,14 +117,14 @@ impl Preview<'_> {
                 .iter()
                 .map(|(id, (subject, _))| (id.clone(), subject.clone())),
         );
-        let drivers: Vec<_> = subjects
+        let pod_owners: Vec<_> = subjects
             .values()
             .filter(|subject| subject.workload.facts.template_from.is_some())
             .collect();
         let flags = subjects
             .values()
             .find_map(|subject| subject.stored.record())
-            .map(|record| &record.rules);
+            .map(|record| record.rules());
 
         let mut affected = Vec::new();
         // Each run of a Job reads fresh config, and a workload that another owns goes with its owner.
@@ -140,21 +135,17 @@ impl Preview<'_> {
                 .iter()
                 .any(|owner| self.session.kinds.is_workload(owner))
         };
-        for holder in subjects
+        for template_owner in subjects
             .values()
             .filter(|subject| subject.workload.has_template && !owned(subject))
         {
-            let driver = drivers
-                .iter()
-                .find(|driver| driver.borrows_from(&holder.workload.id));
-            let subject =
-                driver.map_or_else(|| holder.clone(), |driver| holder.driven_by(driver).0);
+            let subject = template_owner.paired(&pod_owners.iter().copied());
             let resolved = self.resolve(&subject, scope.as_ref(), flags, release);
             let long_running = subject.workload.id.kind.default_strategy.is_some();
             let replaced = long_running
                 && release
                     .workloads
-                    .get(&holder.workload.id)
+                    .get(&template_owner.workload.id)
                     .is_some_and(|(_, replaced)| *replaced);
             let mut read = resolved
                 .wanted
@@ -237,7 +228,7 @@ impl Preview<'_> {
     ) -> Resolved {
         let record = subject.stored.record();
         let mut rules = record
-            .map(|record| &record.rules)
+            .map(|record| record.rules())
             .or(flags)
             .cloned()
             .unwrap_or_default();
@@ -248,42 +239,17 @@ impl Preview<'_> {
         subject.resolve(&scope, &rules, &self.session.kinds, release.sources.keys())
     }
 
-    fn judge(
+    /// The sources of the release that are a change to `subject`. It warns of the others that it reads.
+    fn changed<'a>(
         &mut self,
-        mut subject: Subject,
-        resolved: &Resolved,
+        subject: &Subject,
+        assessment: &'a Assessment,
+        key: &Key,
         replaced: bool,
         release: &Release,
         sources: &Sources,
-    ) {
-        let Sources {
-            before,
-            after,
-            keys,
-        } = sources;
-        let (workload, facts) = (
-            subject.workload.runner().0.clone(),
-            subject.workload.facts.clone(),
-        );
-        let (group, kind) = (
-            workload.kind.group.to_owned(),
-            workload.kind.name.to_owned(),
-        );
-        let key = Key {
-            group,
-            kind,
-            namespace: subject.workload.namespace.clone(),
-            name: workload.name,
-        };
-
-        // Where the record has no comparable digest, the live content stands for what the pods have.
-        let recorded = subject
-            .stored
-            .record()
-            .map(|record| record.sources.clone())
-            .unwrap_or_default();
-        let delivered = Assessment::new(resolved, &recorded, before, keys, None).kept;
-        let assessment = Assessment::new(resolved, &delivered, after, keys, None);
+    ) -> Vec<&'a SourceId> {
+        let Sources { before, after, .. } = sources;
         let mut changed = Vec::new();
         for (id, finding) in assessment
             .findings
@@ -315,6 +281,46 @@ impl Preview<'_> {
             self.warnings.insert(warning);
         }
 
+        changed
+    }
+
+    fn judge(
+        &mut self,
+        mut subject: Subject,
+        resolved: &Resolved,
+        replaced: bool,
+        release: &Release,
+        sources: &Sources,
+    ) {
+        let Sources {
+            before,
+            after,
+            keys,
+        } = sources;
+        let (workload, facts) = (
+            subject.workload.pod_owner().0.clone(),
+            subject.workload.facts.clone(),
+        );
+        let (group, kind) = (
+            workload.kind.group.to_owned(),
+            workload.kind.name.to_owned(),
+        );
+        let key = Key {
+            group,
+            kind,
+            namespace: subject.workload.namespace.clone(),
+            name: workload.name,
+        };
+
+        // Where the record has no comparable digest, the live content stands for what the pods have.
+        let recorded = subject
+            .stored
+            .record()
+            .map(|record| record.sources().clone())
+            .unwrap_or_default();
+        let delivered = Assessment::new(resolved, &recorded, before, keys, None).kept;
+        let assessment = Assessment::new(resolved, &delivered, after, keys, None);
+        let changed = self.changed(&subject, &assessment, &key, replaced, release, sources);
         let changes = format!(
             "{} {}",
             source::list(changed.iter().copied()),
@@ -325,18 +331,26 @@ impl Preview<'_> {
             }
         );
         let in_files = release.workloads.contains_key(&subject.workload.id);
+        let mut stamped = replaced;
         let outcome = match (replaced, changed.is_empty()) {
             (true, true) => Ok("its pod template changes".to_owned()),
             (true, false) => Ok(format!("its pod template changes, and {changes}")),
             (false, true) => return,
             (false, false) => {
                 if let Stored::Valid(record) = &mut subject.stored {
-                    Arc::make_mut(record).sources = delivered;
+                    Arc::make_mut(record).adopt(&delivered);
                 }
-                delivery(&subject, resolved, sources).map(|how| format!("{changes}{how}"))
+                let route = Route::new(
+                    &subject,
+                    Some((resolved, &assessment)),
+                    Asker::Observer,
+                    Timestamp::now(),
+                );
+                stamped = route.strategy.traits().restamps();
+                delivery(&subject, resolved, &route, sources).map(|how| format!("{changes}{how}"))
             }
         };
-        let stamped = replaced || resolved.policy.strategy == Strategy::Rollout;
+
         match (outcome, facts.partial.filter(|_| stamped)) {
             (Ok(reason), Some(why)) => self.restarts.push(Restart {
                 key,
@@ -365,7 +379,12 @@ impl Preview<'_> {
 }
 
 /// How the daemon would deliver a change, if not by a rollout at once, or why it would not.
-fn delivery(subject: &Subject, resolved: &Resolved, sources: &Sources) -> Result<String, String> {
+fn delivery(
+    subject: &Subject,
+    resolved: &Resolved,
+    route: &Route,
+    sources: &Sources,
+) -> Result<String, String> {
     let status = Status::new(
         subject,
         resolved,
@@ -373,14 +392,20 @@ fn delivery(subject: &Subject, resolved: &Resolved, sources: &Sources) -> Result
         &sources.keys,
         Timestamp::now(),
     );
-    match (status.state, status.strategy, status.until) {
-        (State::Unmanaged | State::Held, ..) => Err(status.reason),
-        _ if subject.stored.record().is_none() => {
-            Err("it has no record, so no daemon has seen it".to_owned())
-        }
-        (_, Strategy::Notify, _) => Err("its strategy is notify".to_owned()),
-        (_, _, Some(_)) => Ok(format!("; {}", status.next)),
-        (_, Strategy::Rollout, None) => Ok(String::new()),
-        (_, strategy, None) => Ok(format!("; its strategy is {strategy}")),
+    let traits = route.strategy.traits();
+    if matches!(status.state, State::Unmanaged | State::Held) {
+        return Err(status.reason);
     }
+    if subject.stored.record().is_none() {
+        return Err("it has no record, so no daemon has seen it".to_owned());
+    }
+    if traits.reports() {
+        return Err(format!("its strategy is {}", route.strategy));
+    }
+    Ok(match &route.fallback {
+        _ if status.until.is_some() => format!("; {}", status.next),
+        Some(fallback) => format!("; a rollout takes the place of a reload, because {fallback}"),
+        None if traits.restamps() => String::new(),
+        None => format!("; its strategy is {}", route.strategy),
+    })
 }

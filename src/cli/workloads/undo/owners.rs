@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 
-use super::Draft;
 use crate::{
     cli::Session,
     gitops::{Finder, Handle, Identity},
     history::template,
+    session::undo::Draft,
 };
 
 /// The owners that would revert the undo. Unless it `may_suspend` them, any is a refusal.

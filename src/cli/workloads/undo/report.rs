@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Draft;
 use crate::{
     cli::{
         Session,
@@ -17,7 +16,7 @@ use crate::{
         diff::{self, SourceDiff},
         template,
     },
-    workload::Strategy,
+    session::undo::Draft,
 };
 
 #[derive(Serialize)]
@@ -56,7 +55,7 @@ impl<'a> Report<'a> {
             config,
         } = draft;
         let workload = &history.subject.workload;
-        let (id, mut warnings) = (workload.runner().0, plan.warnings.clone());
+        let (id, mut warnings) = (workload.pod_owner().0, plan.warnings.clone());
         let neighbours = if plan.restores.is_empty() {
             Ok(Vec::new())
         } else {
@@ -86,7 +85,7 @@ impl<'a> Report<'a> {
         let sources = sources.collect();
         warnings.extend(tainted(session, draft).await);
         let effect = match (&plan.lands_on, plan.strategy, workload.facts.partial) {
-            (_, Some(Strategy::Notify), _) => {
+            (_, Some(strategy), _) if strategy.traits().reports() => {
                 "Nothing restarts, because its strategy is notify.".to_owned()
             }
             (_, Some(strategy), _) => format!("The {strategy} strategy delivers the config."),
@@ -160,7 +159,7 @@ async fn tainted(session: &Session, Draft { history, plan, .. }: &Draft) -> Opti
         .filter(|_| !plan.restores.is_empty())?;
     let (stamp, since) = (
         template::stamp(plan.edit.template.as_ref()?),
-        record.restart.as_ref()?.since,
+        record.restart()?.since,
     );
     let mut pods = session.cluster.pods(&history.subject.workload).await.ok()?;
     let returns = plan.lands_on.is_some() && stamp != history.subject.workload.stamp.as_deref();

@@ -187,7 +187,7 @@ impl Cluster {
     }
 
     /// Deletes a pod for the daemon, unless it has gone. Only an outdated pod of a StatefulSet can block a fix.
-    pub fn unjam(&mut self, at: usize, uid: &str) -> Result<(), String> {
+    pub fn delete_stuck_pod(&mut self, at: usize, uid: &str) -> Result<(), String> {
         let workload = &self.workloads[at];
         let Some(pod) = workload.pods.iter().position(|pod| pod.uid() == uid) else {
             return Ok(());

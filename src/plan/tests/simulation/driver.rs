@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::{checks::SETTLED, cluster::Cluster, product, sabotage::Sabotage, trace::Trace};
 use crate::{
-    plan::{
-        Caution, Command, Done, Fleet, Notice, Probe, Progress, Role, Settings, Status, Subject,
-        Task, Write, Written,
-    },
+    plan::{Status, Subject},
     policy::Scope,
+    reconcile::{
+        BusyCheck, Command, Done, Notice, Probe, Reconciler, Role, Settings, Write, Written,
+    },
+    record::{Progress, Task},
 };
 
 const LONGEST_WATCH_LAG: SignedDuration = SignedDuration::from_secs(6);
@@ -41,7 +42,7 @@ enum Watch {
 }
 
 struct Daemon {
-    fleet: Fleet,
+    reconciler: Reconciler,
     /// When the last event of each watch arrives. A watch lags, but keeps its order.
     watches: [Timestamp; 2],
 }
@@ -175,7 +176,7 @@ impl Driver {
                 });
             }
             self.step();
-            let wakes = (self.daemons.values()).filter_map(|daemon| daemon.fleet.wake(now));
+            let wakes = (self.daemons.values()).filter_map(|daemon| daemon.reconciler.wake(now));
             let next = wakes
                 .chain(self.queue.keys().next().map(|(at, _)| *at))
                 .chain(self.cluster.next_event())
@@ -210,8 +211,8 @@ impl Driver {
         let now = self.cluster.now;
         for number in self.daemons.keys().copied().collect::<Vec<_>>() {
             let role = self.role(number);
-            let fleet = &mut self.daemons.get_mut(&number).unwrap().fleet;
-            for (namespace, command) in fleet.step(now, |_| role) {
+            let reconciler = &mut self.daemons.get_mut(&number).unwrap().reconciler;
+            for (namespace, command) in reconciler.step(now, |_| role) {
                 self.trace.add(now, format_args!("daemon-{number}"), || {
                     format!("in {namespace}: {}", product::describe(&command))
                 });
@@ -234,20 +235,20 @@ impl Driver {
             }
             Event::Workload(daemon, subject) => {
                 if let Some(daemon) = self.daemons.get_mut(&daemon) {
-                    daemon.fleet.workload(*subject, false, now);
+                    daemon.reconciler.workload(*subject, false, now);
                 }
             }
             Event::Source(daemon, namespace, source) => {
                 if let Some(daemon) = self.daemons.get_mut(&daemon) {
                     let id = product::source_id(source);
                     daemon
-                        .fleet
+                        .reconciler
                         .source_touched(&namespace.to_string(), &id, true);
                 }
             }
             Event::Returns(daemon, namespace, done) => {
                 if let Some(daemon) = self.daemons.get_mut(&daemon) {
-                    daemon.fleet.finish(&namespace, done, now);
+                    daemon.reconciler.finish(&namespace, done, now);
                 }
             }
             Event::Arrives(daemon, namespace, command) => {
@@ -265,15 +266,21 @@ impl Driver {
             settings.pacing.max_concurrent = 100;
             settings.pacing.max_concurrent_total = 100;
         }
-        let (mut fleet, now) = (Fleet::new(settings), self.cluster.now);
+        let (mut reconciler, now) = (Reconciler::new(settings), self.cluster.now);
         for namespace in 0..self.cluster.sources.len() {
-            fleet.scope(&namespace.to_string(), Scope::enabled());
+            reconciler.scope(&namespace.to_string(), Scope::enabled());
         }
         for at in 0..self.cluster.workloads.len() {
-            fleet.workload(product::subject(&self.cluster, at), true, now);
+            reconciler.workload(product::subject(&self.cluster, at), true, now);
         }
         let watches = [now; 2];
-        self.daemons.insert(self.started, Daemon { fleet, watches });
+        self.daemons.insert(
+            self.started,
+            Daemon {
+                reconciler,
+                watches,
+            },
+        );
         self.started += 1;
     }
 
@@ -309,8 +316,8 @@ impl Driver {
                 let pods = (!fails).then(|| product::pods(&self.cluster, &subject));
                 Some(Done::Pods(id(&subject), pods))
             }
-            Command::Probe(subject, Probe::Caution) => {
-                Some(Done::Caution(id(&subject), Caution::default()))
+            Command::Probe(subject, Probe::BusyCheck) => {
+                Some(Done::BusyCheck(id(&subject), BusyCheck::default()))
             }
             Command::Write(write) => Some(Done::Written(
                 id(&write.subject),
@@ -324,9 +331,10 @@ impl Driver {
                 };
                 Some(Done::Advanced(id(&subject), task, progress))
             }
-            Command::Unjam(subject, pod) => {
+            Command::DeleteStuckPod(subject, pod) => {
                 if !fails && self.sabotage != Some(Sabotage::SpareStuckPods) {
-                    self.cluster.unjam(product::position(&subject), &pod.uid)?;
+                    self.cluster
+                        .delete_stuck_pod(product::position(&subject), &pod.uid)?;
                 }
                 None
             }

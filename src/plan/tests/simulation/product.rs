@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 use super::{checks::Limits, cluster::Cluster, config::SOURCES};
 use crate::{
     plan::{
-        Answer, Command, Eviction, Notice, Probe, Progress, Read, Settings, Status, Subject, Task,
+        Eviction, Status, Subject,
         admission::{self, Request, Step},
         tests::{id, keyring},
     },
     policy::Scope,
+    reconcile::{Answer, Command, Notice, Probe, Read, Settings},
+    record::{Progress, Task},
     source::{Content, Reading, Readings, SourceId},
     workload::{Kind, Pod},
 };
@@ -136,7 +138,7 @@ pub fn describe(command: &Command) -> String {
         Command::Read(Read::Names(kind)) => format!("list {}", json!(kind)),
         Command::Read(Read::Source(id)) => format!("read {id}"),
         Command::Probe(subject, Probe::Pods) => format!("{} list pods", name(subject)),
-        Command::Probe(subject, Probe::Caution) => format!("{} look for a sync", name(subject)),
+        Command::Probe(subject, Probe::BusyCheck) => format!("{} look for a sync", name(subject)),
         Command::Write(write) => {
             let mut parts = vec![format!(
                 "{} patch {}",
@@ -152,7 +154,9 @@ pub fn describe(command: &Command) -> String {
             parts.join("; ")
         }
         Command::Advance(subject, task) => format!("{} step {}", name(subject), json!(task)),
-        Command::Unjam(subject, pod) => format!("{} delete pod {}", name(subject), pod.uid),
+        Command::DeleteStuckPod(subject, pod) => {
+            format!("{} delete pod {}", name(subject), pod.uid)
+        }
         Command::Tell(subject, notice) => format!("{} {}", name(subject), event(notice)),
         Command::Settled(subject) => {
             format!("{} snapshot {}", name(subject), subject.workload.version)

@@ -1,0 +1,275 @@
+//! How a change reaches a workload, and what blocks it.
+//!
+//! The daemon, `status`, the preview and `restamp restart` all ask here. Timers and staging are not
+//! part of the answer, because only the daemon has the flags and the other readers at hand.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use super::{Assessment, Finding, Lack, Resolved, Subject};
+use crate::{
+    policy::{Hold, RELOAD},
+    record::{Open, Task},
+    source::SourceId,
+    workload::{Obstacle, Start, Strategy, Traits},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub strategy: Strategy,
+    /// Why a rollout takes the place of a reload.
+    pub fallback: Option<Fallback>,
+    pub blocker: Option<Blocker>,
+}
+
+/// Who wants to know, with what only that asker knows.
+#[derive(Clone, Copy)]
+pub enum Asker<'a> {
+    Daemon {
+        /// Why the change is due even though the digests agree.
+        forced: Option<&'a str>,
+        /// The task that is still under way, which may be newer than the stored record.
+        task: Option<&'a Task>,
+    },
+    /// `status` or the preview. A source that this caller cannot read may be no trouble to the daemon.
+    Observer,
+    /// `restamp restart`, which goes now, whatever the holds and windows say.
+    Command,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fallback {
+    /// A reload has failed or cannot help, for the reason that the record gives.
+    Forced(String),
+    NoSidecar,
+    /// Running pods do not see every change to this source.
+    NotLive(SourceId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    /// A source, or one of its keys, is required and is not there.
+    Missing(Lack),
+    Unreadable {
+        source: SourceId,
+        why: String,
+    },
+    Held(Hold),
+    /// The workload is set up so that a new stamp would do harm or nothing, for this reason.
+    Obstacle(&'static str),
+    /// The window is closed until this time.
+    Window(Timestamp),
+    /// The task of the last delivery, which has this strategy, must end first.
+    Unfinished(Open<Strategy>),
+    Paused,
+    NoTemplate,
+    NoLongRunningPods,
+}
+
+impl Route {
+    /// `managed` is `None` only when `restamp restart` asks about a workload that has no record.
+    pub fn new(
+        subject: &Subject,
+        managed: Option<(&Resolved, &Assessment)>,
+        asker: Asker<'_>,
+        now: Timestamp,
+    ) -> Self {
+        let record = subject.stored.record();
+        let (forced, task) = match asker {
+            Asker::Daemon { forced, task } => (forced, task),
+            Asker::Observer | Asker::Command => (
+                record.and_then(|record| record.waiting()?.forced.as_deref()),
+                record.and_then(|record| record.task()),
+            ),
+        };
+        let (Some((resolved, assessment)), Asker::Daemon { .. } | Asker::Observer) =
+            (managed, asker)
+        else {
+            return Self::on_request(subject, managed);
+        };
+        let fallback = fallback(subject, resolved, assessment, forced);
+        let strategy = if fallback.is_some() {
+            Strategy::Rollout
+        } else {
+            resolved.policy.strategy
+        };
+        let mut blocker = match asker {
+            Asker::Daemon { .. } => assessment.blocker(),
+            Asker::Observer | Asker::Command => assessment.missing(),
+        };
+        if blocker.is_none() && strategy.traits().can_wait() {
+            blocker = delay(subject, resolved, strategy, task, now);
+        }
+        Self {
+            strategy,
+            fallback,
+            blocker,
+        }
+    }
+
+    fn on_request(subject: &Subject, managed: Option<(&Resolved, &Assessment)>) -> Self {
+        let workload = &subject.workload;
+        let offered = workload.pod_owner().0.kind.strategies;
+        let in_place = offered
+            .iter()
+            .find(|strategy| strategy.traits().start == Start::RestartAt);
+        // A reload or a report has nothing to begin, so a rollout stands in for them.
+        let own = managed
+            .map(|(resolved, _)| resolved.policy.strategy)
+            .filter(|own| own.traits().can_wait());
+        let strategy = in_place.copied().or(own).unwrap_or(Strategy::Rollout);
+        let blocker = if !offered.contains(&strategy) {
+            Some(Blocker::NoLongRunningPods)
+        } else if in_place.is_none() && !workload.has_template {
+            Some(Blocker::NoTemplate)
+        } else if in_place.is_none() && workload.facts.paused && strategy.traits().replaces_pods() {
+            Some(Blocker::Paused)
+        } else {
+            obstacle(subject, strategy).or_else(|| managed?.1.missing())
+        };
+        Self {
+            strategy,
+            fallback: None,
+            blocker,
+        }
+    }
+}
+
+fn fallback(
+    subject: &Subject,
+    resolved: &Resolved,
+    assessment: &Assessment,
+    forced: Option<&str>,
+) -> Option<Fallback> {
+    if !resolved.policy.strategy.traits().reloads() {
+        return None;
+    }
+    if !subject.workload.template_annotations.contains_key(RELOAD) {
+        return Some(Fallback::NoSidecar);
+    }
+    if let Some(why) = forced {
+        return Some(Fallback::Forced(why.to_owned()));
+    }
+    let live = |id: &SourceId| {
+        resolved
+            .wanted
+            .counted
+            .get(id)
+            .is_some_and(crate::source::Use::live)
+    };
+    assessment
+        .changed
+        .iter()
+        .find(|id| !live(id))
+        .cloned()
+        .map(Fallback::NotLive)
+}
+
+/// What the user's settings, or the last delivery, make a restart wait for.
+fn delay(
+    subject: &Subject,
+    resolved: &Resolved,
+    strategy: Strategy,
+    task: Option<&Task>,
+    now: Timestamp,
+) -> Option<Blocker> {
+    let policy = &resolved.policy;
+    if let Some(hold) = &policy.hold {
+        return Some(Blocker::Held(hold.clone()));
+    }
+    if let Some(obstacle) = obstacle(subject, strategy) {
+        return Some(obstacle);
+    }
+    if let Some(opens) = policy.closed_until(now) {
+        return Some(Blocker::Window(opens));
+    }
+    let task = task.filter(|task| task.strategy.is(Traits::task_blocks))?;
+    Some(Blocker::Unfinished(task.strategy.clone()))
+}
+
+fn obstacle(subject: &Subject, strategy: Strategy) -> Option<Blocker> {
+    match subject.workload.facts.obstacle {
+        Some(Obstacle::Lasting(why)) if strategy.traits().restamps() => {
+            Some(Blocker::Obstacle(why))
+        }
+        _ => None,
+    }
+}
+
+impl Assessment {
+    /// The first source that makes a restart unsafe or incomplete.
+    pub fn blocker(&self) -> Option<Blocker> {
+        self.findings
+            .iter()
+            .find_map(|(id, finding)| Blocker::of(id, finding))
+    }
+
+    /// The first source without which new pods could not start.
+    pub fn missing(&self) -> Option<Blocker> {
+        let mut blockers = self
+            .findings
+            .iter()
+            .filter_map(|(id, finding)| Blocker::of(id, finding));
+        blockers.find(|blocker| matches!(blocker, Blocker::Missing(_)))
+    }
+}
+
+impl Blocker {
+    /// What blocks the next step of a task whose steps are restarts.
+    pub fn of_step(
+        subject: &Subject,
+        resolved: &Resolved,
+        assessment: &Assessment,
+        strategy: Strategy,
+        now: Timestamp,
+    ) -> Option<Self> {
+        assessment
+            .blocker()
+            .or_else(|| delay(subject, resolved, strategy, None, now))
+    }
+
+    fn of(id: &SourceId, finding: &Finding) -> Option<Self> {
+        match finding {
+            Finding::Missing { what, .. } => Some(Self::Missing(what.clone())),
+            Finding::Failed(why) => Some(Self::Unreadable {
+                source: id.clone(),
+                why: why.clone(),
+            }),
+            _ => None,
+        }
+    }
+
+    /// Whether it lasts until somebody acts.
+    pub fn holds(&self) -> bool {
+        !matches!(self, Self::Window(_) | Self::Unfinished(_))
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(what) => write!(f, "{what}, so new pods could not start"),
+            Self::Unreadable { source, why } => write!(f, "{source} cannot be read: {why}"),
+            Self::Held(hold) => hold.fmt(f),
+            Self::Obstacle(why) => f.write_str(why),
+            Self::Window(_) => f.write_str("its window is closed"),
+            Self::Unfinished(strategy) => write!(f, "the last {strategy} has not ended"),
+            Self::Paused => f.write_str("it is paused; resume it first, with `restamp resume`"),
+            Self::NoTemplate => f.write_str("it has no pod template"),
+            Self::NoLongRunningPods => {
+                f.write_str("it has no long-running pods; `restamp trigger` runs a CronJob now")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Forced(why) => f.write_str(why),
+            Self::NoSidecar => write!(f, "its pod template has no {RELOAD}"),
+            Self::NotLive(source) => write!(f, "{source} is not read through live volumes alone"),
+        }
+    }
+}

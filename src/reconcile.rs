@@ -1,0 +1,27 @@
+//! The daemon's scheduler: events and results go in, and commands come out.
+//!
+//! ```text
+//! Reconciler          every namespace, the overall cap, and failures that cross namespaces
+//!   NamespaceState    one pass: draft each touched workload, stage them, then write
+//!     WorkloadState   one workload's change, from seen to judged
+//! ```
+//!
+//! It has no client and no clock, so the simulation runs it exactly as the daemon does.
+
+mod canary;
+mod command;
+mod inputs;
+mod namespace;
+mod notice;
+mod reconciler;
+mod settings;
+mod staging;
+mod timing;
+mod wait;
+mod workload;
+
+pub use command::{Answer, BusyCheck, Command, Done, Probe, Read, Write, Written};
+pub use namespace::{Census, Role};
+pub use notice::{Notice, NoticeKind};
+pub use reconciler::Reconciler;
+pub use settings::{Pacing, Settings};

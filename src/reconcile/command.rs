@@ -1,0 +1,150 @@
+//! What the scheduler asks to have done, and what comes back.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Notice;
+use crate::{
+    plan::Subject,
+    policy::Scope,
+    record::{Progress, Record, Task},
+    source::{Key, Reading, SourceId, SourceKind},
+    workload::{Pod, RECORD, STAMP, Strategy, WorkloadId, template},
+};
+
+#[derive(Debug)]
+pub enum Command {
+    Read(Read),
+    Write(Box<Write>),
+    Probe(Arc<Subject>, Probe),
+    /// Take the next step of a delivery that needs several writes.
+    Advance(Arc<Subject>, Task),
+    /// Delete a pod that an earlier restart of ours left unready, and that blocks the fix.
+    DeleteStuckPod(Arc<Subject>, Pod),
+    Tell(Arc<Subject>, Notice),
+    /// The workload runs this template with the digests in its record, or is rolling to that.
+    /// Nothing waits for this command.
+    Settled(Arc<Subject>),
+}
+
+/// The result of a [`Command`] that has one.
+#[derive(Debug)]
+pub enum Done {
+    Read(Read, Result<Answer, String>),
+    Written(WorkloadId, Written),
+    /// The pods are `None` if they could not be listed this time.
+    Pods(WorkloadId, Option<Vec<Pod>>),
+    BusyCheck(WorkloadId, BusyCheck),
+    Advanced(WorkloadId, Task, Result<Progress, String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Read {
+    Scope,
+    /// The namespace's HMAC key, which is made if there is none.
+    Key,
+    Names(SourceKind),
+    Source(SourceId),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Scope(Scope),
+    /// The key, or why there is none yet.
+    Key(Result<Key, String>),
+    Names(BTreeSet<SourceId>),
+    Source(Reading),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    Pods,
+    BusyCheck,
+}
+
+/// Whether somebody else is busy with a workload, as found just before its restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BusyCheck {
+    /// Whether the workload's unfinished update changes nothing but the stamp, and so is ours.
+    pub only_restamped: bool,
+    /// The GitOps object that is still applying a release to the workload.
+    pub syncing: Option<String>,
+}
+
+/// One patch, which applies only to the version of the object that it was decided on.
+#[derive(Debug)]
+pub struct Write {
+    pub subject: Arc<Subject>,
+    pub record: Arc<Record>,
+    pub stamp: Option<String>,
+    pub restart_at: Option<Timestamp>,
+    /// The annotation that marks another tool's pause. The write removes both.
+    pub resumes: Option<String>,
+    /// The strategy, if this write is a delivery.
+    pub delivers: Option<Strategy>,
+    /// What to tell the user once the write has succeeded.
+    pub notices: Vec<Notice>,
+}
+
+impl Write {
+    /// A write that changes nothing but the record.
+    pub(super) fn of_record(subject: &Arc<Subject>, record: Record, notices: Vec<Notice>) -> Self {
+        Self {
+            subject: Arc::clone(subject),
+            record: Arc::new(record),
+            stamp: None,
+            restart_at: None,
+            resumes: None,
+            delivers: None,
+            notices,
+        }
+    }
+
+    pub fn merge_patch(&self) -> Value {
+        let workload = &self.subject.workload;
+        let kind = workload.id.kind;
+        let record = Some(self.record.encode()).filter(|text| text.len() <= workload.record_room);
+        let mut patch = json!({ "metadata": { "resourceVersion": workload.version, "annotations": { RECORD: record } } });
+        if let Some(stamp) = &self.stamp {
+            json_patch::merge(
+                &mut patch,
+                &template::annotation_patch(kind.template, STAMP, Some(stamp)),
+            );
+        }
+        if let Some(at) = self.restart_at {
+            json_patch::merge(&mut patch, &kind.restart_patch(at));
+        }
+        if let (Some(mark), Some(field)) = (&self.resumes, kind.pause_field) {
+            patch["metadata"]["annotations"][mark] = Value::Null;
+            patch["spec"][field] = Value::Null;
+        }
+        patch
+    }
+}
+
+#[derive(Debug)]
+pub enum Written {
+    /// The write landed. It comes with the object as it is now, unless this is a dry run.
+    Applied(Option<Box<Subject>>),
+    /// The object had changed, and is now this.
+    Conflict(Box<Subject>),
+    Gone,
+    /// The call failed, and the write may have landed all the same.
+    Failed(String),
+}
+
+/// What one pass over a namespace asks for.
+#[derive(Debug, Default)]
+pub(super) struct Out {
+    pub commands: Vec<Command>,
+    /// When the next pass is due, if nothing happens before.
+    pub wake: Option<Timestamp>,
+}
+
+impl Out {
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+    }
+}

@@ -1,0 +1,187 @@
+//! What the daemon tells the user about a workload, in the words of its Events and notifications.
+
+use std::collections::BTreeSet;
+
+use super::wait::{Flapping, Wait};
+use crate::{
+    plan::Blocker,
+    record::Cause,
+    source::{self, SourceId},
+    workload::{Facts, Strategy},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoticeKind {
+    Adopted,
+    Restarted,
+    /// A change that `notify` leaves to somebody else.
+    Changed,
+    Waiting,
+    BackOff,
+    Held,
+    Halted,
+    Failed,
+    Recovered,
+    /// Another writer keeps removing the stamp or the record.
+    Contested,
+    InvalidAnnotation,
+}
+
+impl NoticeKind {
+    /// The reason of the Event that reports it.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Adopted => "Adopted",
+            Self::Restarted => "Restarted",
+            Self::Changed => "ConfigChanged",
+            Self::Waiting => "Waiting",
+            Self::BackOff => "BackOff",
+            Self::Held => "Held",
+            Self::Halted => "Halted",
+            Self::Failed => "RestartFailed",
+            Self::Recovered => "Recovered",
+            Self::Contested => "Contested",
+            Self::InvalidAnnotation => "InvalidAnnotation",
+        }
+    }
+
+    pub fn warns(self) -> bool {
+        !matches!(
+            self,
+            Self::Adopted | Self::Restarted | Self::Changed | Self::Waiting | Self::Recovered
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub kind: NoticeKind,
+    pub message: String,
+    pub sources: BTreeSet<SourceId>,
+}
+
+type Sources = BTreeSet<SourceId>;
+
+impl Notice {
+    pub fn new(kind: NoticeKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            sources: Sources::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn about(mut self, sources: &Sources) -> Self {
+        self.sources.clone_from(sources);
+        self
+    }
+
+    pub(super) fn adopted(count: usize) -> Self {
+        Self::new(
+            NoticeKind::Adopted,
+            format!("recorded {count} sources, with no restart"),
+        )
+    }
+
+    /// `aside` says why this is not an ordinary delivery by the workload's own strategy.
+    pub(super) fn restarted(
+        sources: &Sources,
+        strategy: Strategy,
+        facts: &Facts,
+        aside: Option<&str>,
+    ) -> Self {
+        let traits = strategy.traits();
+        let action = match facts.partial {
+            _ if traits.restamps() && facts.paused => {
+                "restamped; one rollout follows the resume".to_owned()
+            }
+            Some(why) if traits.restamps() => format!("restamped, but {why}"),
+            _ => traits.action.to_owned(),
+        };
+        let aside = aside.map(|why| format!(" ({why})")).unwrap_or_default();
+        let message = format!("{} changed{aside}: {action}", source::list(sources));
+        Self::new(NoticeKind::Restarted, message).about(sources)
+    }
+
+    /// `None` for a wait that is not worth an Event.
+    pub(super) fn waiting(sources: &Sources, wait: &Wait) -> Option<Self> {
+        let kind = match wait.cause() {
+            Cause::Editing => return None,
+            Cause::Notified => NoticeKind::Changed,
+            Cause::Hold => NoticeKind::Held,
+            Cause::Halt => NoticeKind::Halted,
+            Cause::Backoff => NoticeKind::BackOff,
+            Cause::Interval | Cause::Window | Cause::Busy | Cause::Staging => NoticeKind::Waiting,
+        };
+        let until = wait
+            .until()
+            .map(|until| format!(", until {until:.0}"))
+            .unwrap_or_default();
+        Some(
+            Self::new(
+                kind,
+                format!("{} changed; {wait}{until}", source::list(sources)),
+            )
+            .about(sources),
+        )
+    }
+
+    pub(super) fn source_lost(blocker: &Blocker) -> Self {
+        Self::new(NoticeKind::Held, blocker.to_string())
+    }
+
+    pub(super) fn report_withdrawn(sources: &Sources) -> Self {
+        let message = format!(
+            "{} no longer differs from what its pods started with",
+            source::list(sources)
+        );
+        Self::new(NoticeKind::Changed, message).about(sources)
+    }
+
+    pub(super) fn keeps_reverting(sources: &Sources, flapping: &Flapping) -> Self {
+        Self::new(NoticeKind::BackOff, flapping.to_string()).about(sources)
+    }
+
+    pub(super) fn failed(sources: &Sources, failure: &str) -> Self {
+        let message = format!(
+            "after {} changed, {failure}; its other readers are halted",
+            source::list(sources)
+        );
+        Self::new(NoticeKind::Failed, message).about(sources)
+    }
+
+    pub(super) fn recovered(sources: &Sources) -> Self {
+        let message = format!(
+            "it is healthy again, so the halt on {} has ended",
+            source::list(sources)
+        );
+        Self::new(NoticeKind::Recovered, message).about(sources)
+    }
+
+    pub(super) fn no_verdict() -> Self {
+        Self::new(
+            NoticeKind::Waiting,
+            "its rollout has not ended, so it gives up its slot",
+        )
+    }
+
+    pub(super) fn write_refused(why: &str) -> Self {
+        Self::new(
+            NoticeKind::Failed,
+            format!("it cannot be updated; still trying: {why}"),
+        )
+    }
+
+    pub(super) fn contested() -> Self {
+        let message = "another writer keeps removing restamp's annotations, so restamp is backing off; \
+                       install the webhook, or set restamp.dev/strategy: evict, which needs no stamp";
+        Self::new(NoticeKind::Contested, message)
+    }
+
+    pub(super) fn no_room_for_record() -> Self {
+        let message = "its annotations leave no room for the record, \
+                       so a change while the daemon is down would be missed";
+        Self::new(NoticeKind::InvalidAnnotation, message)
+    }
+}

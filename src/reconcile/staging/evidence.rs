@@ -1,0 +1,190 @@
+//! What the readers of each source have shown so far, and who goes before whom.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Candidate, Reader, Versions};
+use crate::{
+    reconcile::wait::Wait,
+    record::{Halt, Verdict},
+    source::{Keys, SourceId},
+    workload::WorkloadId,
+};
+
+/// A workload that is trying a source out.
+#[derive(Clone, Copy)]
+struct Claim<'a> {
+    by: &'a WorkloadId,
+    /// Whether the workload is trying the content that the source has now.
+    current: bool,
+}
+
+#[derive(Default)]
+pub struct Evidence<'a> {
+    culprits: BTreeMap<&'a SourceId, &'a WorkloadId>,
+    /// The workloads that have recovered or been excused, as a halt names them.
+    cleared: BTreeSet<String>,
+    /// The canaries that passed on the current content: each choice of keys that was tried, and
+    /// when the latest canary with that choice began.
+    passed: BTreeMap<&'a SourceId, Vec<(&'a Keys, Timestamp)>>,
+    claims: BTreeMap<&'a SourceId, Claim<'a>>,
+    /// The reader with the lowest order among those that are restarting or about to.
+    ahead: BTreeMap<&'a SourceId, (i64, &'a WorkloadId)>,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn gather(readers: &'a [Reader<'a>], versions: &Versions) -> Self {
+        let mut evidence = Self::default();
+        for reader in readers {
+            let Some(canary) = reader.canary else {
+                continue;
+            };
+            if canary.passed() || canary.verdict == Verdict::Excused {
+                evidence.cleared.insert(reader.id.to_string());
+            }
+            for (source, digest) in &canary.sources {
+                let current = versions
+                    .get(source)
+                    .is_some_and(|version| version.digest == *digest);
+                if canary.blames() {
+                    evidence.culprits.entry(source).or_insert(reader.id);
+                } else if canary.running() {
+                    evidence.add_claim(source, reader, current);
+                } else if canary.passed() && current {
+                    evidence.add_pass(source, reader, canary.since);
+                }
+            }
+        }
+        evidence
+    }
+
+    fn add_claim(&mut self, source: &'a SourceId, reader: &Reader<'a>, current: bool) {
+        let new = Claim {
+            by: reader.id,
+            current,
+        };
+        let claim = self.claims.entry(source).or_insert(new);
+        if current && !claim.current {
+            *claim = new;
+        }
+        if reader.active {
+            self.goes_ahead(source, reader);
+        }
+    }
+
+    fn add_pass(&mut self, source: &'a SourceId, reader: &Reader<'a>, since: Timestamp) {
+        let Some(used) = reader.uses.get(source) else {
+            return;
+        };
+        let passes = self.passed.entry(source).or_default();
+        match passes.iter_mut().find(|(tried, _)| **tried == used.keys) {
+            Some((_, latest)) => *latest = since.max(*latest),
+            None => passes.push((&used.keys, since)),
+        }
+    }
+
+    fn goes_ahead(&mut self, source: &'a SourceId, reader: &Reader<'a>) {
+        let first = self
+            .ahead
+            .entry(source)
+            .or_insert((reader.order, reader.id));
+        if reader.order < first.0 {
+            *first = (reader.order, reader.id);
+        }
+    }
+
+    pub fn culprit(&self, source: &SourceId) -> Option<&'a WorkloadId> {
+        self.culprits.get(source).copied()
+    }
+
+    pub fn is_cleared(&self, culprit: &str) -> bool {
+        self.cleared.contains(culprit)
+    }
+
+    /// When the latest canary began that passed on all the keys of `source` that `reader` reads.
+    pub fn passed_for(&self, source: &SourceId, reader: &Reader<'a>) -> Option<Timestamp> {
+        let read = &reader.uses.get(source)?.keys;
+        let passes = self.passed.get(source)?.iter();
+        passes
+            .filter(|(tried, _)| tried.includes(read))
+            .map(|(_, since)| *since)
+            .max()
+    }
+
+    /// Whether nobody has tried `source` for `reader`, and nobody is about to.
+    pub fn lacks_canary(&self, source: &SourceId, reader: &Reader<'a>) -> bool {
+        !self.ahead.contains_key(source)
+            && !self.claims.contains_key(source)
+            && self.passed_for(source, reader).is_none()
+    }
+
+    /// Whom `reader` must let go before it. If nobody, and the reader `is_evidence`, it becomes the
+    /// canary of the sources that have none.
+    pub fn queue(
+        &mut self,
+        reader: &Reader<'a>,
+        candidate: &'a Candidate,
+        is_evidence: bool,
+        halt: Option<Halt>,
+    ) -> Option<Wait> {
+        let halted = |id: &SourceId| halt.as_ref().is_some_and(|halt| halt.source == *id);
+        let untried: Vec<_> = candidate
+            .sources
+            .iter()
+            .filter(|id| self.passed_for(id, reader).is_none() || halted(id))
+            .collect();
+        let canary = untried.iter().find_map(|source| {
+            let first = self.first_for(source, reader, is_evidence)?.clone();
+            Some(Wait::Canary {
+                first,
+                source: (*source).clone(),
+            })
+        });
+        let mut ahead = candidate
+            .sources
+            .iter()
+            .filter_map(|source| self.ahead.get(source));
+        let earlier = ahead.find(|(order, _)| *order < reader.order);
+        let mut wait = canary.or(earlier.map(|(order, _)| Wait::Order(*order)));
+        if let Some(halt) = halt
+            && (wait.is_some() || !is_evidence)
+        {
+            wait = Some(Wait::Halted(halt));
+        }
+        if is_evidence {
+            for source in &candidate.sources {
+                self.goes_ahead(source, reader);
+            }
+            if wait.is_none() {
+                let claim = Claim {
+                    by: reader.id,
+                    current: true,
+                };
+                self.claims
+                    .extend(untried.into_iter().map(|source| (source, claim)));
+            }
+        }
+        wait
+    }
+
+    /// The other workload that tries `source` before `reader` gets it.
+    fn first_for(
+        &self,
+        source: &SourceId,
+        reader: &Reader<'a>,
+        is_evidence: bool,
+    ) -> Option<&'a WorkloadId> {
+        // Of the readers that were trying the content before this one, one goes on to it.
+        let was_trying = reader
+            .canary
+            .is_some_and(|canary| canary.running() && canary.sources.contains_key(source));
+        match self.claims.get(source) {
+            Some(claim) if claim.by != reader.id && (claim.current || !was_trying) => {
+                Some(claim.by)
+            }
+            _ if is_evidence => None,
+            _ => self.ahead.get(source).map(|(_, id)| *id),
+        }
+    }
+}

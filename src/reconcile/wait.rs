@@ -1,0 +1,175 @@
+//! Why the daemon does not deliver a change yet, and the words that the record keeps for that.
+
+use std::{collections::BTreeSet, fmt, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    plan::Blocker,
+    policy::value::{quote, show_duration},
+    record::{Cause, Halt},
+    source::{self, Reading, Readings, SourceId},
+    workload::WorkloadId,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Blocked(Blocker),
+    /// The sources are still being edited. The change goes at `deadline` even so.
+    Editing {
+        deadline: Timestamp,
+    },
+    /// The workload gathers edits for a fixed time.
+    Gathering {
+        period: Duration,
+        until: Timestamp,
+    },
+    Interval {
+        gap: Duration,
+        until: Timestamp,
+    },
+    Flapping {
+        sources: Flapping,
+        until: Timestamp,
+    },
+    /// Another writer keeps removing the stamp.
+    Contested {
+        until: Timestamp,
+    },
+    /// The user aborted an update, which a new stamp would launch again.
+    Aborted,
+    /// An update of the user's is under way, which a new stamp would reset.
+    Updating {
+        until: Timestamp,
+    },
+    /// A GitOps object is applying a release to the workload.
+    Syncing {
+        owner: String,
+        until: Timestamp,
+    },
+    /// The strategy only reports changes.
+    Notified,
+    /// Another reader tries the source first.
+    Canary {
+        first: WorkloadId,
+        source: SourceId,
+    },
+    /// Readers of this lower order go first. It names no workload, or each one that finished would
+    /// rewrite every waiting record.
+    Order(i64),
+    NamespaceCap,
+    OverallCap,
+    Halted(Halt),
+}
+
+impl Wait {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Blocked(Blocker::Window(_)) => Cause::Window,
+            Self::Blocked(Blocker::Unfinished(_))
+            | Self::Updating { .. }
+            | Self::Syncing { .. } => Cause::Busy,
+            Self::Blocked(_) | Self::Aborted => Cause::Hold,
+            Self::Editing { .. } => Cause::Editing,
+            Self::Gathering { .. } | Self::Interval { .. } => Cause::Interval,
+            Self::Flapping { .. } | Self::Contested { .. } => Cause::Backoff,
+            Self::Notified => Cause::Notified,
+            Self::Canary { .. } | Self::Order(_) | Self::NamespaceCap | Self::OverallCap => {
+                Cause::Staging
+            }
+            Self::Halted(_) => Cause::Halt,
+        }
+    }
+
+    /// When the wait ends at the latest, if that is known.
+    pub fn until(&self) -> Option<Timestamp> {
+        match self {
+            Self::Blocked(Blocker::Window(until))
+            | Self::Editing { deadline: until }
+            | Self::Gathering { until, .. }
+            | Self::Interval { until, .. }
+            | Self::Flapping { until, .. }
+            | Self::Contested { until }
+            | Self::Updating { until }
+            | Self::Syncing { until, .. } => Some(*until),
+            _ => None,
+        }
+    }
+
+    pub fn halt(&self) -> Option<&Halt> {
+        match self {
+            Self::Halted(halt) => Some(halt),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocked(blocker) => blocker.fmt(f),
+            Self::Editing { .. } => f.write_str("it is still being edited"),
+            Self::Gathering { period, .. } => write!(f, "it gathers edits for {}", show_duration(*period)),
+            Self::Interval { gap, .. } => write!(f, "the minimum interval between restarts is {}", show_duration(*gap)),
+            Self::Flapping { sources, .. } => sources.fmt(f),
+            Self::Contested { .. } => f.write_str("backing off: another writer keeps removing the stamp; the evict strategy needs none"),
+            Self::Aborted => f.write_str("an update of yours was aborted, and a new stamp would launch it again"),
+            Self::Updating { .. } => f.write_str("an update of yours is under way, and a new stamp would reset it"),
+            Self::Syncing { owner, .. } => write!(f, "{owner} is still applying a release"),
+            Self::Notified => f.write_str("its strategy is notify, so it waits to be restarted by other means"),
+            Self::Canary { first, source } => write!(f, "{first} goes first, to try {source}"),
+            Self::Order(order) => write!(f, "readers of order {order} go before it"),
+            Self::NamespaceCap => f.write_str("--max-concurrent other workloads are restarting"),
+            Self::OverallCap => f.write_str("--max-concurrent-total other workloads are restarting"),
+            Self::Halted(halt) => {
+                write!(f, "halted: {} broke {}", halt.source, halt.culprit)?;
+                if let Some(namespace) = &halt.namespace {
+                    write!(f, " in {namespace}, as in other namespaces")?;
+                }
+                f.write_str("; revert it, because pods that start for other reasons still read it")
+            }
+        }
+    }
+}
+
+/// Sources that keep changing, and the field managers that own their data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flapping {
+    sources: BTreeSet<SourceId>,
+    writers: BTreeSet<String>,
+}
+
+impl Flapping {
+    pub fn new(sources: &BTreeSet<SourceId>, readings: &Readings) -> Self {
+        let mut writers = BTreeSet::new();
+        for id in sources {
+            if let Some(Reading::Present(content)) = readings.get(id) {
+                writers.extend(content.writers.iter().cloned());
+            }
+        }
+        Self {
+            sources: sources.clone(),
+            writers,
+        }
+    }
+}
+
+impl fmt::Display for Flapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "backing off: {} keeps changing",
+            source::list(&self.sources)
+        )?;
+        let writers: Vec<_> = self
+            .writers
+            .iter()
+            .take(5)
+            .map(|writer| quote(writer))
+            .collect();
+        if !writers.is_empty() {
+            write!(f, ", written by {}", writers.join(", "))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,350 @@
+//! One workload as the daemon follows it: what it has seen of it, and what it is doing about it.
+//!
+//! A pass has two halves, with staging between them. `draft` works out what the record should say
+//! and whether a restart is due, and `deliver` turns that into at most one write. What must be
+//! remembered between passes is in small parts, each of which keeps its own state private.
+
+mod change;
+mod contention;
+mod deliver;
+mod draft;
+mod follow_up;
+mod gate;
+mod probes;
+mod revert;
+mod task;
+mod view;
+mod waiting;
+mod writer;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+
+pub use draft::Draft;
+pub use view::View;
+
+use super::{
+    BusyCheck, Command, Done, Notice, NoticeKind, Settings,
+    canary::Soak,
+    command::Out,
+    inputs::{Inputs, Tick},
+    staging::{Candidate, Reader},
+};
+use crate::{
+    plan::{Assessment, Subject},
+    policy::Scope,
+    record::{Canary, Record, Stored},
+    source::SourceId,
+    workload::{Pod, Traits},
+};
+use change::Changes;
+use contention::Contention;
+use probes::ProbeCache;
+use task::TaskRunner;
+use writer::{Reply, Writer};
+
+/// What every part of a pass needs.
+pub struct Pass<'a> {
+    pub settings: &'a Settings,
+    pub inputs: &'a mut Inputs,
+    pub out: &'a mut Out,
+    pub now: Timestamp,
+    /// A standby follows changes, and does nothing about them.
+    pub leads: bool,
+}
+
+/// The last comparison of the record with the sources, and the tick at which it was made.
+enum Comparison {
+    /// The workload, its record or its change is not what was last compared.
+    Outdated,
+    Open(Tick, Arc<Assessment>),
+    /// Nothing is left to do until an input changes, so only a summary is kept.
+    Idle(Tick, Arc<Assessment>),
+}
+
+pub struct WorkloadState {
+    /// The newest version of the object that the daemon has seen.
+    seen: Arc<Subject>,
+    /// The tick since which the record and the template have been as they are. A read from before
+    /// it could undo a fresh stamp.
+    seen_at: Tick,
+    /// `None` until the next pass has resolved the workload's policy again.
+    view: Option<Arc<View>>,
+    comparison: Comparison,
+    writer: Writer,
+    changes: Changes,
+    task: TaskRunner,
+    contention: Contention,
+    /// What staging was last told of the waiting change.
+    candidate: Option<Box<Candidate>>,
+    soak: Option<Soak>,
+    pods: ProbeCache<Vec<Pod>>,
+    busy_check: ProbeCache<BusyCheck>,
+    /// The problems with its annotations that the user has been told of.
+    told: Vec<String>,
+    /// Notices that depend on no write, and go out with the next pass.
+    notices: Vec<Notice>,
+}
+
+impl WorkloadState {
+    pub fn new(subject: Subject, tick: Tick) -> Self {
+        Self {
+            writer: Writer::new(subject.stored.shared().cloned()),
+            seen: Arc::new(subject),
+            seen_at: tick,
+            view: None,
+            comparison: Comparison::Outdated,
+            changes: Changes::default(),
+            task: TaskRunner::default(),
+            contention: Contention::default(),
+            candidate: None,
+            soak: None,
+            pods: ProbeCache::default(),
+            busy_check: ProbeCache::default(),
+            told: Vec::new(),
+            notices: Vec::new(),
+        }
+    }
+
+    pub fn seen(&self) -> &Arc<Subject> {
+        &self.seen
+    }
+
+    pub fn view(&self) -> Option<&View> {
+        self.view.as_deref()
+    }
+
+    /// Has the next pass resolve the workload's policy again.
+    pub fn forget_view(&mut self) {
+        self.view = None;
+    }
+
+    /// Whether a pass has anything to do for this workload.
+    pub fn is_touched(&self, inputs: &Inputs) -> bool {
+        match (&self.comparison, &self.view) {
+            (Comparison::Idle(tick, _), Some(view)) => {
+                inputs.hinted(&view.reads) || inputs.changed_since(&view.reads, *tick)
+            }
+            _ => true,
+        }
+    }
+
+    /// Takes a newer version of the same object.
+    pub fn update(&mut self, mut new: Subject, tick: Tick, now: Timestamp, dry_run: bool) {
+        // Whatever still holds the older version then holds no second copy of the record.
+        if new.stored == self.seen.stored {
+            new.stored = self.seen.stored.clone();
+        }
+        let old = std::mem::replace(&mut self.seen, Arc::new(new));
+        let new = Arc::clone(&self.seen);
+        self.view = None;
+        let record_is_news = old.stored != new.stored || self.writer.known().is_none();
+        let record = if record_is_news {
+            new.stored.shared()
+        } else {
+            None
+        };
+        if record.is_some() && record == self.writer.sent() {
+            return self.write_landed();
+        }
+        if old.stored != new.stored
+            || old.fingerprint != new.fingerprint
+            || old.references != new.references
+        {
+            self.seen_at = tick;
+            self.changes.stop_confirming();
+            self.busy_check.forget();
+        }
+        if let Some(record) = record {
+            self.take_foreign_record(record, old.fingerprint != new.fingerprint);
+        }
+        if !dry_run && let Some(removal) = contention::removal(&old, &new) {
+            self.contested(removal, now);
+        }
+    }
+
+    /// Takes a record that the webhook, a command or another daemon wrote.
+    fn take_foreign_record(&mut self, record: &Arc<Record>, released: bool) {
+        let delivered = self.writer.known().is_some_and(|known| {
+            known.sources() != record.sources() || known.restart() != record.restart()
+        });
+        if delivered {
+            self.changes.end();
+            self.soak = None;
+        }
+        // A release replaces the pods that made a restart due in spite of the digests.
+        if released
+            && record.waiting().is_none()
+            && record.task().is_none()
+            && self.changes.forced().is_some()
+        {
+            self.changes.end();
+        }
+        self.writer.remember(Some(Arc::clone(record)));
+    }
+
+    /// Another writer has removed the record or the stamp.
+    fn contested(&mut self, removal: contention::Removal, now: Timestamp) {
+        self.contention.count(now);
+        let restart = self.writer.known().and_then(|record| record.restart());
+        if removal.cancels_rollout
+            && let Some(restart) = restart.filter(|restart| restart.strategy.is(Traits::restamps))
+        {
+            let why = "another writer removed the stamp before the rollout had ended";
+            self.force(restart.sources.clone(), why.to_owned(), now);
+        }
+        if let Some(until) = self.contention.backoff_until() {
+            // A missing stamp waits at the gate instead, where `status` can tell of it.
+            let record_gone = self.seen.stored.record().is_none();
+            self.writer.pause_until(record_gone.then_some(until));
+            self.notices.push(Notice::contested());
+        }
+    }
+
+    /// Makes a restart due even though the digests agree.
+    fn force(&mut self, sources: BTreeSet<SourceId>, why: String, now: Timestamp) {
+        self.changes.force(sources, why, now);
+        self.comparison = Comparison::Outdated;
+    }
+
+    /// Our write has landed, whether its reply or the watch says so first.
+    fn write_landed(&mut self) {
+        if self.writer.sent().is_none() {
+            return;
+        }
+        if self.writer.is_sending_restart() {
+            self.changes.end();
+            self.soak = None;
+            self.pods.forget();
+            self.busy_check.forget();
+        }
+        self.writer.landed();
+        self.changes.stop_confirming();
+        self.view = None;
+    }
+
+    /// Whether the watch has overtaken the reply to a write, which came with `latest`.
+    pub fn overtakes(&mut self, latest: &Subject) -> bool {
+        self.writer.is_overtaken(latest, &self.seen)
+    }
+
+    /// Takes the result of a command. The object that came with a write is the caller's to apply.
+    pub fn finish(&mut self, done: Done, now: Timestamp) {
+        if matches!(self.comparison, Comparison::Idle(..)) {
+            self.comparison = Comparison::Outdated;
+        }
+        match done {
+            Done::Written(_, written) => {
+                if matches!(written, super::Written::Applied(_)) {
+                    self.write_landed();
+                }
+                if let Reply::Failed(notice) = self.writer.take_reply(written, now) {
+                    self.changes.stop_confirming();
+                    self.notices.extend(notice);
+                }
+            }
+            Done::Pods(_, Some(pods)) => self.pods.answer(pods, now),
+            Done::Pods(_, None) => self.pods.fail(),
+            Done::BusyCheck(_, check) => self.busy_check.answer(check, now),
+            Done::Advanced(_, task, result) => self
+                .notices
+                .extend(self.task.finish_step(&task, result, now)),
+            Done::Read(..) => {}
+        }
+    }
+
+    pub fn make_view(
+        &mut self,
+        pod_owner: Option<&Subject>,
+        scope: &Scope,
+        inputs: &Inputs,
+        settings: &Settings,
+    ) {
+        let mut subject = Arc::clone(&self.seen);
+        let mut recorded_owner = None;
+        if let Some(pod_owner) = pod_owner {
+            let (linked, recorded) = subject.run_by(pod_owner);
+            subject = Arc::new(linked);
+            recorded_owner = Some(Box::new(recorded));
+        }
+        if let Some(known) = self.writer.known()
+            && subject.stored.objection().is_none()
+        {
+            match subject.stored.shared().filter(|stored| *stored == known) {
+                // One copy is enough.
+                Some(stored) => self.writer.remember(Some(Arc::clone(stored))),
+                None => Arc::make_mut(&mut subject).stored = Stored::Valid(Arc::clone(known)),
+            }
+        }
+        let view = View::new(subject, recorded_owner, scope, inputs, settings);
+        // The record was removed on purpose, so opting in again starts afresh.
+        if view.resolved.policy.unmanaged.is_some() && self.seen.stored.record().is_none() {
+            self.writer.remember(None);
+        }
+        self.view = Some(Arc::new(view));
+        self.comparison = Comparison::Outdated;
+    }
+
+    /// The record of a managed workload, counting a write that is under way.
+    pub fn record(&self) -> Option<&Record> {
+        if self.view()?.resolved.policy.unmanaged.is_some() || self.seen.workload.deleting {
+            return None;
+        }
+        self.writer
+            .sent()
+            .or(self.writer.known())
+            .map(AsRef::as_ref)
+    }
+
+    pub fn assessment(&self) -> Option<&Assessment> {
+        match &self.comparison {
+            Comparison::Outdated => None,
+            Comparison::Open(_, assessment) | Comparison::Idle(_, assessment) => Some(assessment),
+        }
+    }
+
+    /// When the change that waits was first seen.
+    pub fn waiting_since(&self) -> Option<Timestamp> {
+        self.changes.current().map(change::Change::since)
+    }
+
+    /// What staging needs to know of this workload. `None` if it neither waits nor is evidence.
+    pub fn as_reader<'a>(&'a self, draft: Option<&'a Draft>) -> Option<Reader<'a>> {
+        // A verdict counts only once it is stored, but a failure stops the others at once.
+        let failing = draft
+            .and_then(|draft| draft.record.canary())
+            .filter(|canary| canary.blames());
+        let canary = failing.or_else(|| self.record()?.canary());
+        if canary.is_none() && self.candidate.is_none() {
+            return None;
+        }
+        let resolved = &self.view()?.resolved;
+        let restarting = self.soak.is_none() || self.writer.is_sending_restart();
+        Some(Reader {
+            id: &self.seen.workload.id,
+            order: resolved.policy.order.unwrap_or_default(),
+            uses: &resolved.wanted.counted,
+            canary,
+            active: restarting && canary.is_some_and(Canary::running),
+            candidate: self.candidate.as_deref(),
+        })
+    }
+
+    fn send_notices(&mut self, view: &View, pass: &mut Pass<'_>) {
+        let problems = &view.resolved.policy.problems;
+        if self.told != *problems {
+            let new = problems
+                .iter()
+                .filter(|problem| !self.told.contains(problem));
+            self.notices
+                .extend(new.map(|problem| Notice::new(NoticeKind::InvalidAnnotation, problem)));
+            self.told.clone_from(problems);
+        }
+        for notice in self.notices.drain(..) {
+            pass.out
+                .commands
+                .push(Command::Tell(Arc::clone(&view.subject), notice));
+        }
+    }
+}

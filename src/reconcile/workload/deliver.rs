@@ -1,0 +1,295 @@
+//! The second half of a pass: turning a draft into at most one write.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Comparison, Draft, Pass, View, WorkloadState, change::Change, gate::Gate};
+use crate::{
+    plan::Route,
+    reconcile::{
+        Command, Notice, Write,
+        staging::{Health, Turn, Versions},
+        timing,
+        wait::Wait,
+    },
+    record::{By, Canary, Delivery, Later, Record, Trigger, Verdict, stamp},
+    source::SourceId,
+    workload::{Pod, Strategy},
+};
+
+impl WorkloadState {
+    /// `turn` is what staging has decided, and `versions` is what the changed sources hold.
+    pub fn deliver(
+        &mut self,
+        mut draft: Draft,
+        turn: &Turn,
+        versions: &Versions,
+        pass: &mut Pass<'_>,
+    ) {
+        if let Some(until) = self.writer.paused_until(pass.now) {
+            return pass.out.wake_at(until);
+        }
+        let (Some(gate), Some(change)) = (draft.gate.take(), self.changes.current().cloned())
+        else {
+            self.changes.stop_confirming();
+            if self.changes.current().is_none() {
+                draft.note_loss(self.changes.lost_since(), pass);
+            }
+            return self.save(draft, pass);
+        };
+        if let Some(wait) = wait_to_report(&gate, turn) {
+            self.changes.stop_confirming();
+            draft.note_wait(&change, &wait, gate.opens_at(pass.now), pass);
+            self.save(draft, pass);
+        } else if self.confirm(&draft, gate.route.strategy, turn, pass) {
+            let canary = self.next_canary(&draft, gate.route.strategy, turn, versions, pass);
+            self.restart(draft, &gate.route, &change, canary, pass);
+        } else if draft.record.canary() != self.writer.known().and_then(|record| record.canary()) {
+            self.save(draft, pass);
+        }
+    }
+
+    /// Looks at everything again, live, because watches may lag and a restart cannot be taken back.
+    /// Returns whether all the answers are in.
+    fn confirm(
+        &mut self,
+        draft: &Draft,
+        strategy: Strategy,
+        turn: &Turn,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        let tick = self.changes.confirm(self.seen_at, pass);
+        let subject = &draft.view.subject;
+        let facts = &subject.workload.facts;
+        let sources_read = pass.inputs.fresh(draft.view.confirming_reads(), tick);
+        let busy_checked =
+            strategy.traits().reloads() || self.busy_check.since(tick, subject, pass).is_some();
+        // The counts alone do not say what old pods have read, or why some pods are not ready.
+        let mid_rollout =
+            facts.stale > 0 && (draft.record.restart().is_some() || turn.fallback_canary);
+        let partly_ready =
+            pass.settings.pacing.staged() && (1..facts.desired).contains(&facts.ready);
+        let needs_pods = mid_rollout || partly_ready;
+        sources_read
+            && busy_checked
+            && (!needs_pods || self.pods.since(tick, subject, pass).is_some())
+    }
+
+    fn restart(
+        &mut self,
+        draft: Draft,
+        route: &Route,
+        change: &Change,
+        canary: Option<Canary>,
+        pass: &mut Pass<'_>,
+    ) {
+        let Draft {
+            view,
+            assessment,
+            mut record,
+            mut notices,
+            ..
+        } = draft;
+        let workload = &view.subject.workload;
+        let by = By::Daemon {
+            made: change.made(),
+            edited: change.edited(),
+            streak: timing::streak(
+                record.restart(),
+                change.since(),
+                view.min_interval(pass.settings),
+            ),
+            canary,
+        };
+        let delivery = Delivery {
+            workload,
+            template: &view.subject.fingerprint,
+            strategy: route.strategy,
+            changed: assessment.changed.clone(),
+            fresh: &assessment.fresh,
+            now: pass.now,
+        };
+        let trigger = record.deliver(by, delivery);
+        let since = record.restart().map_or(pass.now, |restart| restart.since);
+
+        let fallback = route.fallback.as_ref().map(ToString::to_string);
+        let aside = fallback.as_deref().or(change.forced());
+        notices.push(Notice::restarted(
+            &assessment.changed,
+            route.strategy,
+            &workload.facts,
+            aside,
+        ));
+        let mut write = Write::of_record(&view.subject, record, notices);
+        write.delivers = Some(route.strategy);
+        match trigger {
+            Trigger::Stamp => {
+                let pods = match self.pods.latest() {
+                    Some(pods) if workload.facts.stale > 0 => pods.as_slice(),
+                    _ => &[],
+                };
+                write.stamp = Some(unused_stamp(
+                    &stamp(&assessment.fresh),
+                    workload.stamp.as_deref(),
+                    pods,
+                    since,
+                ));
+            }
+            Trigger::RestartAt(time) => write.restart_at = Some(time),
+            Trigger::Task => {}
+        }
+        self.send(write, pass);
+    }
+
+    /// The canary that begins with this restart, if its outcome will say anything about the change.
+    fn next_canary(
+        &self,
+        draft: &Draft,
+        strategy: Strategy,
+        turn: &Turn,
+        versions: &Versions,
+        pass: &Pass<'_>,
+    ) -> Option<Canary> {
+        let last = draft
+            .record
+            .canary()
+            .filter(|canary| canary.blames() || canary.running());
+        let culprit = last.is_some_and(Canary::blames);
+        let is_evidence =
+            culprit || turn.fallback_canary || self.health(draft, strategy) == Health::Healthy;
+        if !is_evidence || !pass.settings.pacing.staged() || pass.settings.dry_run {
+            return None;
+        }
+        let mut ids: Vec<_> = last
+            .into_iter()
+            .flat_map(|canary| canary.sources.keys())
+            .collect();
+        // A culprit was broken before these changes, so it is no evidence against them.
+        if !culprit {
+            ids.extend(&draft.assessment.changed);
+        }
+        let digest = |id: &SourceId| {
+            versions
+                .get(id)
+                .map(|version| version.digest.clone())
+                .unwrap_or_default()
+        };
+        Some(Canary {
+            since: pass.now,
+            sources: ids.into_iter().map(|id| (id.clone(), digest(id))).collect(),
+            verdict: Verdict::Running.into(),
+            failure: last.and_then(|canary| canary.failure.clone()),
+            later: Later::default(),
+        })
+    }
+
+    /// Writes the record only if it differs, because any write raises a Deployment's generation.
+    fn save(&mut self, draft: Draft, pass: &mut Pass<'_>) {
+        let Draft {
+            view,
+            record,
+            mut notices,
+            ..
+        } = draft;
+        let fits = |record: &Record| record.encode().len() <= view.subject.workload.record_room;
+        let resumes = self.resumes(&view, pass);
+        if resumes.is_none() && self.writer.known().is_some_and(|known| **known == record) {
+            if pass.settings.dry_run || self.seen.stored.record() == Some(&record) || !fits(&record)
+            {
+                return self.settle(&view, &record, pass);
+            }
+            self.writer.count_put_back(pass.now);
+        }
+        if !fits(&record) {
+            notices.push(Notice::no_room_for_record());
+        }
+        let mut write = Write::of_record(&view.subject, record, notices);
+        write.resumes = resumes;
+        self.send(write, pass);
+    }
+
+    /// The record is as it should be. If nothing is open either, the workload goes idle.
+    fn settle(&mut self, view: &View, record: &Record, pass: &mut Pass<'_>) {
+        if self.writer.settle(&view.subject, record) {
+            pass.out
+                .commands
+                .push(Command::Settled(Arc::clone(&view.subject)));
+        }
+        let judging = record
+            .canary()
+            .is_some_and(|canary| canary.verdict == Verdict::Running || canary.failed());
+        let may_be_stuck = record
+            .restart()
+            .is_some_and(|restart| restart.unfinished.is_some());
+        let to_resume = view.resolved.policy.resume.is_some();
+        if !self.changes.is_calm()
+            || record.task().is_some()
+            || judging
+            || may_be_stuck
+            || to_resume
+        {
+            return;
+        }
+        if let Comparison::Open(tick, assessment) = &self.comparison {
+            self.comparison = Comparison::Idle(*tick, Arc::new(assessment.summary()));
+        }
+        self.pods.forget();
+        self.busy_check.forget();
+    }
+
+    /// The mark of another tool's pause, once it is time to end the pause. A waiting change goes
+    /// first, so that both share one rollout.
+    fn resumes(&self, view: &View, pass: &mut Pass<'_>) -> Option<String> {
+        let policy = &view.resolved.policy;
+        let resume = policy.resume.as_ref()?;
+        if policy.hold.is_some() || !self.changes.is_calm() || pass.settings.dry_run {
+            return None;
+        }
+        let due = resume.at.max(pass.now);
+        let due = policy.closed_until(due).unwrap_or(due);
+        if due > pass.now {
+            pass.out.wake_at(due);
+            return None;
+        }
+        Some(resume.mark.clone())
+    }
+
+    fn send(&mut self, write: Write, pass: &mut Pass<'_>) {
+        // A whole cluster's adoptions can wait in the queue, so each lets go of its assessment.
+        if self.writer.known().is_none() {
+            self.comparison = Comparison::Outdated;
+        }
+        self.writer.send(
+            Arc::clone(&write.record),
+            self.seen.workload.version.clone(),
+        );
+        pass.out.commands.push(Command::Write(Box::new(write)));
+    }
+}
+
+/// What the change waits for, if it may not go now.
+fn wait_to_report(gate: &Gate, turn: &Turn) -> Option<Wait> {
+    match (gate.wait(), &turn.wait) {
+        // A halt is the news, however long the workload would wait anyway.
+        (_, Some(halted @ Wait::Halted(_))) => Some(halted.clone()),
+        (Some(own), _) => Some(own.clone()),
+        (None, _) if gate.route.strategy.traits().reports() => Some(Wait::Notified),
+        (None, staged) => staged.clone(),
+    }
+}
+
+/// The stamp `base`, with a suffix if it would leave the template as it is, or would return to a
+/// revision that has a pod which started on other content.
+fn unused_stamp(base: &str, current: Option<&str>, pods: &[Pod], since: Timestamp) -> String {
+    let tainted = |stamp: &str| {
+        pods.iter().any(|pod| {
+            pod.stamp.as_deref() == Some(stamp) && pod.started_between(since, Timestamp::MAX)
+        })
+    };
+    let suffixed = (1..=pods.len() + 1).map(|n| format!("{base}-{n}"));
+    let mut stamps = std::iter::once(base.to_owned()).chain(suffixed);
+    stamps
+        .find(|stamp| current != Some(stamp) && !tainted(stamp))
+        .unwrap_or_else(|| base.to_owned())
+}

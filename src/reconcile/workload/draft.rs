@@ -1,0 +1,135 @@
+//! The first half of a pass: comparing the record with reality.
+
+use std::sync::Arc;
+
+use super::{Comparison, Pass, View, WorkloadState, gate::Gate};
+use crate::{
+    plan::Assessment,
+    reconcile::{Notice, inputs::Tick},
+    record::{Digests, Record},
+};
+
+/// What the record should say if nothing restarts, and whether something should.
+pub struct Draft {
+    pub(super) view: Arc<View>,
+    pub assessment: Arc<Assessment>,
+    pub(super) record: Record,
+    /// What to tell the user once this record has been written.
+    pub(super) notices: Vec<Notice>,
+    /// `None` if no change is waiting.
+    pub(super) gate: Option<Gate>,
+}
+
+impl WorkloadState {
+    /// `None` if there is nothing to decide, or not yet.
+    pub fn draft(&mut self, pass: &mut Pass<'_>) -> Option<Draft> {
+        let view = Arc::clone(self.view.as_ref()?);
+        let scope = pass.inputs.scope.as_ref();
+        if pass.leads && scope.is_some_and(|scope| pass.settings.rules.mode(scope).is_ok()) {
+            self.send_notices(&view, pass);
+        }
+        if view.resolved.policy.unmanaged.is_some() || view.subject.workload.deleting {
+            self.changes.end();
+            return None;
+        }
+        let adopting = self.writer.known().is_none();
+        if adopting && self.writer.is_busy() {
+            return None;
+        }
+        let debounce = view.debounce(pass.settings);
+        // With no quiet period, the read that finds a change can be the one that confirms it.
+        if pass.leads && debounce.is_zero() && pass.inputs.hinted(&view.reads) {
+            self.changes.note_read_ahead(pass.now, pass.inputs.tick());
+            pass.inputs
+                .fresh(view.confirming_reads(), pass.inputs.tick());
+        }
+        let assessment = self.assess(&view, pass)?;
+        if self.writer.is_busy() {
+            return None;
+        }
+        let record = self.updated_record(&view, &assessment);
+        let agrees = self.writer.known().is_some_and(|known| **known == record)
+            && assessment.changed.is_empty()
+            && !assessment.lost();
+        if !agrees && !pass.inputs.fresh(&view.reads, self.seen_at) {
+            return None;
+        }
+        self.changes.follow(&assessment, debounce, pass);
+        if !pass.leads {
+            if assessment.changed.is_empty() {
+                self.changes.end();
+            }
+            return None;
+        }
+
+        let mut draft = Draft {
+            view,
+            assessment,
+            record,
+            notices: Vec::new(),
+            gate: None,
+        };
+        if adopting {
+            draft
+                .notices
+                .push(Notice::adopted(draft.record.sources().len()));
+        }
+        if self.follow_task(&mut draft, pass).is_break() {
+            return None;
+        }
+        self.follow_canary(&mut draft, pass);
+        self.delete_stuck_pod(&draft, pass);
+        if draft.assessment.changed.is_empty() {
+            self.follow_revert(&draft, pass);
+        } else if !self.restarted_by_others(&mut draft, pass) {
+            draft.gate = self.gate(&draft, pass);
+        }
+        Some(draft)
+    }
+
+    /// The known record, with all that can be brought up to date without a restart.
+    fn updated_record(&self, view: &View, assessment: &Assessment) -> Record {
+        let mut record = self
+            .writer
+            .known()
+            .map(|known| Record::clone(known))
+            .unwrap_or_default();
+        record.adopt(&assessment.kept);
+        record.set_rules(&view.resolved.rules);
+        record.set_pod_owner(view.pod_owner.clone());
+        record.abandon_undo_unless_on(&view.subject.fingerprint);
+        record
+    }
+
+    /// `None` if the workload is idle, or if a source has yet to be read.
+    fn assess(&mut self, view: &View, pass: &mut Pass<'_>) -> Option<Arc<Assessment>> {
+        let holds_since = |tick: &Tick| !pass.inputs.changed_since(&view.reads, *tick);
+        match &self.comparison {
+            Comparison::Idle(tick, _) if holds_since(tick) => return None,
+            Comparison::Open(tick, assessment) if holds_since(tick) => {
+                return Some(Arc::clone(assessment));
+            }
+            _ => self.comparison = Comparison::Outdated,
+        }
+        if !pass.inputs.fresh(&view.reads, Tick::FIRST) {
+            return None;
+        }
+        let known = self.writer.known();
+        if self.writer.sent().is_none()
+            && let Some(waiting) = known.and_then(|record| record.waiting())
+        {
+            self.changes.resume(waiting, pass.now);
+        }
+        let none = Digests::new();
+        let recorded = known.map_or(&none, |record| record.sources());
+        let assessment = Arc::new(Assessment::new(
+            &view.resolved,
+            recorded,
+            &pass.inputs.readings,
+            &pass.inputs.keys,
+            self.changes.due(),
+        ));
+        self.comparison = Comparison::Open(pass.inputs.tick(), Arc::clone(&assessment));
+        Some(assessment)
+    }
+}

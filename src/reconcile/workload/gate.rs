@@ -1,0 +1,236 @@
+//! Whether a waiting change may be delivered now, as far as the workload itself is concerned.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, WorkloadState, change::Change};
+use crate::{
+    plan::{Asker, Route},
+    reconcile::{
+        BusyCheck,
+        staging::{Candidate, Health, Risk},
+        timing::gap,
+        wait::{Flapping, Wait},
+    },
+    record::{Canary, time::after},
+    workload::{Facts, Obstacle, Strategy, Traits},
+};
+
+/// Readers of one change come due a moment apart. One that is due within this time keeps its place.
+const GRACE: Duration = Duration::from_secs(2);
+const BUSY_POLL: Duration = Duration::from_secs(5);
+
+pub struct Gate {
+    pub route: Route,
+    pub state: GateState,
+}
+
+pub enum GateState {
+    Open,
+    /// Only time stands in the way.
+    OpensAt(Timestamp, Wait),
+    Closed(Wait),
+}
+
+impl Gate {
+    pub fn wait(&self) -> Option<&Wait> {
+        match &self.state {
+            GateState::Open => None,
+            GateState::OpensAt(_, wait) | GateState::Closed(wait) => Some(wait),
+        }
+    }
+
+    /// When the gate is open, if only time stands in the way.
+    pub fn opens_at(&self, now: Timestamp) -> Option<Timestamp> {
+        match &self.state {
+            GateState::Open => Some(now),
+            GateState::OpensAt(time, _) => Some(*time),
+            GateState::Closed(_) => None,
+        }
+    }
+}
+
+impl WorkloadState {
+    pub(super) fn gate(&mut self, draft: &Draft, pass: &mut Pass<'_>) -> Option<Gate> {
+        let change = self.changes.current()?.clone();
+        let asker = Asker::Daemon {
+            forced: change.forced(),
+            task: draft.record.task(),
+        };
+        let managed = (&draft.view.resolved, &*draft.assessment);
+        let route = Route::new(&draft.view.subject, Some(managed), asker, pass.now);
+        let closed = match &route.blocker {
+            Some(blocker) => Some(Wait::Blocked(blocker.clone())),
+            None => self.busy(draft, &change, route.strategy, pass),
+        };
+        let state = if let Some(wait) = closed {
+            if let Some(until) = wait.until() {
+                pass.out.wake_at(until);
+            }
+            GateState::Closed(wait)
+        } else {
+            match self
+                .timers(draft, &change, route.strategy, pass)
+                .into_iter()
+                .max_by_key(|(end, _)| *end)
+            {
+                Some((end, wait)) if end > pass.now => {
+                    pass.out.wake_at(end);
+                    GateState::OpensAt(end, wait)
+                }
+                _ => GateState::Open,
+            }
+        };
+        Some(Gate { route, state })
+    }
+
+    /// What the last busy check makes the restart wait for. The check is repeated while it does.
+    fn busy(
+        &mut self,
+        draft: &Draft,
+        change: &Change,
+        strategy: Strategy,
+        pass: &mut Pass<'_>,
+    ) -> Option<Wait> {
+        if !strategy.traits().can_wait() {
+            return None;
+        }
+        let subject = &draft.view.subject;
+        let BusyCheck {
+            only_restamped,
+            syncing,
+        } = self.busy_check.latest()?;
+        let disturbs_user = strategy.traits().restamps() && !only_restamped;
+        let until = after(change.since(), pass.settings.pacing.max_busy_wait);
+        let wait = match &subject.workload.facts.obstacle {
+            Some(Obstacle::Aborted) if disturbs_user => Wait::Aborted,
+            _ if pass.now >= until => return None,
+            Some(Obstacle::Updating) if disturbs_user => Wait::Updating { until },
+            _ => Wait::Syncing {
+                owner: syncing.clone()?,
+                until,
+            },
+        };
+        self.busy_check.poll(BUSY_POLL, subject, pass);
+        Some(wait)
+    }
+
+    /// Each time that must have passed, with the wait to report until it has.
+    fn timers(
+        &self,
+        draft: &Draft,
+        change: &Change,
+        strategy: Strategy,
+        pass: &Pass<'_>,
+    ) -> Vec<(Timestamp, Wait)> {
+        let debounce = draft.view.debounce(pass.settings);
+        let max_wait = pass.settings.pacing.max_wait;
+        let deadline = change.deadline(debounce, max_wait);
+        let mut timers = vec![(
+            change.quiet_at(debounce, max_wait),
+            Wait::Editing { deadline },
+        )];
+        if let Some(period) = draft.view.resolved.policy.delay {
+            let until = after(change.since(), period);
+            timers.push((until, Wait::Gathering { period, until }));
+        }
+        if let Some(last) = draft.record.restart()
+            && strategy.traits().can_wait()
+            && last.strategy.is(Traits::can_wait)
+        {
+            let min_interval = draft.view.min_interval(pass.settings);
+            let gap = gap(min_interval, last.streak);
+            let until = after(last.at, gap);
+            if gap > min_interval {
+                let sources = Flapping::new(&draft.assessment.changed, &pass.inputs.readings);
+                timers.push((until, Wait::Flapping { sources, until }));
+            } else {
+                timers.push((until, Wait::Interval { gap, until }));
+            }
+        }
+        if strategy.traits().restamps()
+            && let Some(until) = self.contention.backoff_until()
+        {
+            timers.push((until, Wait::Contested { until }));
+        }
+        timers
+    }
+
+    /// Sets what staging should know of this workload's change.
+    pub fn update_candidate(&mut self, draft: Option<&Draft>, now: Timestamp) {
+        if let Some(draft) = draft {
+            self.candidate = self.candidate(draft, now).map(Box::new);
+        } else if self.changes.current().is_none() || self.writer.is_sending_restart() {
+            self.candidate = None;
+        } else if let Some(candidate) = &mut self.candidate {
+            // A workload that is busy with a read or a write keeps its place.
+            candidate.ready = false;
+        }
+    }
+
+    fn candidate(&self, draft: &Draft, now: Timestamp) -> Option<Candidate> {
+        let gate = draft.gate.as_ref()?;
+        let strategy = gate.route.strategy;
+        let opens_at = gate.opens_at(now)?;
+        let soon = opens_at <= after(now, GRACE) || draft.view.resolved.policy.order.is_some();
+        // A workload whose writes keep failing must not keep the others waiting.
+        let troubled = self.writer.is_troubled();
+        if !strategy.traits().can_wait()
+            || !soon
+            || (troubled && self.writer.paused_until(now).is_some())
+        {
+            return None;
+        }
+        let facts = &draft.view.subject.workload.facts;
+        let risk = match facts.desired {
+            _ if troubled => Risk::WritesFail,
+            _ if facts.ready < facts.desired => Risk::Degraded,
+            _ if facts.surges => Risk::OldPodsKeepServing,
+            2.. => Risk::SeveralReplicas,
+            _ => Risk::OneReplica,
+        };
+        Some(Candidate {
+            sources: draft.assessment.changed.clone(),
+            ready: opens_at <= now,
+            health: self.health(draft, strategy),
+            rolling: self.only_rolling(draft, strategy),
+            risk: (risk, facts.desired),
+            halt: draft.record.halt().cloned(),
+        })
+    }
+
+    pub(super) fn health(&self, draft: &Draft, strategy: Strategy) -> Health {
+        if self.would_be_evidence(draft, strategy, &draft.view.subject.workload.facts) {
+            Health::Healthy
+        } else {
+            Health::Unhealthy
+        }
+    }
+
+    fn only_rolling(&self, draft: &Draft, strategy: Strategy) -> bool {
+        let facts = &draft.view.subject.workload.facts;
+        facts.stale > 0
+            && self.would_be_evidence(
+                draft,
+                strategy,
+                &Facts {
+                    stale: 0,
+                    ..facts.clone()
+                },
+            )
+    }
+
+    /// Whether a failure after a restart would be the restart's doing.
+    fn would_be_evidence(&self, draft: &Draft, strategy: Strategy, facts: &Facts) -> bool {
+        let traits = strategy.traits();
+        if !traits.replaces_pods() || (traits.restamps() && facts.partial.is_some()) {
+            return false;
+        }
+        // Pods that are not ready may only be new, as when the workload is being scaled up.
+        let mut pods = self.pods.latest().into_iter().flatten();
+        let crashing =
+            facts.ready < facts.desired.max(facts.pods) && pods.any(|pod| pod.crash.is_some());
+        draft.record.canary().is_some_and(Canary::running) || (facts.serving() && !crashing)
+    }
+}

@@ -1,0 +1,120 @@
+//! The latest answer to one kind of probe, and the probe that is under way.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::Pass;
+use crate::{
+    plan::Subject,
+    reconcile::{BusyCheck, Command, Probe, inputs::Tick},
+    record::time::after,
+    workload::Pod,
+};
+
+/// What a probe finds.
+pub trait Probed {
+    const PROBE: Probe;
+}
+
+impl Probed for Vec<Pod> {
+    const PROBE: Probe = Probe::Pods;
+}
+
+impl Probed for BusyCheck {
+    const PROBE: Probe = Probe::BusyCheck;
+}
+
+struct Answer<T> {
+    value: T,
+    asked: Tick,
+    arrived: Timestamp,
+    /// Whether something irreversible has been decided on it.
+    spent: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Request {
+    #[default]
+    None,
+    Asked(Tick),
+    /// A probe is under way, and the workload has changed too much for its answer to count.
+    Unwanted,
+}
+
+#[derive(Default)]
+pub struct ProbeCache<T> {
+    answer: Option<Box<Answer<T>>>,
+    request: Request,
+}
+
+impl<T: Probed> ProbeCache<T> {
+    pub fn latest(&self) -> Option<&T> {
+        self.answer.as_ref().map(|answer| &answer.value)
+    }
+
+    /// The latest answer, once only. A list of pods goes on showing a pod that has been deleted.
+    pub fn spend(&mut self) -> Option<&T> {
+        let answer = self.answer.as_mut().filter(|answer| !answer.spent)?;
+        answer.spent = true;
+        Some(&answer.value)
+    }
+
+    /// An answer that was asked for at `tick` or later. If there is none, it is asked for.
+    pub fn since(&mut self, tick: Tick, subject: &Arc<Subject>, pass: &mut Pass<'_>) -> Option<&T> {
+        if self
+            .answer
+            .as_ref()
+            .is_some_and(|answer| answer.asked >= tick)
+        {
+            return self.latest();
+        }
+        self.ask(subject, pass);
+        None
+    }
+
+    /// Asks again once the answer is older than `every`.
+    pub fn poll(&mut self, every: Duration, subject: &Arc<Subject>, pass: &mut Pass<'_>) {
+        match self
+            .answer
+            .as_ref()
+            .map(|answer| after(answer.arrived, every))
+        {
+            Some(due) if due > pass.now => pass.out.wake_at(due),
+            _ => self.ask(subject, pass),
+        }
+    }
+
+    fn ask(&mut self, subject: &Arc<Subject>, pass: &mut Pass<'_>) {
+        if matches!(self.request, Request::None) {
+            self.request = Request::Asked(pass.inputs.tick());
+            pass.out
+                .commands
+                .push(Command::Probe(Arc::clone(subject), T::PROBE));
+        }
+    }
+
+    pub fn answer(&mut self, value: T, now: Timestamp) {
+        if let Request::Asked(asked) = std::mem::take(&mut self.request) {
+            self.answer = Some(Box::new(Answer {
+                value,
+                asked,
+                arrived: now,
+                spent: false,
+            }));
+        }
+    }
+
+    /// The probe has failed, so it may be asked again.
+    pub fn fail(&mut self) {
+        self.request = Request::None;
+    }
+
+    /// Drops the answer, and the one that is on its way.
+    pub fn forget(&mut self) {
+        self.answer = None;
+        if matches!(self.request, Request::Asked(_)) {
+            self.request = Request::Unwanted;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A workload under its policy, with the reads that its decisions rest on.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    plan::{Resolved, Subject},
+    policy::Scope,
+    reconcile::{Read, Settings, inputs::Inputs},
+    record::PodOwner,
+};
+
+/// It is made again whenever the workload or its policy changes.
+pub struct View {
+    /// The workload with its pod owner's facts, and with the remembered record if it lost its own.
+    pub subject: Arc<Subject>,
+    pub resolved: Resolved,
+    pub(super) pod_owner: Option<Box<PodOwner>>,
+    pub reads: Vec<Read>,
+}
+
+impl View {
+    pub(super) fn new(
+        subject: Arc<Subject>,
+        pod_owner: Option<Box<PodOwner>>,
+        scope: &Scope,
+        inputs: &Inputs,
+        settings: &Settings,
+    ) -> Self {
+        let resolved =
+            subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter());
+        let mut reads = Vec::new();
+        if resolved.policy.unmanaged.is_none() {
+            let sources = resolved.wanted.counted.keys();
+            if sources.clone().any(|id| id.kind().keyed()) {
+                reads.push(Read::Key);
+            }
+            reads.extend(resolved.policy.patterned().map(Read::Names));
+            reads.extend(sources.cloned().map(Read::Source));
+        }
+        reads.shrink_to_fit();
+        Self {
+            subject,
+            resolved,
+            pod_owner,
+            reads,
+        }
+    }
+
+    /// What must be read again just before a restart.
+    pub(super) fn confirming_reads(&self) -> impl Iterator<Item = &Read> {
+        self.reads
+            .iter()
+            .filter(|read| !matches!(read, Read::Names(_)))
+            .chain([&Read::Scope])
+    }
+
+    pub(super) fn debounce(&self, settings: &Settings) -> Duration {
+        self.resolved
+            .policy
+            .debounce
+            .unwrap_or(settings.pacing.debounce)
+    }
+
+    pub(super) fn min_interval(&self, settings: &Settings) -> Duration {
+        self.resolved
+            .policy
+            .min_interval
+            .unwrap_or(settings.pacing.min_interval)
+    }
+}

@@ -1,0 +1,125 @@
+//! Putting a wait into the record, so that `status` can tell of it and a crash does not lose it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, change::Change};
+use crate::{
+    reconcile::{Notice, wait::Wait},
+    record::{Cause, Later, Reported, Waiting, stamp, time::after},
+};
+
+/// A wait that ends sooner than this is not worth a write.
+const BRIEF: Duration = Duration::from_millis(500);
+
+impl Draft {
+    /// Records a wait once it has outlasted the quiet period. `opens_at` is when the workload's own
+    /// timers end.
+    pub(super) fn note_wait(
+        &mut self,
+        change: &Change,
+        wait: &Wait,
+        opens_at: Option<Timestamp>,
+        pass: &mut Pass<'_>,
+    ) {
+        let old = self.record.waiting();
+        let cause = wait.cause();
+        let debounce = self.view.debounce(pass.settings);
+        let worth_telling = after(change.since(), debounce);
+        let urgent = change.forced().is_some() || cause == Cause::Halt;
+        if old.is_none() && !urgent && pass.now < worth_telling {
+            return pass.out.wake_at(worth_telling);
+        }
+        // A further edit can put the end of a quiet period off, unless that is brief itself.
+        let end_is_firm = wait.until().is_some() && (cause != Cause::Editing || debounce < BRIEF);
+        if end_is_firm && opens_at.is_some_and(|time| time < after(pass.now, BRIEF)) {
+            return;
+        }
+        // A further edit does not hide that the workload waits to be restarted by other means.
+        if cause == Cause::Editing && old.is_some_and(|old| old.cause == Cause::Notified) {
+            return;
+        }
+
+        let mut halt = wait.halt().cloned();
+        // Only staging can say that a halt has ended.
+        if halt.is_none() && cause != Cause::Staging {
+            halt = self.record.halt().cloned();
+        }
+        let waiting = Waiting {
+            since: change.since(),
+            made: Some(change.made()),
+            sources: self.assessment.changed.clone(),
+            cause: cause.into(),
+            reason: wait.to_string(),
+            until: wait.until(),
+            forced: change.forced().map(str::to_owned),
+            halt,
+            reported: (cause == Cause::Notified).then(|| self.report(change)),
+            later: Later::default(),
+        };
+        let told = old.is_some_and(|old| {
+            old.cause == cause
+                && old.reported == waiting.reported
+                && (old.reason == waiting.reason || !cause.holds())
+        });
+        if !told {
+            self.notices.extend(Notice::waiting(&waiting.sources, wait));
+        }
+        self.record.wait(waiting);
+    }
+
+    /// Each new content is reported once, so the record says which one was.
+    fn report(&self, change: &Change) -> Reported {
+        let content = stamp(&self.assessment.fresh);
+        match self
+            .record
+            .waiting()
+            .and_then(|waiting| waiting.reported.as_ref())
+        {
+            Some(reported) if reported.content == content => reported.clone(),
+            _ => Reported {
+                content,
+                template: self.view.subject.fingerprint.clone(),
+                at: change.edited(),
+                later: Later::default(),
+            },
+        }
+    }
+
+    /// With no change waiting, the record tells only of a source that has been gone or unreadable
+    /// for longer than the quiet period.
+    pub(super) fn note_loss(&mut self, lost_since: Option<Timestamp>, pass: &mut Pass<'_>) {
+        let old = self.record.end_wait();
+        // Whoever acted on the report of a change must hear of its revert too.
+        if let Some(old) = &old
+            && old.cause == Cause::Notified
+            && self.assessment.changed.is_empty()
+        {
+            self.notices.push(Notice::report_withdrawn(&old.sources));
+        }
+        let (Some(since), Some(blocker)) = (lost_since, self.assessment.blocker()) else {
+            return;
+        };
+        let worth_telling = after(since, self.view.debounce(pass.settings));
+        if old.is_none() && pass.now < worth_telling {
+            return pass.out.wake_at(worth_telling);
+        }
+        let reason = blocker.to_string();
+        if old.as_ref().is_none_or(|old| old.reason != reason) {
+            self.notices.push(Notice::source_lost(&blocker));
+        }
+        self.record.wait(Waiting {
+            since: old.as_ref().map_or(since, |old| old.since),
+            made: None,
+            sources: BTreeSet::new(),
+            cause: Cause::Hold.into(),
+            reason,
+            until: None,
+            forced: None,
+            halt: None,
+            reported: None,
+            later: old.map(|old| old.later).unwrap_or_default(),
+        });
+    }
+}

@@ -1,0 +1,109 @@
+//! The record: what was last delivered to a workload, and how far its latest change has come.
+//!
+//! It is the only thing that restamp remembers. Its fields are private, so it changes only through
+//! the transitions in `record/transitions.rs`. `docs/formats.md` describes the stored form.
+
+mod canary;
+mod delivery;
+mod digests;
+mod format;
+pub mod time;
+mod transitions;
+mod waiting;
+
+use serde::{Deserialize, Serialize};
+
+pub use canary::{Canary, Verdict};
+pub use delivery::{Progress, Restart, Task, Undoing};
+pub use digests::{Digests, Entry, changed, stamp};
+pub use format::{Later, Open, Stored, as_map};
+pub use transitions::{By, Delivery, Trigger};
+pub use waiting::{Cause, Halt, Reported, Waiting};
+
+use crate::{
+    policy::Rules,
+    workload::{Annotations, Reference},
+};
+use format::StoredRules;
+
+/// The parts that are large and that most records lack are boxed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(rename = "v")]
+    version: format::Version,
+    #[serde(with = "as_map")]
+    sources: Digests,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restart: Option<Restart>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    task: Option<Task>,
+    #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
+    canary: Option<Canary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    waiting: Option<Box<Waiting>>,
+    #[serde(rename = "driver", default, skip_serializing_if = "Option::is_none")]
+    pod_owner: Option<Box<PodOwner>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    undo: Option<Undoing>,
+    #[serde(default, skip_serializing_if = "StoredRules::is_empty")]
+    rules: StoredRules,
+    #[serde(flatten)]
+    later: Later,
+}
+
+impl Record {
+    /// Each source as last delivered.
+    pub fn sources(&self) -> &Digests {
+        &self.sources
+    }
+
+    pub fn restart(&self) -> Option<&Restart> {
+        self.restart.as_ref()
+    }
+
+    pub fn task(&self) -> Option<&Task> {
+        self.task.as_ref()
+    }
+
+    pub fn canary(&self) -> Option<&Canary> {
+        self.canary.as_ref()
+    }
+
+    pub fn waiting(&self) -> Option<&Waiting> {
+        self.waiting.as_deref()
+    }
+
+    /// The halt that keeps a change from this workload.
+    pub fn halt(&self) -> Option<&Halt> {
+        self.waiting()?.halt.as_ref()
+    }
+
+    pub fn pod_owner(&self) -> Option<&PodOwner> {
+        self.pod_owner.as_deref()
+    }
+
+    pub fn undo(&self) -> Option<&Undoing> {
+        self.undo.as_ref()
+    }
+
+    /// The flags that decided which sources count, so that `status` needs none of its own.
+    pub fn rules(&self) -> &Rules {
+        self.rules.known()
+    }
+}
+
+/// The workload that makes pods from this one's template, and its settings. The webhook has no
+/// other way to learn of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodOwner {
+    #[serde(flatten)]
+    pub workload: Reference,
+    #[serde(
+        default,
+        skip_serializing_if = "Annotations::is_empty",
+        with = "as_map"
+    )]
+    pub annotations: Annotations,
+    #[serde(flatten)]
+    pub later: Later,
+}

@@ -1,0 +1,289 @@
+//! Every way in which a record changes. `docs/architecture.md` draws them as a diagram.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Canary, Cause, Digests, Later, PodOwner, Record, Restart, Task, Undoing, Verdict, Waiting,
+    time::{after, next_second},
+};
+use crate::{
+    policy::Rules,
+    source::SourceId,
+    workload::{Cutoff, Start, Strategy, Workload},
+};
+
+/// A delivery that begins now.
+pub struct Delivery<'a> {
+    pub workload: &'a Workload,
+    /// A short hash of the template that the new pods are made from.
+    pub template: &'a str,
+    pub strategy: Strategy,
+    /// The sources that this delivery is for.
+    pub changed: BTreeSet<SourceId>,
+    /// The digests of all that the new pods will read.
+    pub fresh: &'a Digests,
+    pub now: Timestamp,
+}
+
+/// Who begins a delivery, with what only that writer knows.
+pub enum By {
+    Daemon {
+        /// When the change was made, and when its last edit was seen.
+        made: Timestamp,
+        edited: Timestamp,
+        streak: u32,
+        canary: Option<Canary>,
+    },
+    /// `restamp restart` or `restamp undo`.
+    Command,
+}
+
+/// What must be written together with the record for the delivery to begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// A new stamp on the template.
+    Stamp,
+    /// A request to the workload's controller to restart the pods that are older than this.
+    RestartAt(Timestamp),
+    /// Nothing: the record now has a task, which the daemon carries out.
+    Task,
+}
+
+impl Record {
+    /// Records digests without a restart.
+    pub fn adopt(&mut self, sources: &Digests) {
+        self.sources.clone_from(sources);
+    }
+
+    /// Records the flags under which the digests were made.
+    pub fn set_rules(&mut self, rules: &Rules) {
+        self.rules.set(rules);
+    }
+
+    pub fn set_pod_owner(&mut self, mut owner: Option<Box<PodOwner>>) {
+        if let (Some(new), Some(old)) = (&mut owner, self.pod_owner.take())
+            && new.workload == old.workload
+        {
+            new.later = old.later;
+        }
+        self.pod_owner = owner;
+    }
+
+    /// Records what a change waits for.
+    pub fn wait(&mut self, mut waiting: Waiting) {
+        if let Some(old) = self.waiting.take() {
+            waiting.later = old.later;
+        }
+        self.waiting = Some(Box::new(waiting));
+    }
+
+    /// Records that nothing waits any more, and returns what did.
+    pub fn end_wait(&mut self) -> Option<Waiting> {
+        self.waiting.take().map(|waiting| *waiting)
+    }
+
+    /// Records that a delivery begins, and says what must go into the same write.
+    pub fn deliver(&mut self, by: By, delivery: Delivery<'_>) -> Trigger {
+        let Delivery {
+            workload,
+            template,
+            strategy,
+            changed,
+            fresh,
+            now,
+        } = delivery;
+        let last = self.restart.take();
+        let mut restart = Restart {
+            at: now,
+            since: now,
+            strategy: strategy.into(),
+            sources: changed,
+            template: template.to_owned(),
+            streak: 0,
+            unfinished: self.unfinished(last.as_ref(), workload),
+            later: Later::default(),
+        };
+        let mut last_edit = now;
+        match by {
+            By::Daemon {
+                made,
+                edited,
+                streak,
+                canary,
+            } => {
+                restart.since = made;
+                restart.streak = streak;
+                last_edit = edited;
+                if let Some(last) = last {
+                    // Old pods are still there, and may have read anything since the last change.
+                    if workload.facts.stale > 0 {
+                        restart.since = last.since;
+                    }
+                    // This delivery replaces the task, and so must do its work too.
+                    if self.task.is_some() {
+                        restart.sources.extend(last.sources);
+                    }
+                }
+                self.canary = canary;
+            }
+            By::Command => {
+                // The daemon tells deliveries apart by their times, and the command's clock may be
+                // behind the daemon's.
+                if let Some(last) = last {
+                    restart.at = now.max(after(last.at, Duration::from_millis(1)));
+                }
+                // A pass on other content would make this delivery seem to have ended well too.
+                if !restart.sources.is_empty() {
+                    self.canary.take_if(|canary| canary.passed());
+                }
+                self.undo = None;
+            }
+        }
+        self.restart = Some(restart);
+        self.sources.clone_from(fresh);
+        self.waiting = None;
+        self.task = None;
+
+        let traits = strategy.traits();
+        let cutoff = match traits.cutoff {
+            Cutoff::LastEdit => next_second(last_edit),
+            Cutoff::NextSecond => next_second(now),
+            Cutoff::Now => now,
+        };
+        match traits.start {
+            Start::Stamp => Trigger::Stamp,
+            // With a borrowed template, the record and the request go to different objects.
+            Start::RestartAt if workload.run_by.is_none() => Trigger::RestartAt(cutoff),
+            Start::RestartAt | Start::Task | Start::Report => {
+                self.task = Some(Task {
+                    strategy: strategy.into(),
+                    cutoff,
+                    note: None,
+                    later: Later::default(),
+                });
+                Trigger::Task
+            }
+        }
+    }
+
+    /// The time of the first restart that may have left a pod which blocks the workload's updates.
+    fn unfinished(&self, last: Option<&Restart>, workload: &Workload) -> Option<Timestamp> {
+        let facts = &workload.facts;
+        let ended_well = self.canary().is_some_and(Canary::passed);
+        let incomplete = facts.stale > 0 || facts.ready < facts.desired;
+        if ended_well || !incomplete || !facts.jams {
+            return None;
+        }
+        last.map(|last| last.unfinished.unwrap_or(last.at))
+    }
+
+    /// Records that a user's release replaces every pod. The webhook has no clock, so this leaves
+    /// the last restart as it is. A change to one of the `unseen` sources goes on waiting.
+    pub fn release(&mut self, fresh: &Digests, unseen: &BTreeSet<SourceId>) {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.sources.retain(|id| unseen.contains(id));
+        }
+        self.waiting.take_if(|waiting| waiting.sources.is_empty());
+        // The new pods need no reload.
+        self.task
+            .take_if(|task| task.strategy.is(|traits| traits.reloads()));
+        self.sources.clone_from(fresh);
+    }
+
+    pub fn note_task(&mut self, note: String) {
+        if let Some(task) = &mut self.task {
+            task.note = Some(note);
+        }
+    }
+
+    pub fn end_task(&mut self) {
+        self.task = None;
+    }
+
+    /// Records that the workload has stayed healthy. Unless it `vouches` for the content, that only
+    /// clears the workload.
+    pub fn pass(&mut self, vouches: bool) {
+        let Some(canary) = &mut self.canary else {
+            return;
+        };
+        canary.verdict = Verdict::Passed.into();
+        canary.failure = None;
+        if !vouches {
+            canary
+                .sources
+                .iter_mut()
+                .for_each(|(_, digest)| digest.clear());
+        }
+    }
+
+    /// Records that the change broke the workload, which halts the other readers.
+    pub fn fail(&mut self, failure: String) {
+        if let Some(canary) = &mut self.canary {
+            canary.verdict = Verdict::Failed.into();
+            canary.failure = Some(failure);
+        }
+    }
+
+    /// Ends the judging of a delivery with no verdict.
+    pub fn end_canary(&mut self) {
+        self.canary = None;
+    }
+
+    /// The sources for which this workload halts others, or is halted.
+    pub fn halts(&self) -> BTreeSet<SourceId> {
+        let culprit = self.canary().filter(|canary| canary.blames());
+        let blamed = culprit.into_iter().flat_map(|canary| canary.sources.keys());
+        blamed
+            .chain(self.halt().map(|halt| &halt.source))
+            .cloned()
+            .collect()
+    }
+
+    /// Ends this workload's part in the halts on `sources`. Returns whether it had one.
+    pub fn proceed(&mut self, sources: &BTreeSet<SourceId>) -> bool {
+        let had_part = !self.halts().is_disjoint(sources);
+        if let Some(canary) = &mut self.canary
+            && canary.blames()
+            && canary.sources.keys().any(|id| sources.contains(id))
+        {
+            canary.verdict = Verdict::Excused.into();
+        }
+        if let Some(waiting) = &mut self.waiting
+            && waiting
+                .halt
+                .take_if(|halt| sources.contains(&halt.source))
+                .is_some()
+            && waiting.cause == Cause::Halt
+        {
+            waiting.cause = Cause::Staging.into();
+            "its halt has been lifted".clone_into(&mut waiting.reason);
+        }
+        had_part
+    }
+
+    /// Holds restarts while an undo restores sources. `template` is a short hash of the present one.
+    pub fn begin_undo(&mut self, to: String, template: &str) {
+        self.undo = Some(Undoing {
+            to,
+            template: template.to_owned(),
+            later: Later::default(),
+        });
+    }
+
+    /// Ends an undo that has `restored` these sources. A canary is evidence about content, so it
+    /// goes on halting the other readers of a source that stays as it is.
+    pub fn end_undo(&mut self, restored: &BTreeSet<SourceId>) {
+        self.undo = None;
+        if let Some(canary) = &mut self.canary {
+            canary.sources.retain(|id, _| !restored.contains(id));
+        }
+        self.canary.take_if(|canary| canary.sources.is_empty());
+    }
+
+    /// Drops an undo that began on another template than this one.
+    pub fn abandon_undo_unless_on(&mut self, template: &str) {
+        self.undo.take_if(|undo| undo.template != template);
+    }
+}

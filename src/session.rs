@@ -1,0 +1,48 @@
+//! What commands read from a namespace and write to it. Nothing here prints or asks.
+
+pub mod survey;
+mod target;
+pub mod undo;
+
+use anyhow::{Context, bail};
+
+pub use target::{TRIES, Target, contended, rehearsed, source_resource};
+
+use crate::{
+    cluster::Cluster,
+    source::valid_name,
+    workload::{Kinds, WorkloadId},
+};
+
+/// A connection, with the namespace and the kinds that a command works on.
+pub struct Session {
+    pub cluster: Cluster,
+    pub namespace: String,
+    pub kinds: Kinds,
+}
+
+impl Session {
+    /// The workload that `KIND/NAME` or `KIND NAME` stands for.
+    pub fn target(&self, words: &[String]) -> anyhow::Result<WorkloadId> {
+        let text = words.join("/");
+        let (kind, name) = text
+            .split_once('/')
+            .with_context(|| format!("{text:?} is not KIND/NAME, such as deploy/web"))?;
+        let kind = self.kinds.named(kind).map_err(anyhow::Error::msg)?;
+        if !valid_name(name) {
+            bail!("{name:?} is not a valid name");
+        }
+        Ok(WorkloadId {
+            kind,
+            name: name.to_owned(),
+        })
+    }
+
+    /// The whole object, which must exist.
+    pub async fn object(&self, id: &WorkloadId) -> anyhow::Result<serde_json::Value> {
+        self.cluster
+            .workload(&self.namespace, id)
+            .await?
+            .with_context(|| format!("{id} not found in namespace {}", self.namespace))
+    }
+}

@@ -1,0 +1,241 @@
+//! The reads and writes of an undo. `history::undo` makes the plan.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Session, TRIES, contended, rehearsed, source_resource};
+use crate::{
+    cluster,
+    history::{
+        Config, Edit, History,
+        undo::{Plan, Request, Restore},
+    },
+    record::Stored,
+    workload::{MANAGER, RECORD, WorkloadId, json::items},
+};
+
+/// A plan, with what it was made from.
+pub struct Draft {
+    pub history: History,
+    pub config: Config,
+    pub plan: Plan,
+}
+
+#[derive(PartialEq, Eq)]
+enum Attempt {
+    Done,
+    /// Somebody else changed an object meanwhile, so the plan must be made again.
+    Conflict,
+}
+
+pub struct Undo<'a> {
+    session: &'a Session,
+    id: &'a WorkloadId,
+    request: Request,
+    begun: bool,
+    warnings: BTreeSet<String>,
+}
+
+impl<'a> Undo<'a> {
+    pub fn new(session: &'a Session, id: &'a WorkloadId, request: Request) -> Self {
+        Self {
+            session,
+            id,
+            request,
+            begun: false,
+            warnings: BTreeSet::new(),
+        }
+    }
+
+    /// Whether anything has been written.
+    pub fn has_begun(&self) -> bool {
+        self.begun
+    }
+
+    pub fn take_warnings(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Plans from what is live. Later plans go to the same point as the first.
+    pub async fn plan(&mut self) -> anyhow::Result<Draft> {
+        let (session, id, request) = (self.session, self.id, &self.request);
+        let mut history = session.history(id, &mut self.warnings).await?;
+        let survey = session.survey(Some(&session.namespace), Some(id)).await?;
+        let now = survey
+            .workloads
+            .into_iter()
+            .next()
+            .with_context(|| format!("{id} is gone"))?
+            .resolved;
+        if now.policy.unmanaged.is_some() && history.subject.stored.record().is_some() {
+            // Nobody keeps this record up to date, so it says nothing of what the pods have.
+            history.subject.stored = Stored::Absent;
+        }
+        let mut config = Config::default();
+        let delivered = history.present().digests;
+        session
+            .read_sources(
+                &mut config,
+                delivered.into_iter().flat_map(litemap::LiteMap::keys),
+            )
+            .await;
+        let past = request
+            .target(&history, &config)
+            .map_err(anyhow::Error::msg)?;
+        let resolved = history.resolve(&past, now).map_err(anyhow::Error::msg)?;
+        session
+            .read_sources(&mut config, resolved.wanted.counted.keys())
+            .await;
+        if !request.template_only {
+            session
+                .read_snapshots(&mut config, past.digests.into_iter().chain(delivered))
+                .await;
+        }
+        let plan = Plan::new(
+            request,
+            &history,
+            &past,
+            &resolved,
+            &config,
+            Timestamp::now(),
+        )
+        .map_err(anyhow::Error::msg)?;
+        self.request.to = Some(plan.to);
+        Ok(Draft {
+            history,
+            config,
+            plan,
+        })
+    }
+
+    /// Has the API server check every write, and makes none.
+    pub async fn rehearse(&mut self, draft: &Draft) -> anyhow::Result<()> {
+        self.write(draft, true).await.map(drop)
+    }
+
+    /// Does what the user was `shown`. It plans again first, because the question may have waited
+    /// long for an answer, and again after each conflict.
+    pub async fn carry_out(&mut self, shown: &Draft) -> anyhow::Result<()> {
+        for _ in 0..TRIES {
+            let next = self.plan().await?;
+            let same_object =
+                next.history.subject.workload.uid == shown.history.subject.workload.uid;
+            if !same_object || !next.plan.within(&shown.plan) {
+                bail!(
+                    "{} or its config has changed since the plan was shown",
+                    self.id
+                );
+            }
+            if self.write(&next, false).await? == Attempt::Done {
+                return Ok(());
+            }
+        }
+        Err(contended(self.id))
+    }
+
+    async fn write(&mut self, draft: &Draft, dry_run: bool) -> anyhow::Result<Attempt> {
+        let Draft { history, plan, .. } = draft;
+        let session = self.session;
+        let id = &history.subject.workload.id;
+        let mut object = history.object.clone();
+        if !dry_run
+            && plan.marker.is_some()
+            && plan.marker.as_ref() != history.subject.stored.record()
+        {
+            let marker = Edit {
+                record: plan.marker.clone(),
+                ..Edit::default()
+            };
+            let Some(marked) = session.edit(id, &object, &marker, false).await? else {
+                return Ok(Attempt::Conflict);
+            };
+            object = marked;
+            self.begun = true;
+        }
+        for restore in &plan.restores {
+            match self.put_back(restore, dry_run).await {
+                Err(error) if error.is_conflict() && dry_run => {}
+                Err(error) if error.is_conflict() => return Ok(Attempt::Conflict),
+                result => {
+                    result.with_context(|| format!("cannot write {}", restore.diff.source))?
+                }
+            }
+            self.begun |= !dry_run;
+        }
+        if plan.edit == Edit::default() {
+            return Ok(Attempt::Done);
+        }
+        let Some(written) = session.edit(id, &object, &plan.edit, dry_run).await? else {
+            return Ok(Attempt::Conflict);
+        };
+        if !dry_run && plan.edit.template.is_some() {
+            let path = session
+                .cluster
+                .workload_path(&session.namespace, id)
+                .await?;
+            self.disown(&path, &written).await;
+        }
+        Ok(Attempt::Done)
+    }
+
+    async fn put_back(&mut self, restore: &Restore, dry_run: bool) -> cluster::Result<()> {
+        let (id, namespace) = (&restore.diff.source, self.session.namespace.as_str());
+        let Some(resource) = source_resource(id) else {
+            return Ok(());
+        };
+        let path = resource.one(namespace, id.name());
+        let written = if restore.version.is_some() {
+            self.session.patch(&path, &restore.body(), dry_run).await?
+        } else {
+            self.session
+                .cluster
+                .create(
+                    &rehearsed(&resource.all(Some(namespace)), dry_run),
+                    &restore.body(),
+                    MANAGER,
+                )
+                .await?
+        };
+        if !dry_run {
+            self.disown(&path, &written).await;
+        }
+        Ok(())
+    }
+
+    /// Gives up the fields just written, or the server-side apply that brings the fix would fail on a conflict with us.
+    async fn disown(&mut self, path: &str, object: &Value) {
+        let mut object = object.clone();
+        for _ in 0..TRIES {
+            let metadata = &object["metadata"];
+            let mut others: Vec<_> = items(&metadata["managedFields"])
+                .filter(|entry| entry["manager"] != MANAGER)
+                .cloned()
+                .collect();
+            if others.is_empty() {
+                // With no entry at all, the next apply would find every field owned by `before-first-apply`.
+                let fields =
+                    json!({ "f:metadata": { "f:annotations": { format!("f:{RECORD}"): {} } } });
+                others.push(json!({
+                "manager": MANAGER, "operation": "Update", "apiVersion": object["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields,
+            }));
+            }
+            let patch = json!({ "metadata": { "resourceVersion": metadata["resourceVersion"], "managedFields": others } });
+            match self.session.patch(path, &patch, false).await {
+                Ok(_) => return,
+                Err(error) if error.is_conflict() => {}
+                Err(_) => break,
+            }
+            let Ok(Some(live)) = self.session.cluster.get(path).await else {
+                break;
+            };
+            object = live;
+        }
+        let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
+        self.warnings.insert(format!(
+            "the next server-side apply of {kind} {name} may need --force-conflicts"
+        ));
+    }
+}
