@@ -96,6 +96,48 @@ fn the_preview_names_exactly_the_workloads_that_then_restart() {
 }
 
 #[test]
+fn the_preview_goes_the_daemons_way_under_reload() {
+    let ns = namespace();
+    let _daemon = ns.daemon();
+    let config = config_map("settings", &[("colour", "red")]);
+    let reloading = |name| {
+        deployment(name).with(
+            "/spec/template/metadata/annotations",
+            json!({"restamp.dev/reload": "signal:HUP"}),
+        )
+    };
+    let rolled = reloading("rolled").env_from(&config);
+    let reloaded = reloading("reloaded")
+        .mount(&config)
+        .annotate("restamp.dev/hold", "true");
+    apply(&ns, &[&config], &[]).succeed();
+    adopt(&ns, &[&rolled, &reloaded]);
+
+    let config = config.key("colour", "green");
+    let report = apply(&ns, &[&config], &["--dry-run", "-o", "json"])
+        .succeed()
+        .json();
+    let reason = |name: &str| {
+        let found = items(&report["restarts"])
+            .iter()
+            .find(|one| one["name"] == name);
+        found.unwrap_or_else(|| panic!("no {name} in {report:#}"))["reason"].to_string()
+    };
+    assert!(
+        reason("rolled").contains("a rollout takes the place"),
+        "{report:#}"
+    );
+    assert!(
+        reason("reloaded").contains("strategy is reload"),
+        "{report:#}"
+    );
+
+    apply(&ns, &[&config], &[]).succeed();
+    ns.wait_for_event(&reloaded, "Restarted", "reloading in place");
+    ns.expect_rollouts(&[(&rolled, 2), (&reloaded, 1)]);
+}
+
+#[test]
 fn no_form_of_the_diff_shows_a_secret() {
     let ns = namespace();
     let _daemon = ns.daemon();
