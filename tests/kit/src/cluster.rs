@@ -16,11 +16,13 @@ use crate::{Api, Tool, scratch, wait};
 
 const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount,disruption";
 
-const API_SERVER: [&str; 8] = [
+const API_SERVER: [&str; 9] = [
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
     "--service-cluster-ip-range=10.96.0.0/16",
+    // A webhook's Service is then looked up by its endpoints, so its cluster IP is never dialled.
+    "--enable-aggregator-routing",
     "--allow-privileged",
     "--authorization-mode=RBAC",
     "--enable-priority-and-fairness=false",
