@@ -30,6 +30,7 @@ mod mounts;
 mod notify;
 mod operation;
 mod records;
+mod released;
 mod scope;
 mod secrecy;
 mod sidecar;

@@ -37,7 +37,7 @@ fn report(ns: &Namespace, workload: &Object, state: &Value) {
     );
 }
 
-fn crash(ns: &Namespace, workload: &Object, rollouts: u64) {
+pub fn crash(ns: &Namespace, workload: &Object, rollouts: u64) {
     ns.wait_for_rollouts(workload, rollouts);
     report(
         ns,
