@@ -3,16 +3,23 @@
 /// The modules that decide. They have no client, clock or file system.
 const CORE: &str = "workload source policy record plan reconcile reload pin check history";
 /// The modules between the core and the front ends.
-const ADAPTERS: &str = "cluster mount strategy gitops manifest runtime";
+const ADAPTERS: &str = "cluster mount strategy gitops manifest runtime session";
 
 /// Top-level modules, and the others that they may use.
 const LAYERS: &[(&str, &[&str])] = &[
     ("workload source", &[]),
     ("policy", &["workload source"]),
-    ("record plan reconcile reload pin check history", &[CORE]),
+    ("pin check", &["workload source policy"]),
+    ("record", &["workload source policy pin check"]),
+    ("reload", &["workload source policy pin record"]),
+    ("plan", &["workload source policy pin check record reload"]),
+    (
+        "reconcile history",
+        &["workload source policy pin check record reload plan"],
+    ),
     ("manifest runtime", &[]),
     ("cluster mount", &[CORE]),
-    ("strategy gitops", &[CORE, "cluster"]),
+    ("strategy gitops session", &[CORE, "cluster"]),
     ("webhook daemon sidecar cli", &[CORE, ADAPTERS]),
     ("reloader", &[CORE, ADAPTERS, "daemon"]),
 ];

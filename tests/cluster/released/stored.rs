@@ -2,7 +2,7 @@
 
 use restamp::{
     history::{Delivery, snapshot::Place},
-    plan::Stored,
+    record::Stored,
     workload::{Kind, Workload},
 };
 use restamp_kit::{KEY, Object, Value, json};
