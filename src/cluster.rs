@@ -4,6 +4,7 @@
 //! and a deadline, and so that none reaches a log or an error.
 
 pub mod access;
+pub mod copies;
 pub mod events;
 pub mod lease;
 mod resource;
@@ -32,10 +33,8 @@ use serde_json::{Value, json};
 pub use resource::{Resource, escape, namespace_name};
 pub use watch::{Event, Watch};
 
+pub use crate::workload::MANAGED_BY;
 use crate::workload::{Kind, json::items};
-
-/// The label on everything that restamp creates for itself.
-pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "restamp");
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const MAX_BODY: usize = 128 << 20;
@@ -389,7 +388,16 @@ impl Cluster {
 
     /// Deletes the object with this UID, and its dependents in the background. One that is gone already is no error.
     pub async fn delete(&self, path: &str, uid: &str) -> Result<()> {
-        let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" });
+        self.delete_with(path, uid, "Background").await
+    }
+
+    /// The same, but its dependents stay. The object goes once the garbage collector has released them.
+    pub async fn delete_alone(&self, path: &str, uid: &str) -> Result<()> {
+        self.delete_with(path, uid, "Orphan").await
+    }
+
+    async fn delete_with(&self, path: &str, uid: &str, propagation: &str) -> Result<()> {
+        let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": propagation });
         match self
             .fetch(Method::DELETE, path, JSON, Some((JSON, &options)))
             .await

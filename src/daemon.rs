@@ -24,6 +24,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     cluster::{self, Cluster, access},
+    pin,
     plan::Subject,
     policy::{Rules, Scope},
     reconcile::{Done, Pacing, Reconciler, Role, Settings},
@@ -61,6 +62,8 @@ pub struct Args {
     pub rules: Rules,
     #[command(flatten)]
     pub kinds: KindOptions,
+    #[command(flatten)]
+    pub pin: pin::Flags,
     #[command(flatten)]
     pub leader: leader::Args,
     #[command(flatten)]

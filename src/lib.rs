@@ -14,6 +14,7 @@ pub mod gitops;
 pub mod history;
 pub mod manifest;
 pub mod mount;
+pub mod pin;
 pub mod plan;
 pub mod policy;
 pub mod reconcile;

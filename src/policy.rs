@@ -17,7 +17,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use annotations::{ENABLED, HOLD, IGNORE, PREFIX, RELOAD, STOP, STRATEGY, WATCH_FILES, WINDOW};
+pub use annotations::{
+    ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, WATCH_FILES, WINDOW,
+};
 pub use choice::{Choice, Presence};
 use dialects::Verdict;
 pub use hold::Hold;

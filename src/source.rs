@@ -16,6 +16,8 @@ pub use references::{Keys, References, Use, Via, references};
 /// The Secret that holds a namespace's HMAC key, and the field of it that does.
 pub const KEY_SECRET: &str = "restamp-key";
 pub const KEY_FIELD: &str = "key";
+/// How the name of every pinned copy begins.
+pub const COPY_PREFIX: &str = "restamp-pin-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum SourceKind {
@@ -112,7 +114,7 @@ impl SourceId {
             "restamp-webhook-tls",
         ]
         .contains(&self.name())
-            || ["restamp-snapshot-", "sh.helm.release.v1."]
+            || [COPY_PREFIX, "restamp-snapshot-", "sh.helm.release.v1."]
                 .iter()
                 .any(|prefix| self.name.starts_with(prefix))
     }

@@ -5,6 +5,7 @@ pub mod authority;
 mod body;
 mod certificates;
 pub mod inject;
+mod pod;
 pub mod review;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -18,6 +19,7 @@ pub use certificates::Certificates;
 
 use crate::{
     cluster::{self, Cluster, Resource, access},
+    pin,
     policy::{Rules, value::duration},
     runtime::{self, Runtime, http as server},
     workload::KindOptions,
@@ -79,6 +81,8 @@ pub struct Args {
     rules: Rules,
     #[command(flatten)]
     kinds: KindOptions,
+    #[command(flatten)]
+    pin: pin::Flags,
     #[command(flatten)]
     runtime: runtime::Args,
 }

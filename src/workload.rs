@@ -35,12 +35,16 @@ pub use strategy::{Cutoff, Effect, Start, Strategy, Traits};
 
 /// On the pod template: a short hash of the digests. Changing it replaces the pods.
 pub const STAMP: &str = "restamp.dev/config-hash";
+/// On the pod template: the copies that its pods read in place of their sources.
+pub const PINS: &str = "restamp.dev/pins";
 /// On the workload's own metadata: what was last delivered. Writing it restarts nothing.
 pub const RECORD: &str = "restamp.dev/applied";
 /// On a pod template: what `restamp stamp` writes in place of the stamp.
 pub const RENDERED_HASH: &str = "restamp.dev/rendered-hash";
 /// The field manager of restarts, which the webhook lets pass.
 pub const MANAGER: &str = "restamp";
+/// The label on everything that restamp creates for itself.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "restamp");
 
 /// A copy of the whole manifest: large, and of no use here.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

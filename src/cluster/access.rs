@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Resource, Result};
+use super::{Cluster, Resource, Result, copies};
 use crate::{
+    pin,
     policy::Rules,
     source::{KEY_SECRET, SourceKind},
     workload::{Kinds, MANAGER, Origin},
@@ -119,6 +120,27 @@ pub fn for_daemon(
         needed.extend(["patch", "create"].map(|verb| {
             Permission::new(verb, &Resource::SECRETS, namespace).named(Some(KEY_SECRET))
         }));
+    }
+    needed
+}
+
+/// These verbs on each kind of copy that pinning makes. Without them a server still works, and sources stay live.
+pub fn for_copies(
+    namespace: Option<&str>,
+    rules: &Rules,
+    flags: pin::Flags,
+    verbs: &[&'static str],
+) -> Vec<Permission> {
+    let mut needed = Vec::new();
+    for kind in [SourceKind::ConfigMap, SourceKind::Secret] {
+        if rules.reads(kind) && flags.copies(kind) {
+            let resource = copies::resource(kind);
+            needed.extend(
+                verbs
+                    .iter()
+                    .map(|verb| Permission::new(verb, &resource, namespace)),
+            );
+        }
     }
     needed
 }

@@ -6,7 +6,7 @@
 use super::{Choice, Hold, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
 use crate::{
     source::References,
-    workload::{Annotations, RECORD, RENDERED_HASH, STAMP, Strategy, Workload, job::COPY_OF},
+    workload::{Annotations, PINS, RECORD, RENDERED_HASH, STAMP, Strategy, Workload, job::COPY_OF},
 };
 
 pub const PREFIX: &str = "restamp.dev/";
@@ -22,6 +22,8 @@ pub const HOLD: &str = "restamp.dev/hold";
 /// On a Namespace: the emergency stop of `restamp hold -A`.
 pub const STOP: &str = "restamp.dev/stopped";
 pub const ORDER: &str = "restamp.dev/order";
+/// On a source: whether it may be pinned.
+pub const PIN: &str = "restamp.dev/pin";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
@@ -38,7 +40,7 @@ const ON_WORKLOAD: [&str; 9] = [
 ];
 const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
 /// Written by restamp itself.
-const WRITTEN: [&str; 4] = [RECORD, STAMP, RENDERED_HASH, COPY_OF];
+const WRITTEN: [&str; 5] = [RECORD, STAMP, PINS, RENDERED_HASH, COPY_OF];
 
 /// What the annotations ask for, before the namespace and the kind have their say.
 pub(super) struct Asked {

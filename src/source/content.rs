@@ -1,6 +1,9 @@
 //! A source reduced to hashes. Values are dropped as soon as they have been hashed.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -15,6 +18,11 @@ const MAX_MARK: usize = 16;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Content {
     values: LiteMap<String, Hash>,
+    /// A hash of the names of the keys in `binaryData`. It is boxed because few sources have any.
+    binary_keys: Option<Box<Hash>>,
+    pub immutable: bool,
+    /// Whether it is a Secret that Kubernetes fills with a service account's token.
+    pub service_account_token: bool,
     pub labels: LiteMap<String, String>,
     /// The annotations with short values.
     pub marks: LiteMap<String, String>,
@@ -65,6 +73,9 @@ impl Content {
             values.insert(key.clone(), hash([value.as_str().unwrap_or_default()]));
         }
 
+        let binary_keys: BTreeSet<_> = entries("binaryData").map(|(key, _)| key).collect();
+        let binary_keys = (!binary_keys.is_empty()).then(|| Box::new(hash(binary_keys)));
+
         let metadata = &object["metadata"];
         let short = |map: &Value, limit: usize| {
             let text = |value: &Value| {
@@ -99,6 +110,9 @@ impl Content {
         );
         Ok(Self {
             values: compact(values),
+            binary_keys,
+            immutable: object["immutable"] == true,
+            service_account_token: object["type"] == "kubernetes.io/service-account-token",
             labels,
             marks,
             writers,
@@ -127,6 +141,14 @@ impl Content {
         Some(hash(
             chosen.flat_map(|(key, value)| [key.as_bytes(), value]),
         ))
+    }
+
+    /// A hash of all that a pod could notice: every key and value, and which keys are in `binaryData`, since those give
+    /// files but no variables. For a Secret it is as sensitive as the values.
+    pub fn whole_hash(&self) -> Hash {
+        let values = self.hash(&Keys::all()).unwrap_or_default();
+        let binary_keys = self.binary_keys.as_deref().copied().unwrap_or_default();
+        hash([values, binary_keys])
     }
 
     /// The digest of the chosen keys, or `None` if that takes an HMAC key and there is none.

@@ -21,7 +21,7 @@ use tokio::{
 use super::{
     Args,
     body::{Body, Refusal},
-    inject,
+    inject, pod,
     review::{self, Heading, Review},
 };
 use crate::{
@@ -99,6 +99,8 @@ impl Admitter {
             heading,
             objects,
         } = Review::parse(&body.bytes)?;
+        let pinned =
+            heading.creates_pod() && objects.as_ref().is_some_and(|(new, _)| pod::has_pins(new));
         let step = open(
             &heading,
             objects,
@@ -117,6 +119,7 @@ impl Admitter {
             .find(|known| *known == heading.operation)
             .unwrap_or("other");
         let result = match decision.outcome {
+            _ if pinned => "pinned",
             Outcome::Passed => "passed",
             Outcome::Kept => "kept",
             Outcome::Stamped => "stamped",
@@ -244,9 +247,8 @@ pub fn open(
     sidecar: &inject::Args,
 ) -> Step<Opened> {
     let creates = heading.operation == "CREATE";
-    let is_pod = creates && heading.group.is_empty() && heading.kind == "Pod";
     let kind = kinds.get(&heading.group, &heading.kind);
-    if !(is_pod || kind.is_some())
+    if !(heading.creates_pod() || kind.is_some())
         || !(creates || heading.operation == "UPDATE")
         || !heading.sub_resource.is_empty()
     {
@@ -258,7 +260,7 @@ pub fn open(
         return Step::Done(Decision::unchanged(Outcome::Degraded, vec![warning]));
     };
     let Some(kind) = kind else {
-        return Step::Done(inject::admit(sidecar, &object));
+        return Step::Done(pod::admit(sidecar, &object));
     };
     let field_manager = Some(heading.field_manager.as_str());
     let request = Request {

@@ -23,9 +23,16 @@ pub struct Args {
     /// Its requests and limits, as a container's `resources` in JSON
     #[arg(long, env = "RESTAMP_SIDECAR_RESOURCES", value_name = "JSON", value_parser = resources)]
     sidecar_resources: Option<Value>,
+
+    /// Add the sidecar to no pod
+    #[arg(long, env = "RESTAMP_NO_SIDECAR")]
+    no_sidecar: bool,
 }
 
 pub fn admit(args: &Args, pod: &Value) -> Decision {
+    if args.no_sidecar {
+        return Decision::unchanged(Outcome::Passed, Vec::new());
+    }
     let (new, warning) = patch::inject(pod, args);
     let patch = json_patch::diff(pod, &new).0;
     let outcome = if patch.is_empty() || warning.is_some() {

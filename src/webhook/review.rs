@@ -58,6 +58,15 @@ pub struct Heading {
     pub field_manager: String,
 }
 
+impl Heading {
+    pub fn creates_pod(&self) -> bool {
+        self.operation == "CREATE"
+            && self.group.is_empty()
+            && self.kind == "Pod"
+            && self.sub_resource.is_empty()
+    }
+}
+
 impl Review {
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         if openings(body) > MAX_DEPTH && depth(body) > MAX_DEPTH {

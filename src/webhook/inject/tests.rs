@@ -45,6 +45,7 @@ fn signalled() -> Value {
 /// Also checks that a second pass changes nothing.
 fn admitted(pod: &Value) -> (Value, String) {
     let args = Args {
+        no_sidecar: false,
         sidecar_image: "restamp:1".to_owned(),
         sidecar_resources: None,
     };

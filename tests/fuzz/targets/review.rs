@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Parser;
 use restamp::{
+    pin::{self, Pins},
     plan::{
         Stored,
         admission::{Opened, Outcome, Step},
@@ -98,11 +99,35 @@ pub fn check(body: &[u8]) -> bool {
         }
     }
 
+    if Review::parse(body)
+        .is_ok_and(|review| review.heading.creates_pod() && review.objects.is_some())
+    {
+        check_pins(before, &after);
+    }
+
     whole["request"]["object"] = after;
     let (again, _) =
         answer(whole.to_string().as_bytes(), &cluster).expect("a second pass is answered");
     assert_eq!(again["patch"], Value::Null, "a second pass changes nothing");
     response["patch"].is_string()
+}
+
+/// A pod with valid pins comes out pinned, and any other pod keeps its labels.
+fn check_pins(before: &Value, after: &Value) {
+    let pins = Pins::of(before).unwrap_or_default();
+    let labels = &before["metadata"]["labels"];
+    if pins.is_empty() {
+        assert_eq!(after["metadata"]["labels"], *labels, "it is not marked");
+        return;
+    }
+    assert_eq!(Pins::of(after).as_ref(), Ok(&pins), "its pins stay");
+    assert!(pin::pod::is_marked(after) || !(labels.is_object() || labels.is_null()));
+    let mut again = after.clone();
+    pin::pod::rewrite(&mut again, &pins);
+    assert_eq!(
+        again, *after,
+        "no reference is left, not even the sidecar's"
+    );
 }
 
 /// The reply's `response`, or `None` for an HTTP error.

@@ -1,0 +1,217 @@
+//! Making, finding, adopting and deleting the copies that pins name.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Cluster, Error, MANAGED_BY, Resource, Result, with_query};
+use crate::{
+    pin::{COPY_LABEL, Digest, NewCopy, Pin, Pins, SOURCE_ANNOTATION},
+    source::{Key, SourceId, SourceKind},
+    workload::{MANAGER, json::items},
+};
+
+/// Each read under way can hold a few megabytes.
+const CONCURRENT_READS: usize = 8;
+
+/// Why there is no copy to pin. No message holds a Secret's value.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CopyError {
+    #[error("the namespace's quota has no room for a copy")]
+    Quota,
+    #[error("{0} exists, and is not the copy that its name says, or is being deleted")]
+    Mismatch(String),
+    #[error("it changed again before it was copied")]
+    Changed,
+    #[error(transparent)]
+    Api(#[from] Error),
+}
+
+/// A copy, as far as its metadata tells. Only [`Pin::matches`] says whether its data is right.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedCopy {
+    pub namespace: String,
+    pub kind: SourceKind,
+    pub digest: Digest,
+    /// `None` if somebody has spoilt the annotation that names it.
+    pub source: Option<SourceId>,
+    pub uid: String,
+    pub created: Option<Timestamp>,
+    /// The UIDs of its owners.
+    pub owners: Vec<String>,
+}
+
+impl ListedCopy {
+    fn read(kind: SourceKind, object: &Value) -> Option<Self> {
+        let metadata = &object["metadata"];
+        let source = metadata["annotations"][SOURCE_ANNOTATION].as_str();
+        let created = metadata["creationTimestamp"].as_str();
+        Some(Self {
+            namespace: metadata["namespace"].as_str()?.to_owned(),
+            kind,
+            digest: Digest::from_copy_name(metadata["name"].as_str()?)?,
+            source: source.and_then(|name| SourceId::new(kind, name)),
+            uid: metadata["uid"].as_str()?.to_owned(),
+            created: created.and_then(|time| time.parse().ok()),
+            owners: items(&metadata["ownerReferences"])
+                .filter_map(|owner| owner["uid"].as_str().map(str::to_owned))
+                .collect(),
+        })
+    }
+}
+
+impl Cluster {
+    /// Makes sure that `copy` exists. A dry run gets the same answer, and makes nothing.
+    pub async fn ensure_copy(
+        &self,
+        namespace: &str,
+        copy: &NewCopy,
+        dry_run: bool,
+    ) -> Result<(), CopyError> {
+        // Most releases change no config, so the copy is usually there.
+        match self.get(&path(namespace, copy.pin())).await? {
+            Some(existing) => verdict(copy.pin(), copy.matches(&existing)),
+            None => self.create_copy(namespace, copy, dry_run).await,
+        }
+    }
+
+    /// [`Self::ensure_copy`] for a caller that kept only hashes. If the copy is missing, the source is read again, and
+    /// is copied only if it still has the pin's digest.
+    pub async fn ensure_pin(
+        &self,
+        namespace: &str,
+        pin: &Pin,
+        key: Option<&Key>,
+        dry_run: bool,
+    ) -> Result<(), CopyError> {
+        if let Some(existing) = self.get(&path(namespace, pin)).await? {
+            return verdict(pin, pin.matches(&existing, key));
+        }
+        let source = &pin.source;
+        let original = self
+            .get(&resource(source.kind()).one(namespace, source.name()))
+            .await?;
+        let copy = NewCopy::new(source, original.as_ref(), key).map_err(Error::Other)?;
+        if copy.pin() != pin {
+            return Err(CopyError::Changed);
+        }
+        self.create_copy(namespace, &copy, dry_run).await
+    }
+
+    /// [`Self::ensure_copy`] for a copy that is probably new, which saves a read.
+    pub async fn create_copy(
+        &self,
+        namespace: &str,
+        copy: &NewCopy,
+        dry_run: bool,
+    ) -> Result<(), CopyError> {
+        let pin = copy.pin();
+        let kind = pin.source.kind();
+        let mut collection = resource(kind).all(Some(namespace));
+        if dry_run {
+            collection = with_query(&collection, "dryRun=All");
+        }
+        let error = match self.create(&collection, copy.object(), MANAGER).await {
+            // A mutating webhook may have changed it on its way in.
+            Ok(created) => return verdict(pin, copy.matches(&created)),
+            Err(error) => error,
+        };
+        // Another writer may have made it meanwhile. If that filled the quota, the answer is 403 and not 409.
+        if (error.is_conflict() || error.is_forbidden())
+            && let Some(existing) = self.get(&path(namespace, pin)).await?
+        {
+            return verdict(pin, copy.matches(&existing));
+        }
+        if error.is_forbidden() && error.to_string().contains("exceeded quota") {
+            return Err(CopyError::Quota);
+        }
+        Err(discreet(kind, error).into())
+    }
+
+    /// Those of `pins` whose copy is gone, or does not match its digest.
+    pub async fn missing_copies(
+        &self,
+        namespace: &str,
+        pins: &Pins,
+        key: Option<&Key>,
+    ) -> Result<Vec<Pin>> {
+        let look = |pin: Pin| async move {
+            let found = self.get(&path(namespace, &pin)).await?;
+            let sound = found.is_some_and(|object| pin.matches(&object, key));
+            Ok::<_, Error>((!sound).then_some(pin))
+        };
+        let missing: Vec<_> = stream::iter(pins.iter().collect::<Vec<_>>())
+            .map(look)
+            .buffered(CONCURRENT_READS)
+            .try_collect()
+            .await?;
+        Ok(missing.into_iter().flatten().collect())
+    }
+
+    /// The copies of ConfigMaps or of Secrets, in `namespace` or in all. No data is read.
+    pub async fn list_copies(
+        &self,
+        namespace: Option<&str>,
+        kind: SourceKind,
+    ) -> Result<Vec<ListedCopy>> {
+        let selector = [MANAGED_BY, COPY_LABEL].map(|(label, value)| format!("{label}={value}"));
+        let path = resource(kind).matching(namespace, &selector.join(","));
+        self.list_metadata(&path, |object| ListedCopy::read(kind, &object))
+            .await
+    }
+
+    /// Adds an owner reference to a pin's copy, and keeps those that it has. Returns whether the copy exists.
+    pub async fn add_copy_owner(&self, namespace: &str, pin: &Pin, owner: &Value) -> Result<bool> {
+        let path = with_query(&path(namespace, pin), &format!("fieldManager={MANAGER}"));
+        // A strategic merge adds to the list, so workloads that share a copy do not conflict.
+        let patch = json!({ "metadata": { "ownerReferences": [owner] } });
+        let body = ("application/strategic-merge-patch+json", &patch);
+        match self.call(Method::PATCH, &path, Some(body)).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.is_not_found() => Ok(false),
+            Err(error) => Err(discreet(pin.source.kind(), error)),
+        }
+    }
+
+    /// Deletes the very object that was listed. One that is gone, or was made again since, is no error.
+    pub async fn delete_copy(&self, copy: &ListedCopy) -> Result<()> {
+        let path = resource(copy.kind).one(&copy.namespace, &copy.digest.copy_name());
+        self.delete(&path, &copy.uid)
+            .await
+            .map_err(|error| discreet(copy.kind, error))
+    }
+}
+
+/// Where the copies of a kind of source are kept.
+pub fn resource(kind: SourceKind) -> Resource {
+    if kind == SourceKind::Secret {
+        Resource::SECRETS
+    } else {
+        Resource::CONFIG_MAPS
+    }
+}
+
+fn path(namespace: &str, pin: &Pin) -> String {
+    resource(pin.source.kind()).one(namespace, &pin.digest.copy_name())
+}
+
+fn verdict(pin: &Pin, matches: bool) -> Result<(), CopyError> {
+    if matches {
+        return Ok(());
+    }
+    let (kind, name) = (pin.source.kind().name(), pin.digest.copy_name());
+    Err(CopyError::Mismatch(format!("{kind}/{name}")))
+}
+
+/// An admission policy that refuses a Secret may quote it, under any status code, so the server's words are dropped.
+fn discreet(kind: SourceKind, error: Error) -> Error {
+    match error {
+        Error::Api { code, .. } if kind == SourceKind::Secret => Error::Api {
+            code,
+            reason: String::new(),
+            message: format!("the API server answered {code} to a write of a Secret's copy"),
+        },
+        error => error,
+    }
+}

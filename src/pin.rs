@@ -1,0 +1,78 @@
+//! Pinned config: a pod template lists digests of its sources, and its pods read immutable copies in their place.
+//!
+//! The template's own references are never rewritten, so deploy tools see no drift. [`pod`] rewrites them in each pod.
+
+mod copy;
+mod pins;
+pub mod pod;
+#[cfg(test)]
+mod tests;
+
+pub use copy::{COPY_LABEL, Digest, NewCopy, Pin, SOURCE_ANNOTATION};
+pub use pins::{MAX_PINS, Pins};
+
+use crate::{
+    policy::{PIN, value},
+    source::{Content, SourceId, SourceKind},
+};
+
+/// The flags on which the webhook and the daemon must agree. The pod step obeys neither: it goes by a pod's pins alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
+#[group(id = "pin")]
+pub struct Flags {
+    /// Allow pinning, by which pods read immutable copies of their ConfigMaps; it needs the right to write those
+    #[arg(long, env = "RESTAMP_PINNING")]
+    pub pinning: bool,
+
+    /// With --pinning, also pin Secrets that have the annotation restamp.dev/pin: "true"
+    #[arg(long, env = "RESTAMP_PIN_SECRETS")]
+    pub pin_secrets: bool,
+}
+
+impl Flags {
+    /// Whether this install makes copies of this kind of source.
+    pub fn copies(self, kind: SourceKind) -> bool {
+        match kind {
+            SourceKind::ConfigMap => self.pinning,
+            SourceKind::Secret => self.pinning && self.pin_secrets,
+            _ => false,
+        }
+    }
+
+    /// Whether the install and the source itself let it be pinned. The workload and its namespace have a say too.
+    ///
+    /// An absent source has the default content, so an absent Secret, which cannot consent, stays live.
+    pub fn allow(self, id: &SourceId, content: &Content) -> Result<(), Ineligible> {
+        if !self.copies(id.kind()) {
+            return Err(Ineligible::KindIsOff);
+        }
+        if !pins::can_name(id) {
+            return Err(Ineligible::Reserved);
+        }
+        if content.service_account_token {
+            return Err(Ineligible::Token);
+        }
+        match content.marks.get(PIN).map(|text| value::boolean(text)) {
+            Some(Ok(true)) => Ok(()),
+            // A misspelt value never opts in.
+            Some(_) => Err(Ineligible::OptedOut),
+            None if id.kind() == SourceKind::Secret => Err(Ineligible::NoConsent),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Why a source stays live, whichever workload reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Ineligible {
+    #[error("this install does not pin sources of its kind")]
+    KindIsOff,
+    #[error("it belongs to Kubernetes or to restamp")]
+    Reserved,
+    #[error("it is a service account's token")]
+    Token,
+    #[error("its annotation {PIN} is not \"true\"")]
+    OptedOut,
+    #[error("a Secret is pinned only if it has the annotation {PIN}: \"true\"")]
+    NoConsent,
+}

@@ -1,0 +1,163 @@
+//! The immutable copy of a source: its digest, its object, and whether an existing object is that copy.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use crate::{
+    source::{COPY_PREFIX, Content, Hash, Key, SourceId, SourceKind, hash, hex},
+    workload::MANAGED_BY,
+};
+
+/// The label on every copy, by which copies are listed.
+pub const COPY_LABEL: (&str, &str) = ("restamp.dev/copy", "true");
+/// On a copy: the name of its source, which is of the same kind.
+pub const SOURCE_ANNOTATION: &str = "restamp.dev/source";
+
+/// Identifies all of one source's data. It is written as 32 lower-case hex digits, so it is safe in a name and a URL.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    /// `None` if that takes an HMAC key and there is none. An absent source has the default content.
+    pub fn of(source: &SourceId, content: &Content, key: Option<&Key>) -> Option<Self> {
+        // With the name mixed in, a copy has one source, and digests do not give away that two Secrets are equal.
+        let named = hash([
+            b"restamp pin".as_slice(),
+            source.to_string().as_bytes(),
+            &content.whole_hash(),
+        ]);
+        if source.kind().keyed() {
+            Self::parse(&key?.sign(&named))
+        } else {
+            named.first_chunk().copied().map(Self)
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        if text.len() != 32 || !text.bytes().all(is_digit) {
+            return None;
+        }
+        Some(Self(u128::from_str_radix(text, 16).ok()?.to_be_bytes()))
+    }
+
+    pub fn copy_name(self) -> String {
+        format!("{COPY_PREFIX}{self}")
+    }
+
+    pub fn from_copy_name(name: &str) -> Option<Self> {
+        Self::parse(name.strip_prefix(COPY_PREFIX)?)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex(&self.0))
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// One source at one content, and so one copy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pin {
+    pub source: SourceId,
+    pub digest: Digest,
+}
+
+impl Pin {
+    /// Whether `object` is this pin's copy. Anybody who can make a ConfigMap could have taken the name.
+    ///
+    /// A Secret's copy matches only under the key that it was made with.
+    pub fn matches(&self, object: &Value, key: Option<&Key>) -> bool {
+        self.content_of(object)
+            .is_some_and(|content| Digest::of(&self.source, &content, key) == Some(self.digest))
+    }
+
+    /// The content of `object`, if it has the form of this pin's copy and is there to stay.
+    fn content_of(&self, object: &Value) -> Option<Content> {
+        let metadata = &object["metadata"];
+        let labelled = [MANAGED_BY, COPY_LABEL]
+            .into_iter()
+            .all(|(label, value)| metadata["labels"][label] == value);
+        let opaque = self.source.kind() != SourceKind::Secret || object["type"] == "Opaque";
+        let stays = object["immutable"] == true && metadata["deletionTimestamp"].is_null();
+        if labelled && opaque && stays && metadata["name"] == self.digest.copy_name() {
+            Content::read(self.source.kind(), object).ok()
+        } else {
+            None
+        }
+    }
+}
+
+/// A copy that is ready to be created. Its digest and its data come from one object, so they cannot disagree.
+///
+/// It holds a Secret's values, and so has no `Debug`.
+pub struct NewCopy {
+    pin: Pin,
+    whole_hash: Hash,
+    object: Value,
+}
+
+impl NewCopy {
+    /// From a source as the API server returned it. An absent source, `None`, gives an empty copy.
+    pub fn new(
+        source: &SourceId,
+        original: Option<&Value>,
+        key: Option<&Key>,
+    ) -> Result<Self, String> {
+        let (mut object, fields) = match source.kind() {
+            SourceKind::ConfigMap => (json!({ "kind": "ConfigMap" }), ["data", "binaryData"]),
+            // A pod cannot see a Secret's type, and controllers act on some types, so a copy is always opaque.
+            SourceKind::Secret => (
+                json!({ "kind": "Secret", "type": "Opaque" }),
+                ["data", "stringData"],
+            ),
+            _ => return Err(format!("{source} is no ConfigMap or Secret")),
+        };
+        for field in fields {
+            if let Some(data) = original.and_then(|original| original.get(field)) {
+                object[field] = data.clone();
+            }
+        }
+        let content = Content::read(source.kind(), &object)?;
+        let digest = Digest::of(source, &content, key)
+            .ok_or_else(|| format!("the namespace has no key for a digest of {source}"))?;
+        object["apiVersion"] = "v1".into();
+        object["immutable"] = true.into();
+        // With the source's own labels or annotations, deploy tools and replicators would act on the copy too.
+        object["metadata"] = json!({
+            "name": digest.copy_name(),
+            "labels": { MANAGED_BY.0: MANAGED_BY.1, COPY_LABEL.0: COPY_LABEL.1 },
+            "annotations": { SOURCE_ANNOTATION: source.name() },
+        });
+        Ok(Self {
+            pin: Pin {
+                source: source.clone(),
+                digest,
+            },
+            whole_hash: content.whole_hash(),
+            object,
+        })
+    }
+
+    pub fn pin(&self) -> &Pin {
+        &self.pin
+    }
+
+    pub fn object(&self) -> &Value {
+        &self.object
+    }
+
+    /// Whether an existing object is this very copy.
+    pub fn matches(&self, object: &Value) -> bool {
+        self.pin
+            .content_of(object)
+            .is_some_and(|content| content.whole_hash() == self.whole_hash)
+    }
+}

@@ -1,0 +1,42 @@
+//! Admitting a new pod: its pins first, and then the sidecar.
+//!
+//! Admission policies run before webhooks, so in this order a pod comes out the same with the chart's policy and
+//! without it. The sidecar mounts volumes by their own names, which pinning leaves alone.
+
+use serde_json::Value;
+
+use super::inject;
+use crate::{
+    pin::{self, Pins},
+    plan::admission::{Decision, Outcome},
+    workload::PINS,
+};
+
+/// No flag or namespace is consulted: a template goes on naming its copies after pinning is turned off.
+pub fn admit(sidecar: &inject::Args, pod: &Value) -> Decision {
+    match Pins::of(pod) {
+        Ok(pins) if pins.is_empty() => inject::admit(sidecar, pod),
+        Ok(pins) => {
+            let mut pinned = pod.clone();
+            pin::pod::rewrite(&mut pinned, &pins);
+            let mut decision = inject::admit(sidecar, &pinned);
+            let injection = decision.patch;
+            decision.patch = json_patch::diff(pod, &pinned).0;
+            decision.patch.extend(injection);
+            decision
+        }
+        Err(why) => {
+            let mut decision = inject::admit(sidecar, pod);
+            decision.outcome = Outcome::Degraded;
+            decision
+                .warnings
+                .push(format!("this pod reads live config: {PINS}: {why}"));
+            decision
+        }
+    }
+}
+
+/// Whether the pod leaves [`admit`] pinned. The chart's policy may have done the work already.
+pub fn has_pins(pod: &Value) -> bool {
+    Pins::of(pod).is_ok_and(|pins| !pins.is_empty())
+}
