@@ -25,6 +25,15 @@ gitops:
   # Permission to read Argo CD's and Flux's objects, so that a restart waits while one of them is applying.
   waitForSyncs: true
 
+# Pods read immutable copies of their config, so each keeps the config of its revision.
+pinning:
+  # Lets the webhook create ConfigMaps, and the daemon create, patch and delete them, list ReplicaSets and evict pods.
+  # From Kubernetes 1.30, an admission policy confines those writes to restamp's copies. Where MutatingAdmissionPolicy
+  # is served, a second policy pins new pods while the webhook is down. Copies count against quotas.
+  enabled: false
+  # The same for Secrets, of which only those annotated restamp.dev/pin: "true" are copied.
+  secrets: false
+
 # The workload kinds. Permissions, webhook rules and flags all come from here, so a kind that is off gets none.
 # `resource` defaults to the key, and `rules` are what the daemon needs beyond reading and patching the kind.
 # A kind of your own needs `kind` and `template` too:
@@ -129,7 +138,7 @@ daemon:
     secrets: false
   # Only log what it would do, with no permission to write. See values-observe.yaml.
   dryRun: false
-  # Permission to evict pods, which the evict strategy needs.
+  # Permission to evict pods, which the evict strategy needs. pinning.enabled grants it too.
   evictPods: true
   # Permission to delete pods. A StatefulSet's pod that a bad config left unready is otherwise never replaced.
   deleteStuckPods: true

@@ -69,6 +69,12 @@ labels:
 - --disable-kind={{ $kind.resource | default $key }}.{{ $kind.group }}
 {{- end }}
 {{- end }}
+{{- if include "restamp.pinning" . }}
+- --pinning
+{{- if .Values.pinning.secrets }}
+- --pin-secrets
+{{- end }}
+{{- end }}
 {{- range .Values.ignoreSources }}
 - --ignore-sources={{ . }}
 {{- end }}
@@ -80,6 +86,18 @@ labels:
 {{/* The resources that are read as sources, with commas between. */}}
 {{- define "restamp.sources" -}}
 {{ without (list "configmaps" "secrets") (first .Values.ignoreSources) | join ", " }}
+{{- end }}
+
+{{/* Not empty if pinning is on. An upgrade with --reuse-values may have no `pinning` at all. */}}
+{{- define "restamp.pinning" -}}
+{{ if (.Values.pinning).enabled }}true{{ end }}
+{{- end }}
+
+{{/* The resources that pinning makes copies of, with commas between. Empty if there are none. */}}
+{{- define "restamp.copies" -}}
+{{- if include "restamp.pinning" . -}}
+{{ without (ternary (list "configmaps" "secrets") (list "configmaps") (not (empty .Values.pinning.secrets))) (first .Values.ignoreSources) | join ", " }}
+{{- end }}
 {{- end }}
 
 {{/*

@@ -66,7 +66,17 @@
   verbs: [create, patch]
 {{- end }}
 {{- end }}
-{{- if .Values.daemon.evictPods }}
+{{- with include "restamp.copies" . }}
+# Copies are named after their content, so the policy restamp-copies confines this in place of resourceNames.
+- apiGroups: [""]
+  resources: [{{ . }}]
+  verbs: [create, patch, delete]
+# To see which copies a revision still names.
+- apiGroups: [apps]
+  resources: [replicasets]
+  verbs: [list]
+{{- end }}
+{{- if or .Values.daemon.evictPods (include "restamp.pinning" .) }}
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]

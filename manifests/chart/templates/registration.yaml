@@ -1,24 +1,5 @@
-{{/* What every webhook of ours has in common. */}}
-{{- define "restamp.webhook.registration" -}}
-admissionReviewVersions: [v1]
-sideEffects: None
-# Nobody's write fails because restamp is down. The daemon catches up.
-failurePolicy: Ignore
-timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
-# A later webhook may add a container that reads config.
-reinvocationPolicy: IfNeeded
-matchPolicy: Equivalent
-clientConfig:
-  service:
-    name: restamp-webhook
-    namespace: {{ .Release.Namespace | quote }}
-    path: /mutate
-    port: 443
-  {{- with .Values.webhook.certificate }}
-  {{- if and (eq .source "secret") .caBundle }}
-  caBundle: {{ b64enc .caBundle }}
-  {{- end }}
-  {{- end }}
+{{/* Where the webhooks are called, and where the policy pins pods. */}}
+{{- define "restamp.namespaceSelector" -}}
 namespaceSelector:
   matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -38,6 +19,28 @@ namespaceSelector:
       values: ["false"]
 {{- end }}
 
+{{/* What every webhook of ours has in common. */}}
+{{- define "restamp.webhook.registration" -}}
+# Nobody's write fails because restamp is down. The daemon catches up.
+failurePolicy: Ignore
+timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+# A later webhook may add a container that reads config.
+reinvocationPolicy: IfNeeded
+matchPolicy: Equivalent
+clientConfig:
+  service:
+    name: restamp-webhook
+    namespace: {{ .Release.Namespace | quote }}
+    path: /mutate
+    port: 443
+  {{- with .Values.webhook.certificate }}
+  {{- if and (eq .source "secret") .caBundle }}
+  caBundle: {{ b64enc .caBundle }}
+  {{- end }}
+  {{- end }}
+{{ include "restamp.namespaceSelector" . }}
+{{- end }}
+
 {{- if .Values.webhook.enabled }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -49,6 +52,9 @@ metadata:
   {{- end }}
 webhooks:
   - name: workloads.restamp.dev
+    admissionReviewVersions: [v1]
+    {{- /* With pinning it makes copies, though never for a dry run. */}}
+    sideEffects: {{ if include "restamp.pinning" . }}NoneOnDryRun{{ else }}None{{ end }}
     {{- include "restamp.webhook.registration" . | nindent 4 }}
     matchConditions:
       # The webhook would let these pass, so the daemon need not wait for it.
@@ -62,13 +68,22 @@ webhooks:
         operations: [CREATE, UPDATE]
         scope: Namespaced
       {{- end }}
+  {{- $wanted := list }}
   {{- if .Values.sidecar.enabled }}
+  {{- $wanted = list "restamp.dev/reload" "restamp.dev/watch-files" }}
+  {{- end }}
+  {{- if include "restamp.pinning" . }}
+  {{- $wanted = append $wanted "restamp.dev/pins" }}
+  {{- end }}
+  {{- if $wanted }}
   - name: pods.restamp.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
     {{- include "restamp.webhook.registration" . | nindent 4 }}
     matchConditions:
       # No other pod waits for the webhook.
-      - name: asks-for-the-sidecar
-        expression: has(object.metadata.annotations) && ('restamp.dev/reload' in object.metadata.annotations || 'restamp.dev/watch-files' in object.metadata.annotations)
+      - name: {{ if include "restamp.pinning" . }}has-work-for-restamp{{ else }}asks-for-the-sidecar{{ end }}
+        expression: has(object.metadata.annotations) && ({{ range $index, $key := $wanted }}{{ if $index }} || {{ end }}'{{ $key }}' in object.metadata.annotations{{ end }})
     rules:
       - apiGroups: [""]
         apiVersions: [v1]

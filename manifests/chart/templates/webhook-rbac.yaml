@@ -1,8 +1,14 @@
-{{- define "restamp.webhook.readRules" }}
+{{- define "restamp.webhook.sourceRules" }}
 # No list or watch: the webhook reads only what the workload under review names.
 - apiGroups: [""]
   resources: [namespaces, {{ include "restamp.sources" . }}]
   verbs: [get]
+{{- with include "restamp.copies" . }}
+# Copies are named after their content, so the policy restamp-copies confines this in place of resourceNames.
+- apiGroups: [""]
+  resources: [{{ . }}]
+  verbs: [create]
+{{- end }}
 {{- end }}
 
 {{- define "restamp.webhook.authorityRules" }}
@@ -22,7 +28,7 @@
 {{- if .Values.webhook.enabled }}
 {{- $account := dict "root" . "component" "webhook" "accountNamespace" .Release.Namespace }}
 {{- range .Values.namespaces | default (list "") }}
-{{- include "restamp.grant" (merge (dict "name" "restamp-webhook" "namespace" . "rules" (include "restamp.webhook.readRules" $)) $account) }}
+{{- include "restamp.grant" (merge (dict "name" "restamp-webhook" "namespace" . "rules" (include "restamp.webhook.sourceRules" $)) $account) }}
 {{- end }}
 {{- if eq .Values.webhook.certificate.source "self-managed" }}
 {{- include "restamp.grant" (merge (dict "name" "restamp-webhook-ca" "namespace" .Release.Namespace "rules" (include "restamp.webhook.authorityRules" .)) $account) }}

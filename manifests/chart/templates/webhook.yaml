@@ -14,6 +14,10 @@
 - --tls-client-ca=/client-ca/ca.crt
 {{- end }}
 {{- end }}
+{{- if and (include "restamp.pinning" .) (not .Values.sidecar.enabled) }}
+{{- /* Pods with pins are sent to the webhook, and some of them may ask for the sidecar too. */}}
+- --no-sidecar
+{{- end }}
 {{- range .Values.namespaces }}
 - --namespace={{ . }}
 {{- end }}

@@ -1,0 +1,125 @@
+{{/*
+The pod step as an admission policy, so that new pods are pinned while the webhook is down. It must do exactly what
+src/pin/pins.rs and src/pin/pod.rs do, and tests/cluster/install/pinning/cases.rs tests both.
+*/}}
+
+{{- if include "restamp.pinning" . }}
+{{- if not .Values.webhook.enabled }}
+{{- fail "pinning.enabled needs webhook.enabled, since the webhook pins releases and pods" }}
+{{- end }}
+{{- if and .Values.daemon.enabled (not .Values.daemon.history.limit) }}
+{{- fail "pinning.enabled needs a daemon.history.limit above 0, since deliveries own the copies" }}
+{{- end }}
+{{- $apiVersion := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}
+{{- $apiVersion = . }}
+{{- end }}
+{{- end }}
+{{- /* Each way to read a source: the variable with its holders, its field in a holder, its kind, and its name's field. */}}
+{{- $shapes := list
+  (list "envFrom" "configMapRef" "configmap" "name")
+  (list "envFrom" "secretRef" "secret" "name")
+  (list "env" "configMapKeyRef" "configmap" "name")
+  (list "env" "secretKeyRef" "secret" "name")
+  (list "volumes" "configMap" "configmap" "name")
+  (list "volumes" "secret" "secret" "secretName")
+  (list "projected" "configMap" "configmap" "name")
+  (list "projected" "secret" "secret" "name")
+}}
+{{- if $apiVersion }}
+{{- $metadata := include "restamp.metadata" (dict "root" . "name" "restamp-pin-pods" "component" "webhook") }}
+apiVersion: {{ $apiVersion }}
+kind: MutatingAdmissionPolicy
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  # Anybody can edit the pins, and no pod may fail for that.
+  failurePolicy: Ignore
+  # A webhook may add a container that reads config.
+  reinvocationPolicy: IfNeeded
+  matchConstraints:
+    matchPolicy: Equivalent
+    {{- include "restamp.namespaceSelector" . | nindent 4 }}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+        scope: Namespaced
+  matchConditions:
+    - name: has-pins
+      expression: has(object.metadata.annotations) && 'restamp.dev/pins' in object.metadata.annotations
+  variables:
+    - name: entries
+      expression: object.metadata.annotations['restamp.dev/pins'].split(',')
+    # A source's name has at most 253 characters. The cluster's CAs, the sidecar's key and copies cannot be pinned.
+    - name: valid
+      expression: >-
+        variables.entries.size() <= 500 && variables.entries.all(entry,
+          entry.matches('^(configmap|secret)/[a-z0-9]+(([.]|-+)[a-z0-9]+)*=[0-9a-f]{32}$')
+          && entry.indexOf('=') - entry.indexOf('/') <= 254
+          && !entry.contains('/restamp-pin-')
+          && !(entry.split('=')[0] in ['configmap/kube-root-ca.crt', 'configmap/openshift-service-ca.crt', 'secret/restamp-key']))
+    # From each source to its copy. A source that is listed twice is an error here, which leaves the pod as it came.
+    - name: copies
+      expression: >-
+        variables.entries.transformMapEntry(index, entry, {entry.split('=')[0]: 'restamp-pin-' + entry.split('=')[1]})
+    # CEL cannot flatten lists, so the next five are maps from a JSON Pointer to what the pod has there.
+    - name: containers
+      expression: >-
+        {'containers': object.spec.?containers.orValue([]), 'initContainers': object.spec.?initContainers.orValue([])}
+        .transformMapEntry(field, containers, containers.transformMapEntry(index, container,
+          {'/spec/' + field + '/' + string(index): container}))
+    - name: envFrom
+      expression: >-
+        variables.containers.transformMapEntry(path, container, has(container.envFrom),
+          container.envFrom.transformMapEntry(index, holder, {path + '/envFrom/' + string(index): holder}))
+    - name: env
+      expression: >-
+        variables.containers.transformMapEntry(path, container, has(container.env),
+          container.env.transformMapEntry(index, variable, has(variable.valueFrom),
+            {path + '/env/' + string(index) + '/valueFrom': variable.valueFrom}))
+    - name: volumes
+      expression: >-
+        object.spec.?volumes.orValue([]).transformMapEntry(index, volume, {'/spec/volumes/' + string(index): volume})
+    # Unlike other lists, an empty `sources` arrives as null.
+    - name: projected
+      expression: >-
+        variables.volumes.transformMapEntry(path, volume, volume.?projected.?sources.orValue(null) != null,
+          volume.projected.sources.transformMapEntry(index, holder,
+            {path + '/projected/sources/' + string(index): holder}))
+    # The references to pinned sources.
+    - name: references
+      expression: >-
+        {{- range $index, $shape := $shapes }}
+        {{- $field := index $shape 1 }}
+        {{- $source := printf "'%s/' + holder.%s.%s" (index $shape 2) $field (index $shape 3) }}
+        {{ if $index }}+ {{ end }}variables.{{ index $shape 0 }}.transformList(path, holder,
+          has(holder.{{ $field }}) && has(holder.{{ $field }}.{{ index $shape 3 }}) && ({{ $source }}) in variables.copies,
+          {'path': dyn(path + '/{{ $field }}'), 'field': dyn('{{ index $shape 3 }}'), 'value': dyn(holder.{{ $field }}),
+            'copy': dyn(variables.copies[{{ $source }}])})
+        {{- end }}
+  mutations:
+    # One mutation, because each costs the API server a conversion of the pod. Larger pods are left to the webhook.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          !(variables.valid && variables.copies.size() > 0 && variables.references.size() <= 500) ? [] :
+          variables.references.map(found,
+            JSONPatch{op: 'replace', path: string(found.path) + '/' + string(found.field), value: found.copy})
+          + variables.references.map(found,
+            found.value.?optional.orValue(false) && !has(found.value.key) && found.value.?items.orValue([]).size() == 0,
+            JSONPatch{op: 'replace', path: string(found.path) + '/optional', value: false})
+          + [has(object.metadata.labels)
+            ? JSONPatch{op: 'add', path: '/metadata/labels/restamp.dev~1pinned', value: 'true'}
+            : JSONPatch{op: 'add', path: '/metadata/labels', value: {'restamp.dev/pinned': 'true'}}]
+---
+apiVersion: {{ $apiVersion }}
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  policyName: restamp-pin-pods
+{{- end }}
+{{- end }}
