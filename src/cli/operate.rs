@@ -18,7 +18,7 @@ use crate::cluster::{
 pub enum Command {
     /// Check the install, and say how to mend what is wrong; this changes nothing
     Doctor(doctor::Args),
-    /// After an uninstall, remove restamp's keys, records and snapshots; nothing restarts
+    /// After an uninstall, remove restamp's keys, records, snapshots and unused copies; nothing restarts
     Cleanup(cleanup::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },

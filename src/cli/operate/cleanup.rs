@@ -1,4 +1,6 @@
-//! `restamp cleanup`: removes what restamp wrote. Stamps stay, because taking one off a template is a rollout.
+//! `restamp cleanup`: removes what restamp wrote. Stamps and pins stay, because taking one off a template is a rollout.
+
+mod pinning;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -16,6 +18,7 @@ use crate::{
 };
 
 const CONCURRENCY: usize = 8;
+const DELIVERY: &str = "restamp-delivery-";
 /// Where restamp keeps objects of its own.
 const OWN: [Resource; 3] = [Resource::REVISIONS, Resource::SECRETS, Resource::LEASES];
 
@@ -42,6 +45,8 @@ pub struct Args {
 enum Removal {
     Annotation(&'static str),
     Object,
+    /// An object whose dependents must outlive it.
+    ObjectAlone,
 }
 
 struct Leftover {
@@ -62,13 +67,17 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
         await_daemons(cluster, scope).await?;
     }
 
-    let (batches, mut failures) = survey(&session, scope).await;
+    let mut pinning = pinning::Survey::take(cluster, scope).await;
+    let (rest, mut failures) = survey(&session, scope, &pinning).await;
+    failures.append(&mut pinning.failures);
+    let mut batches = pinning.batches;
+    batches.extend(rest);
     let count = batches.iter().map(Vec::len).sum::<usize>();
     if count > 0 {
         let row = |leftover: &Leftover| {
             let action = match leftover.removal {
                 Removal::Annotation(key) => format!("remove {key}"),
-                Removal::Object => "delete".to_owned(),
+                Removal::Object | Removal::ObjectAlone => "delete".to_owned(),
             };
             vec![leftover.namespace.clone(), leftover.id(), action]
         };
@@ -80,11 +89,14 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
             Err(error) if !args.dry_run => bail!("nothing was changed: {error}"),
             printed => printed?,
         }
-    } else if failures.is_empty() {
+    } else if failures.is_empty() && pinning.notes.is_empty() {
         output::print(&format!(
             "Nothing of restamp's is left in {}.",
             scope.unwrap_or("any namespace")
         ))?;
+    }
+    for note in &pinning.notes {
+        output::print(note)?;
     }
     if count > 0 && !args.dry_run {
         terminal::confirm(args.yes, "Remove these?")?;
@@ -143,7 +155,11 @@ async fn await_daemons(cluster: &Cluster, scope: Option<&str>) -> anyhow::Result
 }
 
 /// What is left, by resource and in the order of removal, and what could not be looked at.
-async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, Vec<String>) {
+async fn survey(
+    session: &Session,
+    scope: Option<&str>,
+    pinning: &pinning::Survey,
+) -> (Vec<Vec<Leftover>>, Vec<String>) {
     let (mut workloads, mut batches, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for kind in session.kinds.iter() {
         match session.cluster.find(kind).await {
@@ -174,7 +190,16 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
                 Removal::Object if resource.plural == Resource::LEASES.plural => {
                     name.starts_with(lease::NAMESPACE_LEASE)
                 }
-                Removal::Object => is_our_name(&name),
+                Removal::Object | Removal::ObjectAlone => is_our_name(&name),
+            };
+            // Deliveries own copies, so the garbage collector would delete those too.
+            let removal = if name.starts_with(DELIVERY)
+                && resource == Resource::REVISIONS
+                && pinning.may_keep_copies_in(&namespace)
+            {
+                Removal::ObjectAlone
+            } else {
+                removal
             };
             left.then(|| Leftover {
                 removal,
@@ -195,18 +220,15 @@ async fn survey(session: &Session, scope: Option<&str>) -> (Vec<Vec<Leftover>>, 
 /// The label alone is not enough: a user can copy it, and a StatefulSet's revisions inherit it from the template.
 fn is_our_name(name: &str) -> bool {
     name == KEY_SECRET
-        || ["restamp-delivery-", "restamp-snapshot-"]
+        || [DELIVERY, "restamp-snapshot-"]
             .iter()
             .any(|prefix| name.starts_with(prefix))
 }
 
 impl Leftover {
     fn id(&self) -> String {
-        format!(
-            "{}/{}",
-            self.resource.plural.trim_end_matches('s'),
-            self.name
-        )
+        let plural = self.resource.plural.replace("policies", "policy");
+        format!("{}/{}", plural.trim_end_matches('s'), self.name)
     }
 
     async fn remove(&self, cluster: &Cluster) -> Result<(), String> {
@@ -217,6 +239,7 @@ impl Leftover {
         };
         let outcome = match self.removal {
             Removal::Object => cluster.delete(&path, &self.uid).await,
+            Removal::ObjectAlone => cluster.delete_alone(&path, &self.uid).await,
             // As the daemon's field manager, which a webhook that is still registered lets pass.
             Removal::Annotation(key) => {
                 let patch = json!({ "metadata": { "annotations": { key: null } } });

@@ -2,6 +2,7 @@
 
 mod certificate;
 mod namespaces;
+mod pinning;
 mod pods;
 mod report;
 mod webhook;
@@ -94,5 +95,6 @@ async fn examine(cluster: &Cluster, args: &Args) -> Vec<Finding> {
         }
         findings.extend(stamping);
     }
+    findings.extend(pinning::check(cluster, &components, &enabled).await);
     findings
 }

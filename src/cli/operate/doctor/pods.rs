@@ -14,6 +14,7 @@ use crate::{
         self, Cluster, Resource,
         access::{self, Permission},
     },
+    pin,
     policy::Rules,
     workload::{KindOptions, Kinds, MANAGER, Origin, json::items},
 };
@@ -38,6 +39,8 @@ pub struct Flags {
     pub rules: Rules,
     #[command(flatten)]
     kinds: KindOptions,
+    #[command(flatten)]
+    pub pin: pin::Flags,
 }
 
 impl Flags {
@@ -119,11 +122,15 @@ impl Component {
     async fn lacks(&self, cluster: &Cluster) -> cluster::Result<Vec<Permission>> {
         let (Flags { rules, dry_run, .. }, kinds) = (&self.flags, Kinds::from(&self.flags.kinds));
         let needed = self.scopes().into_iter().flat_map(|scope| {
-            if self.is_daemon {
-                access::for_daemon(scope, rules, &kinds, !dry_run)
-            } else {
-                access::for_webhook(scope, rules)
+            let on_copies = |verbs| access::for_copies(scope, rules, self.flags.pin, verbs);
+            if !self.is_daemon {
+                return [access::for_webhook(scope, rules), on_copies(&["create"])].concat();
             }
+            let mut needed = access::for_daemon(scope, rules, &kinds, !dry_run);
+            if !dry_run {
+                needed.extend(on_copies(&["create", "patch", "delete"]));
+            }
+            needed
         });
         let ask = async |permission: Permission| {
             let home = &self.namespace;

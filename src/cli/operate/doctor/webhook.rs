@@ -15,6 +15,8 @@ use crate::{
 
 pub const REGISTRATION: Check = Check("registration");
 const STAMPING: Check = Check("stamping");
+/// The name of the dry runs, of their field manager, and of the ConfigMap that they read.
+pub const PROBE: &str = "restamp-doctor";
 const REAPPLY: &str = "apply the shipped manifests or chart again";
 
 /// Whether a webhook is registered so that it cannot get in a cluster's way.
@@ -100,19 +102,23 @@ pub async fn stamping(cluster: &Cluster, namespaces: &[String]) -> Vec<Finding> 
     findings
 }
 
-async fn probe(cluster: &Cluster, namespace: &str) -> cluster::Result<bool> {
-    let labels = json!({"app.kubernetes.io/name": "restamp-doctor"});
+/// The spec of a pod that reads a ConfigMap, and that any Pod Security level allows.
+pub fn probe_pod() -> Value {
     let container = json!({
         "name": "probe",
         "image": "localhost/never-pulled:1",
-        "envFrom": [{"configMapRef": {"name": "restamp-doctor", "optional": true}}],
+        "envFrom": [{"configMapRef": {"name": PROBE, "optional": true}}],
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
-    let pod = json!({
+    json!({
         "containers": [container],
         "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-    });
-    let template = json!({"metadata": {"labels": labels}, "spec": pod});
+    })
+}
+
+async fn probe(cluster: &Cluster, namespace: &str) -> cluster::Result<bool> {
+    let labels = json!({"app.kubernetes.io/name": PROBE});
+    let template = json!({"metadata": {"labels": labels}, "spec": probe_pod()});
     let probe = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -120,8 +126,5 @@ async fn probe(cluster: &Cluster, namespace: &str) -> cluster::Result<bool> {
         "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
     });
     let path = with_query(&DEPLOYMENTS.all(Some(namespace)), "dryRun=All");
-    Ok(
-        cluster.create(&path, &probe, "restamp-doctor").await?["metadata"]["annotations"][RECORD]
-            .is_string(),
-    )
+    Ok(cluster.create(&path, &probe, PROBE).await?["metadata"]["annotations"][RECORD].is_string())
 }
