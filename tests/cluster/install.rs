@@ -6,6 +6,7 @@ mod cleanup;
 mod doctor;
 mod election;
 mod monitoring;
+mod pinning;
 mod plugin;
 mod roles;
 
@@ -34,6 +35,25 @@ fn helm_template(namespace: &str, values: &Value) -> Run {
         "-",
     ])
     .stdin(values.to_string())
+}
+
+/// The flags that tell Helm what an install would learn from the cluster. The last `--kube-version` counts.
+fn capabilities(cluster: &Cluster) -> Vec<String> {
+    let version = cluster.api().get("/version").json();
+    let mut flags = vec![format!("--kube-version={}", text(&version["gitVersion"]))];
+    for version in ["v1", "v1beta1"] {
+        let group = format!("admissionregistration.k8s.io/{version}");
+        let reply = cluster.api().get(&format!("/apis/{group}"));
+        if reply.is_success() {
+            for resource in items(&reply.json()["resources"]) {
+                flags.push(format!(
+                    "--api-versions={group}/{}",
+                    text(&resource["kind"])
+                ));
+            }
+        }
+    }
+    flags
 }
 
 /// The objects that a command prints as YAML.
@@ -71,7 +91,7 @@ impl Release {
         let [home, team] =
             ["restamp", "team"].map(|name| Namespace::named(&cluster, crate::RESTAMP, name));
         home.label(restamp_kit::ENABLED, None);
-        let objects = printed(helm_template("restamp", values));
+        let objects = printed(helm_template("restamp", values).args(capabilities(&cluster)));
         for object in &objects {
             home.api()
                 .apply(

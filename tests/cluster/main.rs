@@ -15,6 +15,7 @@ mod compat;
 mod compat_migrate;
 mod compat_peers;
 mod control_plane;
+mod copies;
 mod daemon;
 mod deploy_tools;
 mod flux;

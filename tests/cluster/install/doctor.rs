@@ -21,7 +21,7 @@ fn complaints(doctor: Run) -> (Vec<Value>, bool) {
 }
 
 #[track_caller]
-fn expect(ns: &Namespace, level: &str, check: &str, words: &str) {
+pub fn expect(ns: &Namespace, level: &str, check: &str, words: &str) {
     let mut last = (Vec::new(), true);
     let found = wait::poll(|| {
         last = complaints(ns.restamp(&["doctor"]));

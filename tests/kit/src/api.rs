@@ -10,11 +10,15 @@ const CLUSTER_SCOPED: &[&str] = &[
     "ClusterRoleBinding",
     "CustomResourceDefinition",
     "IngressClass",
+    "MutatingAdmissionPolicy",
+    "MutatingAdmissionPolicyBinding",
     "MutatingWebhookConfiguration",
     "Namespace",
     "Node",
     "PriorityClass",
     "SubjectAccessReview",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",
 ];
 

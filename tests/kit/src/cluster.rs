@@ -206,7 +206,14 @@ impl Plane {
             flag("audit-log-path", &audit_log),
         ];
         let program = api_server.to_owned();
-        let api_server = Box::new(move || go(&program).args(API_SERVER).args(&flags).spawn());
+        let betas = beta_flags(api_server);
+        let api_server = Box::new(move || {
+            go(&program)
+                .args(API_SERVER)
+                .args(betas)
+                .args(&flags)
+                .spawn()
+        });
 
         let ca_pem = authority.pem();
         let client =
@@ -277,6 +284,19 @@ impl Plane {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
         std::fs::set_permissions(&path, private).expect("protecting a kubeconfig");
         path
+    }
+}
+
+/// Turns on `MutatingAdmissionPolicy` in the versions that have it in beta. An unknown gate would stop the server.
+fn beta_flags(api_server: &Path) -> &'static [&'static str] {
+    let version = go(api_server).arg("--version").succeed().stdout;
+    if version.contains("v1.34.") || version.contains("v1.35.") {
+        &[
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ]
+    } else {
+        &[]
     }
 }
 
