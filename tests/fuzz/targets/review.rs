@@ -7,11 +7,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Parser;
 use restamp::{
     pin::{self, Pins},
-    plan::{
-        Stored,
-        admission::{Opened, Outcome, Step},
-    },
+    plan::admission::{Opened, Outcome, Step},
     policy::{Rules, Scope},
+    record::Stored,
     source::{Content, Key, Keyring, Reading, SourceId, SourceKind},
     webhook::{
         self, inject,
