@@ -52,6 +52,9 @@ pub struct Policy {
     /// A fixed wait from the first edit, during which later ones are gathered.
     pub delay: Option<Duration>,
     pub min_interval: Option<Duration>,
+    pub soak: Option<Duration>,
+    pub failure_window: Option<Duration>,
+    pub rollout_timeout: Option<Duration>,
     pub order: Option<i64>,
     /// Why restarts must not happen.
     pub hold: Option<Hold>,

@@ -1,24 +1,31 @@
 //! The record: what was last delivered to a workload, and how far its latest change has come.
 //!
 //! It is the only thing that restamp remembers. Its fields are private, so it changes only through
-//! the transitions in `record/transitions.rs`. `docs/formats.md` describes the stored form.
+//! the transitions in `record/transitions.rs` and `record/judging.rs`. `docs/formats.md` describes
+//! the stored form.
 
 mod canary;
 mod delivery;
 mod digests;
+mod echo;
 mod format;
+mod judging;
 pub mod time;
 mod transitions;
 mod waiting;
+mod watch;
 
 use serde::{Deserialize, Serialize};
 
 pub use canary::{Canary, Verdict};
 pub use delivery::{Progress, Restart, Task, Undoing};
 pub use digests::{Digests, Entry, changed, stamp};
+pub use echo::Echo;
 pub use format::{Later, Open, Stored, as_map};
+pub use judging::{Failure, Trial};
 pub use transitions::{By, Delivery, Trigger};
 pub use waiting::{Cause, Halt, Reported, Waiting};
+pub use watch::{Unjudged, Watch, Watched};
 
 use crate::{
     policy::Rules,
@@ -39,6 +46,12 @@ pub struct Record {
     task: Option<Task>,
     #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
     canary: Option<Canary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    watch: Option<Box<Watch>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unjudged: Option<Box<Unjudged>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    echo: Option<Box<Echo>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     waiting: Option<Box<Waiting>>,
     #[serde(rename = "driver", default, skip_serializing_if = "Option::is_none")]
@@ -67,6 +80,20 @@ impl Record {
 
     pub fn canary(&self) -> Option<&Canary> {
         self.canary.as_ref()
+    }
+
+    /// The rest of the canary, for as long as a failure would be laid to its change.
+    pub fn watch(&self) -> Option<&Watch> {
+        let since = self.canary()?.since;
+        self.watch.as_deref().filter(|watch| watch.since == since)
+    }
+
+    pub fn unjudged(&self) -> Option<&Unjudged> {
+        self.unjudged.as_deref()
+    }
+
+    pub fn echo(&self) -> Option<&Echo> {
+        self.echo.as_deref()
     }
 
     pub fn waiting(&self) -> Option<&Waiting> {

@@ -20,6 +20,7 @@ mod scaledjob;
 mod statefulset;
 mod strategy;
 pub mod template;
+mod trouble;
 
 use std::{collections::BTreeMap, fmt};
 
@@ -32,6 +33,7 @@ pub use facts::{Facts, Obstacle};
 pub use kind::{Kind, KindOptions, Kinds, Origin, Revisions};
 pub use pod::Pod;
 pub use strategy::{Cutoff, Effect, Start, Strategy, Traits};
+pub use trouble::{Exits, Trouble};
 
 /// On the pod template: a short hash of the digests. Changing it replaces the pods.
 pub const STAMP: &str = "restamp.dev/config-hash";

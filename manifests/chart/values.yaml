@@ -130,6 +130,8 @@ daemon:
   minInterval: ""
   maxConcurrent: null
   soak: ""
+  failureWindow: ""
+  rolloutTimeout: ""
   reloadTimeout: ""
   history:
     # How many deliveries of each workload keep their config, for `restamp undo`. 0 turns that off.

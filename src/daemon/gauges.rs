@@ -21,6 +21,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 pub struct Gauges {
     workloads: Family<[(&'static str, String); 1], Gauge>,
     halted: Gauge,
+    broken: Gauge,
     /// In seconds since the epoch, or `i64::MAX` if every change is delivered.
     oldest: Arc<AtomicI64>,
     /// When the last census was, and how many passes the reconciler had made by then.
@@ -57,6 +58,10 @@ impl Gauges {
                 "restamp_halted_workloads",
                 "Workloads held because a change broke another of its readers",
             ),
+            broken: gauge(
+                "restamp_broken_workloads",
+                "Workloads that failed after a change of config, and have not recovered",
+            ),
             oldest,
             last: None,
         }
@@ -80,6 +85,7 @@ impl Gauges {
                 .set(number(count));
         }
         self.halted.set(number(census.halted));
+        self.broken.set(number(census.broken));
         self.oldest.store(
             census.oldest.map_or(i64::MAX, Timestamp::as_second),
             Ordering::Relaxed,

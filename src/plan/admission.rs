@@ -13,7 +13,7 @@ use crate::{
     policy::{Rules, Scope},
     record::{Halt, Record, Stored, stamp},
     source::{self, Keyring, Readings, SourceId},
-    workload::{Kind, Kinds, MANAGER, RECORD, STAMP, template},
+    workload::{Facts, Kind, Kinds, MANAGER, RECORD, STAMP, template},
 };
 
 #[derive(Clone, Copy)]
@@ -67,6 +67,8 @@ pub struct Opened {
     /// The request's object, cut down to the two places that a patch may touch.
     skeleton: Value,
     old: Option<Marks>,
+    /// How the workload was doing before the request.
+    old_facts: Option<Facts>,
 }
 
 /// A managed workload that waits for its sources.
@@ -128,6 +130,7 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         subject,
         skeleton: template::skeleton(object, kind.template),
         old: marks,
+        old_facts: old.filter(|_| replaces_pods).map(|old| kind.facts(old)),
     };
     if replaces_pods && opened.subject.stored.objection().is_none() {
         return Step::Next(opened);
@@ -319,6 +322,9 @@ impl Managed {
         } else {
             opened.old.as_ref().and_then(|old| old.stamp.clone())
         };
+        if let Some(facts) = &opened.old_facts {
+            record.ask_for_canary(&assessment.fresh, facts, true);
+        }
         record.release(&assessment.fresh, &unseen);
         record.set_rules(&resolved.rules);
         let outcome = if failed.is_empty() {

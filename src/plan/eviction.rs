@@ -29,8 +29,10 @@ impl<'a> Eviction<'a> {
         else {
             return Self::Finished;
         };
-        let whole = pods.len() as u64 >= desired && !pods.iter().any(|pod| pod.terminating);
-        if whole && new.iter().all(|pod| pod.ready) {
+        // A StatefulSet makes no missing pod while an earlier one is not ready, so that one cannot wait.
+        let whole = pods.len() as u64 >= desired || !pod.ready;
+        let calm = !pods.iter().any(|pod| pod.terminating) && new.iter().all(|pod| pod.ready);
+        if whole && calm {
             Self::Evict { pod, stale }
         } else {
             Self::Wait { stale }

@@ -101,6 +101,10 @@ impl Route {
         if blocker.is_none() && strategy.traits().can_wait() {
             blocker = delay(subject, resolved, strategy, task, now);
         }
+        // Half of the sources may be restored, which no strategy should deliver or report.
+        if resolved.policy.hold == Some(Hold::Undo) {
+            blocker.get_or_insert(Blocker::Held(Hold::Undo));
+        }
         Self {
             strategy,
             fallback,

@@ -3,6 +3,7 @@
 mod admission;
 mod assessment;
 mod formats;
+mod judging;
 mod late_replies;
 mod policy;
 mod scheduling;

@@ -3,6 +3,8 @@
 //! An invalid value never causes a restart. Where it may have been meant to prevent one, it holds the workload;
 //! elsewhere the default applies.
 
+use std::time::Duration;
+
 use super::{Choice, Hold, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
 use crate::{
     source::References,
@@ -17,6 +19,9 @@ pub const IGNORE: &str = "restamp.dev/ignore";
 pub const STRATEGY: &str = "restamp.dev/strategy";
 pub const DEBOUNCE: &str = "restamp.dev/debounce";
 pub const MIN_INTERVAL: &str = "restamp.dev/min-interval";
+pub const SOAK: &str = "restamp.dev/soak";
+pub const FAILURE_WINDOW: &str = "restamp.dev/failure-window";
+pub const ROLLOUT_TIMEOUT: &str = "restamp.dev/rollout-timeout";
 pub const WINDOW: &str = "restamp.dev/window";
 pub const HOLD: &str = "restamp.dev/hold";
 /// On a Namespace: the emergency stop of `restamp hold -A`.
@@ -27,13 +32,16 @@ pub const PIN: &str = "restamp.dev/pin";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 9] = [
+const ON_WORKLOAD: [&str; 12] = [
     ENABLED,
     INCLUDE,
     EXCLUDE,
     STRATEGY,
     DEBOUNCE,
     MIN_INTERVAL,
+    SOAK,
+    FAILURE_WINDOW,
+    ROLLOUT_TIMEOUT,
     WINDOW,
     HOLD,
     ORDER,
@@ -104,6 +112,9 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         min_interval: reader
             .parse(MIN_INTERVAL, value::duration)
             .and_then(Result::ok),
+        soak: reader.duration(SOAK, scope),
+        failure_window: reader.duration(FAILURE_WINDOW, scope),
+        rollout_timeout: reader.duration(ROLLOUT_TIMEOUT, scope),
         order: reader.parse(ORDER, order).and_then(Result::ok),
         hold: None,
         windows: reader.windows(scope),
@@ -181,6 +192,19 @@ impl Reader<'_> {
             }
         }
         patterns
+    }
+
+    /// The workload's own duration, or else its namespace's.
+    fn duration(&mut self, key: &str, scope: &Scope) -> Option<Duration> {
+        if let Some(Ok(own)) = self.parse(key, value::duration) {
+            return Some(own);
+        }
+        value::duration(scope.setting(key)?)
+            .map_err(|error| {
+                self.problems
+                    .push(format!("its namespace's {key}: {error}"))
+            })
+            .ok()
     }
 
     /// The workload's own windows, or else its namespace's.

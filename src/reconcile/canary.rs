@@ -1,12 +1,27 @@
 //! Judging a workload after a change has reached it.
+//!
+//! A verdict rests on a list of the workload's pods, and goes by the time of that list. The present
+//! time only says when to look again, so an old list can neither pass nor blame a config.
+
+mod symptoms;
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Pacing;
 use crate::{
-    record::{Canary, Restart, Verdict, time::after},
-    workload::{Pod, Traits, Workload},
+    record::{Canary, Failure, Verdict, Watch, time::after},
+    workload::{Facts, Obstacle, Pod, Trouble},
 };
+pub use symptoms::{is_unwell, raises_doubt};
+
+/// How long each step of the judging takes for one workload.
+#[derive(Clone, Copy, Debug)]
+pub struct Periods {
+    pub soak: Duration,
+    pub failure_window: Duration,
+    pub rollout_timeout: Duration,
+}
 
 /// An unbroken stretch of health. It is not stored, so after a crash it begins again.
 #[derive(Clone, Copy, Debug)]
@@ -16,110 +31,225 @@ pub struct Soak {
     pods: u64,
 }
 
+/// One list of a workload's pods.
+pub struct Look<'a> {
+    /// When the list was asked for.
+    pub at: Timestamp,
+    /// The pods that have the change.
+    pub new: Vec<&'a Pod>,
+    /// Whether the workload has pods and the list has none, as when the daemon may not list them.
+    pub blind: bool,
+    /// Whether the workload's counts are still what they were then.
+    pub up_to_date: bool,
+}
+
 pub struct Observation<'a> {
-    pub workload: &'a Workload,
-    pub restart: &'a Restart,
-    pub pods: &'a [Pod],
+    pub canary: &'a Canary,
+    /// `None` for a canary that the first release began.
+    pub watch: Option<&'a Watch>,
+    pub facts: &'a Facts,
+    pub look: Option<Look<'a>>,
+    /// When the delivery began.
+    pub began: Timestamp,
     /// Whether a delivery in several steps is still going on.
     pub delivering: bool,
     /// Whether one of the canary's sources has changed again.
     pub behind: bool,
+    /// Whether the workload has been given back the content that it was healthy on.
+    pub reverted: bool,
+    pub periods: Periods,
 }
 
+#[derive(Debug, PartialEq, Eq)]
 pub enum Judgement {
-    /// Nothing changes. The time is when it will, if nothing else happens first.
+    /// A list of pods from this time may decide it, if an earlier one does not.
     Undecided(Option<Timestamp>),
-    Passed,
-    Failed(String),
+    /// No list of pods can change the verdict while the workload stays as it is.
+    Stands,
+    /// The soak has ended. The failure window ends at this time.
+    Passed(Timestamp),
+    Failed(Failure),
+    /// The content has outlasted the failure window.
+    Good,
+    /// The timeout has passed, and the pods are no evidence either way.
+    Stalled,
     /// The judging ends with no verdict.
     Abandoned,
 }
 
 impl Observation<'_> {
-    fn failure(&self) -> Option<String> {
-        let facts = &self.workload.facts;
-        if facts.observed && facts.failure.is_some() {
-            return facts.failure.clone();
-        }
-        let mut new = self
-            .pods
-            .iter()
-            .filter(|pod| !pod.terminating && self.is_new(pod));
-        new.find_map(|pod| {
-            Some(format!(
-                "its new pod {} is in {}",
-                pod.name,
-                pod.crash.as_ref()?
-            ))
-        })
-    }
-
-    fn is_new(&self, pod: &Pod) -> bool {
-        if self.restart.strategy.is(Traits::restamps) {
-            pod.stamp == self.workload.stamp
-        } else {
-            pod.created.as_second() >= self.restart.at.as_second()
+    pub fn judge(&self, soak: &mut Option<Soak>, now: Timestamp) -> Judgement {
+        match self.canary.verdict.known() {
+            Some(Verdict::Running) => self.judge_rollout(soak, now),
+            Some(Verdict::Failed) => self.judge_soak(soak, now).unwrap_or(Judgement::Stands),
+            Some(Verdict::Passed) => self.judge_window(),
+            Some(Verdict::Excused) | None => Judgement::Stands,
         }
     }
 
-    fn soak(&self, soak: Option<Soak>, now: Timestamp) -> Option<Soak> {
-        let facts = &self.workload.facts;
+    fn judge_rollout(&self, soak: &mut Option<Soak>, now: Timestamp) -> Judgement {
+        let last_blame = self.last_blame();
+        if let Some(failure) = self.failure().filter(|failure| failure.began <= last_blame) {
+            return Judgement::Failed(failure);
+        }
+        // Even a culprit counts as gone once it has been given new content that it will not try.
+        if self.facts.paused || self.facts.desired == 0 {
+            return Judgement::Abandoned;
+        }
+        if let Some(judgement) = self.judge_soak(soak, now) {
+            return judgement;
+        }
+        let timeout = after(self.began, self.periods.rollout_timeout);
+        let Some(look) = self.look.as_ref().filter(|look| look.at >= timeout) else {
+            return Judgement::Undecided(self.next_deadline().into_iter().chain([timeout]).min());
+        };
+        // A pod that has started gets a timeout of its own. If the rollout gave up its place before
+        // that verdict, the next reader would get a config that may never get ready.
+        if let Some(deadline) = self.next_deadline().filter(|deadline| *deadline > look.at) {
+            return Judgement::Undecided(Some(deadline));
+        }
+        let failed = |words: String| {
+            Judgement::Failed(Failure {
+                words,
+                began: look.at,
+                lasted: Duration::ZERO,
+            })
+        };
+        let Facts { ready, desired, .. } = self.facts;
+        match &self.canary.failure {
+            Some(earlier) => failed(earlier.clone()),
+            None if look.blind && ready < desired => failed(format!(
+                "{ready} of {desired} pods were ready at the timeout, and restamp cannot see its pods"
+            )),
+            None if look.at >= last_blame => Judgement::Abandoned,
+            None if self.watch.is_some_and(|watch| watch.stalled) => {
+                Judgement::Undecided(Some(last_blame))
+            }
+            None => Judgement::Stalled,
+        }
+    }
+
+    /// The last time at which a failure can begin and be laid to a rollout that has not passed.
+    fn last_blame(&self) -> Timestamp {
+        if self.canary.blames() {
+            return Timestamp::MAX;
+        }
+        // The daemon may hear of a release long after it, and a long rollout makes pods late.
+        let pods = self.look.iter().flat_map(|look| &look.new);
+        let newest = pods.map(|pod| pod.created).max();
+        let from = match newest {
+            Some(newest) if self.watch.is_some_and(|watch| watch.release) => newest,
+            _ => newest.unwrap_or(self.began).max(self.began),
+        };
+        let timeout = after(from, self.periods.rollout_timeout);
+        after(
+            timeout,
+            self.periods.failure_window.max(Duration::from_mins(1)),
+        )
+    }
+
+    /// `None` while the workload is not healthy.
+    fn judge_soak(&self, soak: &mut Option<Soak>, now: Timestamp) -> Option<Judgement> {
+        let facts = self.facts;
         let healthy = |pods: u64| {
             facts.serving() && !self.delivering && facts.ready >= pods.min(facts.desired)
         };
-        match soak {
+        *soak = match *soak {
             Some(soak) if healthy(soak.pods) => Some(soak),
             _ => (facts.observed && healthy(facts.desired)).then_some(Soak {
                 since: now,
                 pods: facts.desired,
             }),
+        };
+        let soak = soak.as_mut()?;
+        // The counts miss a container that exits and is ready again between two updates.
+        if let Some(look) = &self.look {
+            let unwell = look
+                .new
+                .iter()
+                .any(|pod| symptoms::has_broken_down(pod, look.at));
+            if unwell {
+                soak.since = soak.since.max(look.at);
+                return Some(Judgement::Undecided(None));
+            }
+            let exits = look.new.iter().filter_map(|pod| Some(pod.exits?.last));
+            soak.since = exits.fold(soak.since, |since, exit| since.max(exit.min(look.at)));
         }
-    }
-}
-
-pub fn judge(
-    canary: &Canary,
-    seen: &Observation<'_>,
-    soak: &mut Option<Soak>,
-    pacing: &Pacing,
-    now: Timestamp,
-) -> Judgement {
-    if !matches!(
-        canary.verdict.known(),
-        Some(Verdict::Running | Verdict::Failed)
-    ) {
-        return Judgement::Undecided(None);
-    }
-    *soak = seen.soak(*soak, now);
-    if let Some(soak) = soak {
-        let end = after(soak.since, pacing.soak);
         // Only health on the current content clears a culprit.
-        if canary.failure.is_some() && seen.behind {
-            return Judgement::Undecided(None);
+        if self.canary.failure.is_some() && self.behind {
+            return Some(Judgement::Undecided(None));
         }
-        return if now >= end {
-            Judgement::Passed
+        let end = after(soak.since, self.soak_length());
+        Some(if self.has_looked_since(end) {
+            Judgement::Passed(after(soak.since, self.periods.failure_window))
         } else {
             Judgement::Undecided(Some(end))
+        })
+    }
+
+    /// The failure has shown how long a bad config can seem to work, so new content must last longer.
+    fn soak_length(&self) -> Duration {
+        let lasted = self.watch.and_then(|watch| watch.lasted);
+        let lasted = Duration::from_secs(lasted.filter(|_| !self.reverted).unwrap_or_default());
+        let proof = lasted.saturating_add(lasted / 2);
+        self.periods
+            .soak
+            .max(proof.min(self.periods.failure_window))
+    }
+
+    fn judge_window(&self) -> Judgement {
+        let Some(watch) = self.watch else {
+            return Judgement::Stands;
         };
+        let Some(until) = watch.until() else {
+            return Judgement::Good;
+        };
+        // After downtime, a failure that began inside the window still counts.
+        match self.failure() {
+            Some(failure) if failure.began <= until => Judgement::Failed(failure),
+            _ if self.has_looked_since(until) => Judgement::Good,
+            _ => Judgement::Undecided(self.next_deadline().into_iter().chain([until]).min()),
+        }
     }
-    if canary.failed() {
-        return Judgement::Undecided(None);
+
+    fn has_looked_since(&self, time: Timestamp) -> bool {
+        self.look.as_ref().is_some_and(|look| look.at >= time)
     }
-    if let Some(failure) = seen.failure() {
-        return Judgement::Failed(failure);
+
+    fn failure(&self) -> Option<Failure> {
+        let look = self.look.as_ref()?;
+        let of_pod = |pod: &&Pod| symptoms::failure(pod, self.began, look.at, self.periods);
+        let first = look
+            .new
+            .iter()
+            .filter_map(of_pod)
+            .min_by_key(|failure| failure.began);
+        first.or_else(|| self.controller_failure(look))
     }
-    // Even a culprit counts as gone once it has been given new content that it will not try.
-    let facts = &seen.workload.facts;
-    if facts.paused || facts.desired == 0 {
-        return Judgement::Abandoned;
+
+    /// A controller also gives up on pods that the cluster never ran, which blames no config.
+    fn controller_failure(&self, look: &Look<'_>) -> Option<Failure> {
+        let facts = self.facts;
+        let words = facts.failure.clone().filter(|_| facts.observed)?;
+        let troubles = || look.new.iter().filter_map(|pod| pod.trouble.as_ref());
+        let is_blocked = |trouble: &Trouble| matches!(trouble, Trouble::Blocked(_));
+        let never_ran = facts.refusal.is_some() || troubles().any(is_blocked);
+        let excused = never_ran && troubles().all(is_blocked);
+        let aborted = facts.obstacle == Some(Obstacle::Aborted);
+        (aborted || (look.up_to_date && !excused)).then_some(Failure {
+            words,
+            began: look.at,
+            lasted: Duration::ZERO,
+        })
     }
-    let timeout = after(seen.restart.at, pacing.rollout_timeout);
-    if now < timeout {
-        return Judgement::Undecided(Some(timeout));
+
+    /// When the first of the new pods that are not ready will have failed.
+    fn next_deadline(&self) -> Option<Timestamp> {
+        let look = self.look.as_ref()?;
+        let deadlines = look
+            .new
+            .iter()
+            .filter_map(|pod| symptoms::deadline(pod, self.periods));
+        deadlines.filter(|deadline| *deadline > look.at).min()
     }
-    canary
-        .failure
-        .clone()
-        .map_or(Judgement::Abandoned, Judgement::Failed)
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{Answer, Command, Read, command::Out, staging::Version, timing::retry_delay};
 use crate::{
     policy::Scope,
-    record::time::after,
+    record::{Entry, time::after},
     source::{Content, EMPTY, Keyring, Keys, Reading, Readings, SourceId, SourceKind},
 };
 
@@ -93,6 +93,16 @@ impl Inputs {
                 })
             }
             Reading::Unseen | Reading::Failed(_) => None,
+        }
+    }
+
+    /// Whether a source holds the content that `entry` was made from.
+    pub fn holds(&self, id: &SourceId, entry: &Entry) -> bool {
+        let describes = |content: &Content| entry.describes(id, content, &self.keys) == Some(true);
+        match self.readings.get(id) {
+            Some(Reading::Present(content)) => describes(content),
+            Some(Reading::Absent) => describes(&Content::default()),
+            _ => false,
         }
     }
 

@@ -12,10 +12,11 @@ use super::{
     command::Out,
     inputs::{Inputs, Tick},
     staging::{Failure, Stage, Staged, Versions},
-    workload::{Draft, Pass, WorkloadState},
+    workload::{Draft, Judged, Pass, WorkloadState},
 };
 use crate::{
     plan::{Assessment, State, Subject},
+    record::Canary,
     source::SourceKind,
     workload::WorkloadId,
 };
@@ -36,6 +37,8 @@ pub enum Role {
 pub struct Census {
     pub states: BTreeMap<State, usize>,
     pub halted: usize,
+    /// The workloads that a change has broken, and that have not recovered.
+    pub broken: usize,
     /// When the oldest undelivered change was first seen.
     pub oldest: Option<Timestamp>,
 }
@@ -48,6 +51,7 @@ pub struct Outside<'a> {
     pub failures: &'a [Failure],
     /// How many more places under the overall cap the namespace may take.
     pub allowance: usize,
+    pub judged: Judged,
 }
 
 /// A namespace's share of the overall cap.
@@ -74,6 +78,7 @@ pub struct NamespaceState {
     untidy: bool,
     wake: Option<Timestamp>,
     share: Share,
+    judged: Judged,
     failures: Vec<Failure>,
 }
 
@@ -89,6 +94,10 @@ impl NamespaceState {
 
     pub fn share(&self) -> Share {
         self.share
+    }
+
+    pub fn judged(&self) -> Judged {
+        self.judged
     }
 
     pub fn failures(&self) -> &[Failure] {
@@ -204,6 +213,11 @@ impl NamespaceState {
         self.inputs.outdated = true;
         self.dirty = true;
         self.share = Share::default();
+        self.judged = Judged::default();
+        // No pass follows that could find the culprit healthy again.
+        if role == Role::Aside {
+            self.failures.clear();
+        }
         true
     }
 
@@ -211,16 +225,28 @@ impl NamespaceState {
         let mut out = Out::default();
         if self.inputs.fresh([&Read::Scope], Tick::FIRST) {
             self.make_views(outside.settings);
-            let drafts = self.draft(outside.settings, &mut out, now);
+            let drafts = self.draft(outside, &mut out, now);
             let versions = self.versions(&drafts);
             let staged = self.stage(&drafts, &versions, outside, now);
-            self.deliver(drafts, staged, &versions, outside.settings, &mut out, now);
+            self.deliver(drafts, staged, &versions, outside, &mut out, now);
             self.failures = self.find_failures(outside.namespace, &versions);
+            self.note_looks(&mut out);
         }
         self.inputs.issue(now, &mut out);
         self.dirty = false;
         self.wake = out.wake;
         out
+    }
+
+    /// Counts the workloads that are being judged, and wakes for those that are idle until their next look.
+    fn note_looks(&mut self, out: &mut Out) {
+        self.judged = Judged::default();
+        for state in self.workloads.values() {
+            self.judged = self.judged + state.judged();
+            if let Some(time) = state.next_look() {
+                out.wake_at(time);
+            }
+        }
     }
 
     fn make_views(&mut self, settings: &Settings) {
@@ -258,10 +284,11 @@ impl NamespaceState {
 
     /// Drafts the workloads that an event has touched, or that have something open. The rest of the
     /// pass works on these drafts, and on the readers that are evidence for them.
-    fn draft(&mut self, settings: &Settings, out: &mut Out, now: Timestamp) -> Drafts {
+    fn draft(&mut self, outside: Outside<'_>, out: &mut Out, now: Timestamp) -> Drafts {
         let leads = self.role == Role::Lead;
         let mut pass = Pass {
-            settings,
+            settings: outside.settings,
+            judged: outside.judged,
             inputs: &mut self.inputs,
             out,
             now,
@@ -269,7 +296,7 @@ impl NamespaceState {
         };
         let mut drafts = Drafts::new();
         for (id, state) in &mut self.workloads {
-            if state.is_touched(pass.inputs)
+            if state.is_touched(pass.inputs, now)
                 && let Some(draft) = state.draft(&mut pass)
             {
                 drafts.insert(id.clone(), draft);
@@ -281,12 +308,13 @@ impl NamespaceState {
     /// What each source holds that is being delivered or tried.
     fn versions(&self, drafts: &Drafts) -> Versions {
         let changed = drafts.values().flat_map(|draft| &draft.assessment.changed);
-        let canaries = self
-            .workloads
-            .values()
-            .filter_map(|state| state.record()?.canary());
-        let tried = canaries
-            .filter(|canary| canary.blames() || canary.running())
+        let records = self.workloads.values().filter_map(|state| state.record());
+        let tried = records
+            .filter_map(|record| {
+                record.canary().filter(|canary| {
+                    canary.blames() || canary.running() || record.watch().is_some()
+                })
+            })
             .flat_map(|canary| canary.sources.keys());
         let ids: BTreeSet<_> = changed.chain(tried).collect();
         ids.into_iter()
@@ -318,6 +346,7 @@ impl NamespaceState {
             namespace: outside.namespace,
             readers: &readers,
             versions,
+            holds: &|id, entry| self.inputs.holds(id, entry),
             failures: outside.failures,
             places: pacing.max_concurrent.saturating_sub(active),
             allowance: outside.allowance.saturating_add(self.share.reserved),
@@ -337,13 +366,14 @@ impl NamespaceState {
         drafts: Drafts,
         mut staged: Staged,
         versions: &Versions,
-        settings: &Settings,
+        outside: Outside<'_>,
         out: &mut Out,
         now: Timestamp,
     ) {
         // A standby makes no drafts.
         let mut pass = Pass {
-            settings,
+            settings: outside.settings,
+            judged: outside.judged,
             inputs: &mut self.inputs,
             out,
             now,
@@ -363,14 +393,17 @@ impl NamespaceState {
     fn find_failures(&self, namespace: &str, versions: &Versions) -> Vec<Failure> {
         let mut failures = Vec::new();
         for (id, state) in &self.workloads {
-            let Some(canary) = state
-                .record()
-                .and_then(|record| record.canary())
-                .filter(|canary| canary.blames())
-            else {
+            let Some(record) = state.record() else {
+                continue;
+            };
+            let Some(canary) = record.canary().filter(|canary| canary.blames()) else {
                 continue;
             };
             for (source, digest) in &canary.sources {
+                let before = record.watch().and_then(|watch| watch.before(source));
+                if before.is_some_and(|before| self.inputs.holds(source, before)) {
+                    continue;
+                }
                 let failed_on = versions
                     .get(source)
                     .filter(|version| canary.failed() && version.digest == *digest);
@@ -397,6 +430,7 @@ impl NamespaceState {
             let Some(record) = workload.record() else {
                 continue;
             };
+            census.broken += usize::from(record.canary().is_some_and(Canary::blames));
             if state == State::Current {
                 continue;
             }

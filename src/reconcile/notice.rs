@@ -24,6 +24,8 @@ pub enum NoticeKind {
     Recovered,
     /// Another writer keeps removing the stamp or the record.
     Contested,
+    /// New pods may have got old content from kubelet's cache.
+    MayBeCached,
     InvalidAnnotation,
 }
 
@@ -41,6 +43,7 @@ impl NoticeKind {
             Self::Failed => "RestartFailed",
             Self::Recovered => "Recovered",
             Self::Contested => "Contested",
+            Self::MayBeCached => "MayBeCached",
             Self::InvalidAnnotation => "InvalidAnnotation",
         }
     }
@@ -143,26 +146,43 @@ impl Notice {
         Self::new(NoticeKind::BackOff, flapping.to_string()).about(sources)
     }
 
-    pub(super) fn failed(sources: &Sources, failure: &str) -> Self {
+    /// A workload that was `released` has another template too, which may be the cause instead.
+    pub(super) fn failed(sources: &Sources, failure: &str, released: bool, staged: bool) -> Self {
+        let release = if released { " and it was released" } else { "" };
+        let halt = if staged {
+            "; its other readers are halted"
+        } else {
+            ""
+        };
         let message = format!(
-            "after {} changed, {failure}; its other readers are halted",
+            "after {} changed{release}, {failure}{halt}",
             source::list(sources)
         );
         Self::new(NoticeKind::Failed, message).about(sources)
     }
 
-    pub(super) fn recovered(sources: &Sources) -> Self {
+    pub(super) fn may_be_cached(source: &SourceId) -> Self {
         let message = format!(
-            "it is healthy again, so the halt on {} has ended",
-            source::list(sources)
+            "{source} is immutable and has changed. While a pod on a node uses the old one, kubelet may give \
+                          new pods there the old content; give each version a name of its own"
         );
+        Self::new(NoticeKind::MayBeCached, message)
+    }
+
+    pub(super) fn recovered(sources: &Sources, staged: bool) -> Self {
+        let list = source::list(sources);
+        let message = if staged {
+            format!("it is healthy again, so the halt on {list} has ended")
+        } else {
+            format!("it is healthy again on {list}")
+        };
         Self::new(NoticeKind::Recovered, message).about(sources)
     }
 
     pub(super) fn no_verdict() -> Self {
         Self::new(
             NoticeKind::Waiting,
-            "its rollout has not ended, so it gives up its slot",
+            "its rollout has not ended and says nothing of the config, so it gives up its slot",
         )
     }
 

@@ -8,6 +8,7 @@ use super::{
     Census, Command, Done, Read, Role, Settings,
     namespace::{NamespaceState, Outside},
     staging::Failure,
+    workload::Judged,
 };
 use crate::{
     plan::Subject,
@@ -23,6 +24,8 @@ pub struct Reconciler {
     /// The namespaces that want more of the overall cap, longest-waiting first.
     starved: VecDeque<String>,
     failures: Vec<Failure>,
+    /// As of the last step.
+    judged: Judged,
     passes: u64,
 }
 
@@ -33,6 +36,7 @@ impl Reconciler {
             namespaces: BTreeMap::new(),
             starved: VecDeque::new(),
             failures: Vec::new(),
+            judged: Judged::default(),
             passes: 0,
         }
     }
@@ -120,9 +124,17 @@ impl Reconciler {
         role_of: impl Fn(&str) -> Role,
     ) -> Vec<(String, Command)> {
         self.namespaces.retain(|_, state| !state.has_ended());
+        let mut failures_ended = false;
+        self.judged = Judged::default();
         for (name, state) in &mut self.namespaces {
+            let had_failures = !state.failures().is_empty();
             self.passes += u64::from(state.take_role(role_of(name)));
+            failures_ended |= had_failures && state.failures().is_empty();
+            self.judged = self.judged + state.judged();
             state.dirty |= state.wake().is_some_and(|wake| wake <= now);
+        }
+        if failures_ended {
+            self.share_failures();
         }
         let mut commands = Vec::new();
         let dirty = self.namespaces.iter().filter(|(_, state)| state.dirty);
@@ -166,6 +178,7 @@ impl Reconciler {
             settings: &self.settings,
             failures: &self.failures,
             allowance,
+            judged: self.judged,
         };
         self.passes += 1;
         let before = state.failures().to_vec();

@@ -13,7 +13,7 @@ use litemap::LiteMap;
 
 use super::wait::Wait;
 use crate::{
-    record::{Canary, Halt},
+    record::{Canary, Entry, Halt, Unjudged, Watch},
     source::{Hash, SourceId, Use},
     workload::WorkloadId,
 };
@@ -48,6 +48,11 @@ pub struct Reader<'a> {
     /// What the workload reads, which is all that its canary says anything about.
     pub uses: &'a LiteMap<SourceId, Use>,
     pub canary: Option<&'a Canary>,
+    pub watch: Option<&'a Watch>,
+    /// A release whose canary has yet to begin.
+    pub unjudged: Option<&'a Unjudged>,
+    /// Whether the workload has the canary's content, and may be about to fail on it.
+    pub in_doubt: bool,
     /// Whether the workload is restarting, and so holds a place under the caps.
     pub active: bool,
     pub candidate: Option<&'a Candidate>,
@@ -65,6 +70,10 @@ pub struct Candidate {
     pub risk: (Risk, u64),
     /// The halt that the workload's record has.
     pub halt: Option<Halt>,
+    /// Whether the change only takes the workload back to content that it was healthy on.
+    pub restores: bool,
+    /// Whether some pods have read other content than the record says.
+    pub tainted: bool,
 }
 
 /// Only a healthy workload is evidence, since only its failure would be the change's doing.
@@ -87,6 +96,8 @@ pub struct Stage<'a> {
     pub namespace: &'a str,
     pub readers: &'a [Reader<'a>],
     pub versions: &'a Versions,
+    /// Tells whether a source holds the content that a digest was made from.
+    pub holds: &'a dyn Fn(&SourceId, &Entry) -> bool,
     /// The failures in all namespaces.
     pub failures: &'a [Failure],
     /// How many more workloads may start under the namespace's cap.
@@ -122,16 +133,17 @@ enum Halting {
 
 impl<'a> Stage<'a> {
     pub fn decide(&self) -> Staged {
-        let mut evidence = Evidence::gather(self.readers, self.versions);
+        let mut evidence = Evidence::gather(self);
         let mut candidates: Vec<_> = self
             .readers
             .iter()
             .filter_map(|reader| Some((reader, reader.candidate?)))
             .collect();
-        // Unhealthy readers come last, so that they see every healthy one that could go before them.
+        // Repairs come first. Unhealthy readers come last, so that they see every healthy one that could go before them.
         candidates.sort_by_key(|(reader, candidate)| {
             let trying = reader.canary.is_some_and(Canary::running);
             (
+                !evidence.is_repair(candidate),
                 candidate.health,
                 !candidate.rolling,
                 reader.order,
@@ -146,9 +158,11 @@ impl<'a> Stage<'a> {
             if reader.canary.is_some_and(Canary::blames) {
                 continue;
             }
-            let fallback_canary = self.is_fallback_canary(&evidence, reader, candidate);
+            let fallback_canary = !evidence.is_repair(candidate)
+                && self.is_fallback_canary(&evidence, reader, candidate);
             let is_evidence = candidate.health == Health::Healthy || fallback_canary;
             let mut wait = match self.halt(&evidence, reader, candidate) {
+                _ if evidence.is_repair(candidate) => None,
                 Some(Halting::Firm(halt)) => Some(Wait::Halted(halt)),
                 Some(Halting::UntilTried(halt)) => {
                     evidence.queue(reader, candidate, is_evidence, Some(halt))
@@ -239,7 +253,8 @@ impl<'a> Stage<'a> {
         let retried = evidence
             .passed_for(&halt.source, reader)
             .is_some_and(|passed| passed >= halt.since);
-        if halt.namespace.is_some() || evidence.is_cleared(&halt.culprit) || retried {
+        let reverted = evidence.is_reverted(&halt.source);
+        if halt.namespace.is_some() || evidence.is_cleared(&halt.culprit) || reverted || retried {
             return None;
         }
         Some(Halting::UntilTried(halt.clone()))

@@ -32,6 +32,15 @@ pub enum Wait {
         sources: Flapping,
         until: Timestamp,
     },
+    /// The last restarts seem to have caused the changes after them, which a later restart will show.
+    LoopSuspected {
+        sources: Flapping,
+        until: Timestamp,
+    },
+    /// Each restart changes these sources again.
+    Loop(Flapping),
+    /// The write that restarts the workload keeps failing, with these words.
+    Refused(String),
     /// Another writer keeps removing the stamp.
     Contested {
         until: Timestamp,
@@ -54,6 +63,11 @@ pub enum Wait {
         first: WorkloadId,
         source: SourceId,
     },
+    /// A reader that has the content already may be about to fail on it.
+    Doubt {
+        reader: WorkloadId,
+        source: SourceId,
+    },
     /// Readers of this lower order go first. It names no workload, or each one that finished would
     /// rewrite every waiting record.
     Order(i64),
@@ -69,14 +83,18 @@ impl Wait {
             Self::Blocked(Blocker::Unfinished(_))
             | Self::Updating { .. }
             | Self::Syncing { .. } => Cause::Busy,
-            Self::Blocked(_) | Self::Aborted => Cause::Hold,
+            Self::Blocked(_) | Self::Aborted | Self::Loop(_) | Self::Refused(_) => Cause::Hold,
             Self::Editing { .. } => Cause::Editing,
             Self::Gathering { .. } | Self::Interval { .. } => Cause::Interval,
-            Self::Flapping { .. } | Self::Contested { .. } => Cause::Backoff,
-            Self::Notified => Cause::Notified,
-            Self::Canary { .. } | Self::Order(_) | Self::NamespaceCap | Self::OverallCap => {
-                Cause::Staging
+            Self::Flapping { .. } | Self::LoopSuspected { .. } | Self::Contested { .. } => {
+                Cause::Backoff
             }
+            Self::Notified => Cause::Notified,
+            Self::Canary { .. }
+            | Self::Doubt { .. }
+            | Self::Order(_)
+            | Self::NamespaceCap
+            | Self::OverallCap => Cause::Staging,
             Self::Halted(_) => Cause::Halt,
         }
     }
@@ -89,6 +107,7 @@ impl Wait {
             | Self::Gathering { until, .. }
             | Self::Interval { until, .. }
             | Self::Flapping { until, .. }
+            | Self::LoopSuspected { until, .. }
             | Self::Contested { until }
             | Self::Updating { until }
             | Self::Syncing { until, .. } => Some(*until),
@@ -112,6 +131,10 @@ impl fmt::Display for Wait {
             Self::Gathering { period, .. } => write!(f, "it gathers edits for {}", show_duration(*period)),
             Self::Interval { gap, .. } => write!(f, "the minimum interval between restarts is {}", show_duration(*gap)),
             Self::Flapping { sources, .. } => sources.fmt(f),
+            Self::LoopSuspected { sources, .. } => write!(f, "{sources}, once after each restart; this may be a restart loop"),
+            Self::Loop(sources) => write!(f, "a restart loop was stopped: each restart is followed by a change to {}; if the app writes it, list it in restamp.dev/exclude; `restamp proceed` goes on", sources.with_writers("")),
+            Self::Refused(why) => write!(f, "its restart is refused, and is tried again: {why}"),
+            Self::Doubt { reader, source } => write!(f, "{reader} has {source} already, and may be failing on it"),
             Self::Contested { .. } => f.write_str("backing off: another writer keeps removing the stamp; the evict strategy needs none"),
             Self::Aborted => f.write_str("an update of yours was aborted, and a new stamp would launch it again"),
             Self::Updating { .. } => f.write_str("an update of yours is under way, and a new stamp would reset it"),
@@ -152,24 +175,25 @@ impl Flapping {
             writers,
         }
     }
-}
 
-impl fmt::Display for Flapping {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "backing off: {} keeps changing",
-            source::list(&self.sources)
-        )?;
+    /// The sources, then `verb`, then who writes them.
+    fn with_writers(&self, verb: &str) -> String {
+        let sources = source::list(&self.sources);
         let writers: Vec<_> = self
             .writers
             .iter()
             .take(5)
             .map(|writer| quote(writer))
             .collect();
-        if !writers.is_empty() {
-            write!(f, ", written by {}", writers.join(", "))?;
+        if writers.is_empty() {
+            return format!("{sources}{verb}");
         }
-        Ok(())
+        format!("{sources}{verb}, written by {}", writers.join(", "))
+    }
+}
+
+impl fmt::Display for Flapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "backing off: {}", self.with_writers(" keeps changing"))
     }
 }

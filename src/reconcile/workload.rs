@@ -8,11 +8,15 @@ mod change;
 mod contention;
 mod deliver;
 mod draft;
+mod echo;
 mod follow_up;
 mod gate;
+mod jam;
+mod judge;
 mod probes;
 mod revert;
 mod task;
+mod unrecorded;
 mod view;
 mod waiting;
 mod writer;
@@ -22,11 +26,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 pub use draft::Draft;
+pub use judge::Judged;
 pub use view::View;
 
 use super::{
     BusyCheck, Command, Done, Notice, NoticeKind, Settings,
-    canary::Soak,
     command::Out,
     inputs::{Inputs, Tick},
     staging::{Candidate, Reader},
@@ -40,8 +44,10 @@ use crate::{
 };
 use change::Changes;
 use contention::Contention;
+use judge::Judge;
 use probes::ProbeCache;
 use task::TaskRunner;
+use unrecorded::Unrecorded;
 use writer::{Reply, Writer};
 
 /// What every part of a pass needs.
@@ -52,6 +58,7 @@ pub struct Pass<'a> {
     pub now: Timestamp,
     /// A standby follows changes, and does nothing about them.
     pub leads: bool,
+    pub judged: Judged,
 }
 
 /// The last comparison of the record with the sources, and the tick at which it was made.
@@ -78,7 +85,8 @@ pub struct WorkloadState {
     contention: Contention,
     /// What staging was last told of the waiting change.
     candidate: Option<Box<Candidate>>,
-    soak: Option<Soak>,
+    judge: Option<Box<Judge>>,
+    unrecorded: Option<Box<Unrecorded>>,
     pods: ProbeCache<Vec<Pod>>,
     busy_check: ProbeCache<BusyCheck>,
     /// The problems with its annotations that the user has been told of.
@@ -99,7 +107,8 @@ impl WorkloadState {
             task: TaskRunner::default(),
             contention: Contention::default(),
             candidate: None,
-            soak: None,
+            judge: None,
+            unrecorded: None,
             pods: ProbeCache::default(),
             busy_check: ProbeCache::default(),
             told: Vec::new(),
@@ -121,7 +130,10 @@ impl WorkloadState {
     }
 
     /// Whether a pass has anything to do for this workload.
-    pub fn is_touched(&self, inputs: &Inputs) -> bool {
+    pub fn is_touched(&self, inputs: &Inputs, now: Timestamp) -> bool {
+        if self.next_look().is_some_and(|time| time <= now) {
+            return true;
+        }
         match (&self.comparison, &self.view) {
             (Comparison::Idle(tick, _), Some(view)) => {
                 inputs.hinted(&view.reads) || inputs.changed_since(&view.reads, *tick)
@@ -169,9 +181,14 @@ impl WorkloadState {
         let delivered = self.writer.known().is_some_and(|known| {
             known.sources() != record.sources() || known.restart() != record.restart()
         });
+        let last = self.writer.known().and_then(|known| known.restart());
+        if let Some(restart) = record.restart().filter(|restart| Some(*restart) != last) {
+            self.note_restart_by_command(restart.at);
+        }
         if delivered {
             self.changes.end();
-            self.soak = None;
+            self.judge = None;
+            self.pods.forget();
         }
         // A release replaces the pods that made a restart due in spite of the digests.
         if released
@@ -215,7 +232,9 @@ impl WorkloadState {
         }
         if self.writer.is_sending_restart() {
             self.changes.end();
-            self.soak = None;
+            self.judge = None;
+            self.unrecorded = None;
+            self.writer.forget_refusal();
             self.pods.forget();
             self.busy_check.forget();
         }
@@ -311,22 +330,31 @@ impl WorkloadState {
 
     /// What staging needs to know of this workload. `None` if it neither waits nor is evidence.
     pub fn as_reader<'a>(&'a self, draft: Option<&'a Draft>) -> Option<Reader<'a>> {
-        // A verdict counts only once it is stored, but a failure stops the others at once.
-        let failing = draft
-            .and_then(|draft| draft.record.canary())
-            .filter(|canary| canary.blames());
-        let canary = failing.or_else(|| self.record()?.canary());
-        if canary.is_none() && self.candidate.is_none() {
+        // A pass counts only once it is stored, but a failure or a release stops the others at once.
+        let stored = self.record();
+        let urgent = |record: &&Record| {
+            record.canary().is_some_and(Canary::blames)
+                || stored.is_some_and(|stored| stored.unjudged().is_some())
+        };
+        let record = draft.map(|draft| &draft.record).filter(urgent).or(stored);
+        let canary = record.and_then(Record::canary);
+        let unjudged = record.and_then(Record::unjudged);
+        if canary.is_none() && unjudged.is_none() && self.candidate.is_none() {
             return None;
         }
         let resolved = &self.view()?.resolved;
-        let restarting = self.soak.is_none() || self.writer.is_sending_restart();
+        let watch = record.and_then(Record::watch);
+        let stalled = watch.is_some_and(|watch| watch.stalled);
+        let restarting = !self.is_soaking() || self.writer.is_sending_restart();
         Some(Reader {
             id: &self.seen.workload.id,
             order: resolved.policy.order.unwrap_or_default(),
             uses: &resolved.wanted.counted,
-            canary,
-            active: restarting && canary.is_some_and(Canary::running),
+            canary: canary.filter(|_| !stalled),
+            watch,
+            unjudged,
+            in_doubt: record.is_some_and(|record| self.is_in_doubt(record)),
+            active: restarting && !stalled && canary.is_some_and(Canary::running),
             candidate: self.candidate.as_deref(),
         })
     }

@@ -1,11 +1,12 @@
-//! Every way in which a record changes. `docs/architecture.md` draws them as a diagram.
+//! Every way in which a record changes, but for its verdicts. `docs/architecture.md` draws them as a diagram.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
-    Canary, Cause, Digests, Later, PodOwner, Record, Restart, Task, Undoing, Verdict, Waiting,
+    Canary, Cause, Digests, Echo, Later, PodOwner, Record, Restart, Task, Undoing, Verdict,
+    Waiting,
     time::{after, next_second},
 };
 use crate::{
@@ -34,7 +35,6 @@ pub enum By {
         made: Timestamp,
         edited: Timestamp,
         streak: u32,
-        canary: Option<Canary>,
     },
     /// `restamp restart` or `restamp undo`.
     Command,
@@ -111,35 +111,35 @@ impl Record {
                 made,
                 edited,
                 streak,
-                canary,
             } => {
                 restart.since = made;
                 restart.streak = streak;
                 last_edit = edited;
-                if let Some(last) = last {
-                    // Old pods are still there, and may have read anything since the last change.
-                    if workload.facts.stale > 0 {
-                        restart.since = last.since;
-                    }
-                    // This delivery replaces the task, and so must do its work too.
-                    if self.task.is_some() {
-                        restart.sources.extend(last.sources);
-                    }
+                // This delivery replaces the task, and so must do its work too.
+                if let Some(last) = last.as_ref().filter(|_| self.task.is_some()) {
+                    restart.sources.extend(last.sources.iter().cloned());
                 }
-                self.canary = canary;
             }
             By::Command => {
                 // The daemon tells deliveries apart by their times, and the command's clock may be
                 // behind the daemon's.
-                if let Some(last) = last {
+                if let Some(last) = &last {
                     restart.at = now.max(after(last.at, Duration::from_millis(1)));
                 }
                 // A pass on other content would make this delivery seem to have ended well too.
-                if !restart.sources.is_empty() {
-                    self.canary.take_if(|canary| canary.passed());
+                if !restart.sources.is_empty()
+                    && self.unjudged.is_none()
+                    && self.canary().is_some_and(Canary::passed)
+                {
+                    self.end_canary();
                 }
                 self.undo = None;
+                self.echo = None;
             }
+        }
+        // Old pods are still there, and may have read anything since the last change.
+        if let Some(last) = last.filter(|_| workload.facts.stale > 0) {
+            restart.since = last.since;
         }
         self.restart = Some(restart);
         self.sources.clone_from(fresh);
@@ -202,41 +202,19 @@ impl Record {
         self.task = None;
     }
 
-    /// Records that the workload has stayed healthy. Unless it `vouches` for the content, that only
-    /// clears the workload.
-    pub fn pass(&mut self, vouches: bool) {
-        let Some(canary) = &mut self.canary else {
-            return;
-        };
-        canary.verdict = Verdict::Passed.into();
-        canary.failure = None;
-        if !vouches {
-            canary
-                .sources
-                .iter_mut()
-                .for_each(|(_, digest)| digest.clear());
-        }
+    pub fn set_echo(&mut self, echo: Option<Echo>) {
+        self.echo = echo.map(Box::new);
     }
 
-    /// Records that the change broke the workload, which halts the other readers.
-    pub fn fail(&mut self, failure: String) {
-        if let Some(canary) = &mut self.canary {
-            canary.verdict = Verdict::Failed.into();
-            canary.failure = Some(failure);
-        }
-    }
-
-    /// Ends the judging of a delivery with no verdict.
-    pub fn end_canary(&mut self) {
-        self.canary = None;
-    }
-
-    /// The sources for which this workload halts others, or is halted.
+    /// The sources for which this workload halts others, is halted, or is kept out of a restart loop.
     pub fn halts(&self) -> BTreeSet<SourceId> {
         let culprit = self.canary().filter(|canary| canary.blames());
         let blamed = culprit.into_iter().flat_map(|canary| canary.sources.keys());
+        let stopped = self.echo().is_some_and(|echo| echo.stopped);
+        let looping = self.waiting().filter(|_| stopped).into_iter();
         blamed
             .chain(self.halt().map(|halt| &halt.source))
+            .chain(looping.flat_map(|waiting| &waiting.sources))
             .cloned()
             .collect()
     }
@@ -249,6 +227,10 @@ impl Record {
             && canary.sources.keys().any(|id| sources.contains(id))
         {
             canary.verdict = Verdict::Excused.into();
+            self.watch = None;
+        }
+        if had_part {
+            self.echo = None;
         }
         if let Some(waiting) = &mut self.waiting
             && waiting
@@ -276,10 +258,7 @@ impl Record {
     /// goes on halting the other readers of a source that stays as it is.
     pub fn end_undo(&mut self, restored: &BTreeSet<SourceId>) {
         self.undo = None;
-        if let Some(canary) = &mut self.canary {
-            canary.sources.retain(|id, _| !restored.contains(id));
-        }
-        self.canary.take_if(|canary| canary.sources.is_empty());
+        self.retain_judged(|id| !restored.contains(id));
     }
 
     /// Drops an undo that began on another template than this one.

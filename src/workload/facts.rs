@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Reference, json};
+use super::{Reference, json, trouble::quoted};
 
 /// Why changing the stamp would do harm, or nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub struct Facts {
     pub observed: bool,
     /// Why its controller has given up on the latest update.
     pub failure: Option<String>,
+    /// That its controller cannot create pods, with the words of whatever refuses them.
+    pub refusal: Option<String>,
     pub paused: bool,
     /// Why a template change does not replace every pod.
     pub partial: Option<&'static str>,
@@ -59,6 +61,9 @@ impl Facts {
             stale: pods.saturating_sub(count(&status["updatedReplicas"])),
             observed: count(&status["observedGeneration"])
                 >= count(&object["metadata"]["generation"]),
+            refusal: Some(condition(object, "ReplicaFailure"))
+                .filter(|failure| failure["status"] == "True")
+                .map(|failure| format!("its pods cannot be created{}", quoted(failure))),
             selector: selector(&spec["selector"]).or_else(|| selector(labels)),
             ..Self::default()
         }

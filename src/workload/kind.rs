@@ -124,7 +124,7 @@ impl Kind {
         )
     }
 
-    pub(super) fn facts(&self, object: &Value) -> Facts {
+    pub fn facts(&self, object: &Value) -> Facts {
         let mut facts = Facts::by_convention(object, self.template_of(object));
         facts.paused = self
             .pause_field

@@ -3,14 +3,12 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{STAMP, Workload, facts::condition, json};
-
-/// Waiting reasons that only a new config or image will cure.
-const STUCK: [&str; 3] = [
-    "CrashLoopBackOff",
-    "CreateContainerConfigError",
-    "RunContainerError",
-];
+use super::{
+    Exits, Revisions, STAMP, Trouble, Workload,
+    facts::condition,
+    json,
+    trouble::{CRASH_LOOP, containers, started, time},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -20,34 +18,28 @@ pub struct Pod {
     /// The ControllerRevision that it was made from.
     pub revision: Option<String>,
     pub created: Timestamp,
-    /// When each running container started, which is when it read its config.
+    /// When each container last started, which is when it read its config.
     pub starts: Vec<Timestamp>,
     pub ready: bool,
     pub terminating: bool,
-    /// Why it cannot run.
-    pub crash: Option<String>,
+    pub trouble: Option<Trouble>,
+    pub exits: Option<Exits>,
 }
 
 impl Pod {
-    /// Summarises `pod`, unless it has ended or is not `workload`'s. Selectors may overlap, so its owner decides.
+    /// Summarises `pod`, unless it has ended or is not `workload`'s.
     pub fn of(workload: &Workload, pod: &Value) -> Option<Self> {
+        Self::read(pod).filter(|_| workload.owns(pod))
+    }
+
+    /// Summarises `pod`, whoever owns it, unless it has ended.
+    pub fn read(pod: &Value) -> Option<Self> {
         let (metadata, status) = (&pod["metadata"], &pod["status"]);
-        let owner =
-            json::items(&metadata["ownerReferences"]).find(|owner| owner["controller"] == true)?;
-        if !owns(workload, owner) || status["phase"] == "Succeeded" || status["phase"] == "Failed" {
+        if status["phase"] == "Succeeded" || status["phase"] == "Failed" {
             return None;
         }
-        let time = |value: &Value| value.as_str()?.parse::<Timestamp>().ok();
-        let containers = || {
-            json::items(&status["initContainerStatuses"])
-                .chain(json::items(&status["containerStatuses"]))
-        };
         let created = time(&metadata["creationTimestamp"])?;
-        let started = |container: &Value| {
-            let state = &container["state"];
-            time(&state["running"]["startedAt"]).or_else(|| time(&state["terminated"]["startedAt"]))
-        };
-        let mut starts: Vec<_> = containers().filter_map(started).collect();
+        let mut starts: Vec<_> = containers(pod).filter_map(started).collect();
         if starts.is_empty() && status["phase"] == "Running" {
             starts.push(time(&status["startTime"]).unwrap_or(created));
         }
@@ -62,16 +54,24 @@ impl Pod {
             starts,
             ready: condition(pod, "Ready")["status"] == "True",
             terminating: metadata["deletionTimestamp"].is_string(),
-            crash: containers().find_map(crash),
+            trouble: Trouble::read(pod, created),
+            exits: Exits::read(pod),
         })
+    }
+
+    /// Why the pod cannot run, in kubelet's words, even if it is up between two crashes at `now`.
+    pub fn crash(&self, now: Timestamp) -> Option<&'static str> {
+        match self.trouble {
+            Some(Trouble::Crashing(reason)) => Some(reason),
+            Some(Trouble::Blocked(_)) => None,
+            _ => self.exits?.are_a_loop(now).then_some(CRASH_LOOP),
+        }
     }
 
     /// Whether the pod was made from an earlier template than `workload` has now.
     pub fn is_outdated(&self, workload: &Workload) -> bool {
-        match (&self.revision, &workload.facts.revision) {
-            (Some(its), Some(latest)) => its != latest,
-            _ => self.stamp != workload.stamp,
-        }
+        let revisions = self.revision.as_ref().zip(workload.facts.revision.as_ref());
+        self.stamp != workload.stamp || revisions.is_some_and(|(its, latest)| its != latest)
     }
 
     /// Whether a container started from `from` to `to`. Kubernetes drops fractions of a second, so doubt counts.
@@ -84,31 +84,33 @@ impl Pod {
     }
 }
 
-fn owns(workload: &Workload, owner: &Value) -> bool {
-    let (id, uid) = workload.pod_owner();
-    // An intermediate set is named after its workload, plus one word.
-    let suffix = || {
-        owner["name"]
-            .as_str()?
-            .strip_prefix(&id.name)?
-            .strip_prefix('-')
-    };
-    let through_set = owner["kind"] == "ReplicaSet" || owner["kind"] == "ReplicationController";
-    owner["uid"] == uid
-        || (through_set
-            && suffix()
-                .is_some_and(|word| !word.contains('-') || !id.kind.intermediaries.is_empty()))
-}
-
-fn crash(container: &Value) -> Option<String> {
-    let state = &container["state"];
-    let waiting = state["waiting"]["reason"]
-        .as_str()
-        .filter(|reason| STUCK.contains(reason));
-    // Between two back-offs a crashing container shows as terminated.
-    let exits = state["terminated"]["exitCode"]
-        .as_i64()
-        .is_some_and(|code| code != 0)
-        && container["restartCount"].as_u64() >= Some(2);
-    waiting.or(exits.then_some(STUCK[0])).map(str::to_owned)
+impl Workload {
+    /// Whether `pod` is this workload's. Selectors may overlap, so the pod's owner decides.
+    pub fn owns(&self, pod: &Value) -> bool {
+        let (id, uid) = self.pod_owner();
+        let metadata = &pod["metadata"];
+        let mut owners = json::items(&metadata["ownerReferences"]);
+        let Some(owner) = owners.find(|owner| owner["controller"] == true) else {
+            return false;
+        };
+        if owner["uid"] == uid {
+            return true;
+        }
+        // Reading the set in between would take another call, but its name is the workload's plus
+        // one word, and each kind labels its pods with that word.
+        let name = owner["name"].as_str().unwrap_or_default();
+        let Some(word) = name
+            .strip_prefix(&id.name)
+            .and_then(|rest| rest.strip_prefix('-'))
+        else {
+            return false;
+        };
+        let through_set = owner["kind"] == "ReplicaSet" || owner["kind"] == "ReplicationController";
+        through_set
+            && match id.kind.revisions {
+                Revisions::ReplicaSets { hash_label, .. } => metadata["labels"][hash_label] == word,
+                Revisions::ControllerRevisions => false,
+                Revisions::None => !word.contains('-') || !id.kind.intermediaries.is_empty(),
+            }
+    }
 }

@@ -22,6 +22,12 @@ groups:
         annotations:
           summary: A config change has not reached its pods for {{ $value | humanizeDuration }}.
           description: Run `restamp status -A` to see which workload waits, and for what.
+      - alert: RestampConfigBrokeWorkload
+        expr: max by (namespace) (restamp_broken_workloads) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} workloads failed after a change of their config."
+          description: Revert or fix the change. `restamp status -A` names the source and the pods.
       - alert: RestampHalted
         expr: max by (namespace) (restamp_halted_workloads) > 0
         for: 1m

@@ -5,7 +5,7 @@
 - --all-namespaces
 {{- end }}
 - {{ ternary "--dry-run" "--leader-elect" .Values.daemon.dryRun }}
-{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" "reloadTimeout" }}
+{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" "failureWindow" "rolloutTimeout" "reloadTimeout" }}
 {{- $given := index $.Values.daemon $value }}
 {{- if not (or (kindIs "invalid" $given) (eq (toString $given) "")) }}
 - --{{ kebabcase $value }}={{ $given }}

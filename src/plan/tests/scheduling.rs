@@ -14,7 +14,7 @@ use super::{
 use crate::plan::State;
 
 /// `count` readers of one source in each of `namespaces`, adopted.
-fn readers(
+pub fn readers(
     namespaces: usize,
     count: usize,
     flags: &[&str],
@@ -33,11 +33,11 @@ fn readers(
     driver
 }
 
-fn plain(_: usize) -> Vec<(&'static str, String)> {
+pub fn plain(_: usize) -> Vec<(&'static str, String)> {
     Vec::new()
 }
 
-fn restarted(driver: &Driver) -> Vec<usize> {
+pub fn restarted(driver: &Driver) -> Vec<usize> {
     driver.cluster.restarts.iter().map(|(at, _)| *at).collect()
 }
 

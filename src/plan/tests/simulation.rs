@@ -33,17 +33,16 @@ pub use driver::Driver;
 use history::History;
 use sabotage::Sabotage;
 use trace::Trace;
-pub use workload::Shape;
+pub use workload::{Kind, Shape};
 
 /// How often each thing must happen in each half of the histories, or they are too tame to prove much.
-const AT_LEAST: [(&str, usize); 17] = [
+const AT_LEAST: [(&str, usize); 16] = [
     ("restarts of Deployments", 500),
     ("restarts of StatefulSets", 250),
     ("restarts beside another", 20),
     ("restarts for a reverted change", 10),
     ("evictions", 200),
     ("stuck pods deleted by the daemon", 10),
-    ("stuck pods deleted by the user", 1),
     ("progress deadlines passed", 50),
     ("takeovers by a standby", 20),
     ("releases of an image", 30),
@@ -127,6 +126,8 @@ fn each_check_catches_a_bug_put_in_on_purpose() {
         (Sabotage::StampOnEveryWrite, "restarted without a change"),
         (Sabotage::RecordWithoutStamp, "never got"),
         (Sabotage::PassFailedTrials, "a second workload"),
+        (Sabotage::StopWatching, "a second workload"),
+        (Sabotage::IgnoreReleases, "a second workload"),
         (Sabotage::EvictNewPods, "evicted without a change"),
         (Sabotage::SpareStuckPods, "never got"),
     ];

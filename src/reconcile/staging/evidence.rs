@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Candidate, Reader, Versions};
+use super::{Candidate, Reader, Stage};
 use crate::{
     reconcile::wait::Wait,
     record::{Halt, Verdict},
@@ -23,6 +23,10 @@ struct Claim<'a> {
 #[derive(Default)]
 pub struct Evidence<'a> {
     culprits: BTreeMap<&'a SourceId, &'a WorkloadId>,
+    /// The sources that broke a workload, and that are back to what it was healthy on.
+    reverted: BTreeSet<&'a SourceId>,
+    /// For each source, a reader that may be about to fail on its current content.
+    doubts: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// The workloads that have recovered or been excused, as a halt names them.
     cleared: BTreeSet<String>,
     /// The canaries that passed on the current content: each choice of keys that was tried, and
@@ -34,9 +38,16 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn gather(readers: &'a [Reader<'a>], versions: &Versions) -> Self {
+    pub fn gather(stage: &Stage<'a>) -> Self {
         let mut evidence = Self::default();
-        for reader in readers {
+        for reader in stage.readers {
+            for source in reader
+                .unjudged
+                .iter()
+                .flat_map(|unjudged| unjudged.before.keys())
+            {
+                evidence.add_claim(source, reader, true);
+            }
             let Some(canary) = reader.canary else {
                 continue;
             };
@@ -44,10 +55,17 @@ impl<'a> Evidence<'a> {
                 evidence.cleared.insert(reader.id.to_string());
             }
             for (source, digest) in &canary.sources {
-                let current = versions
+                let current = stage
+                    .versions
                     .get(source)
                     .is_some_and(|version| version.digest == *digest);
-                if canary.blames() {
+                if reader.in_doubt && (current || digest.is_empty()) && !canary.blames() {
+                    evidence.doubts.entry(source).or_insert(reader.id);
+                }
+                let before = reader.watch.and_then(|watch| watch.before(source));
+                if canary.blames() && before.is_some_and(|before| (stage.holds)(source, before)) {
+                    evidence.reverted.insert(source);
+                } else if canary.blames() {
                     evidence.culprits.entry(source).or_insert(reader.id);
                 } else if canary.running() {
                     evidence.add_claim(source, reader, current);
@@ -98,6 +116,18 @@ impl<'a> Evidence<'a> {
         self.culprits.get(source).copied()
     }
 
+    pub fn is_reverted(&self, source: &SourceId) -> bool {
+        self.reverted.contains(source)
+    }
+
+    /// Whether the restart takes bad content away from a workload, and gives it nothing new. That needs
+    /// no canary, and no halt or order keeps it waiting.
+    pub fn is_repair(&self, candidate: &Candidate) -> bool {
+        let failed = |source| self.is_reverted(source) || self.culprit(source).is_some();
+        let hurt = candidate.tainted || candidate.sources.iter().any(failed);
+        candidate.restores && hurt
+    }
+
     pub fn is_cleared(&self, culprit: &str) -> bool {
         self.cleared.contains(culprit)
     }
@@ -146,7 +176,19 @@ impl<'a> Evidence<'a> {
             .iter()
             .filter_map(|source| self.ahead.get(source));
         let earlier = ahead.find(|(order, _)| *order < reader.order);
-        let mut wait = canary.or(earlier.map(|(order, _)| Wait::Order(*order)));
+        let doubt = candidate.sources.iter().find_map(|source| {
+            let doubted = self
+                .doubts
+                .get(source)
+                .filter(|doubted| **doubted != reader.id)?;
+            Some(Wait::Doubt {
+                reader: (*doubted).clone(),
+                source: source.clone(),
+            })
+        });
+        let mut wait = canary
+            .or(doubt)
+            .or(earlier.map(|(order, _)| Wait::Order(*order)));
         if let Some(halt) = halt
             && (wait.is_some() || !is_evidence)
         {

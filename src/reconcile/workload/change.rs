@@ -39,6 +39,7 @@ pub struct Change {
     /// The first of the edits that have come without a quiet period between them.
     burst: Timestamp,
     edited: Timestamp,
+    edits: u64,
     /// The stamp of the content now, so that a further edit shows.
     target: Option<String>,
     sources: BTreeSet<SourceId>,
@@ -53,6 +54,7 @@ impl Change {
             made: now,
             burst: now,
             edited: now,
+            edits: 1,
             target: None,
             sources: BTreeSet::new(),
             forced: None,
@@ -72,6 +74,11 @@ impl Change {
     /// When the daemon saw the last edit.
     pub fn edited(&self) -> Timestamp {
         self.edited
+    }
+
+    /// How many edits the daemon has seen.
+    pub fn edits(&self) -> u64 {
+        self.edits
     }
 
     pub fn sources(&self) -> &BTreeSet<SourceId> {
@@ -171,6 +178,7 @@ impl Changes {
                 change.burst = now;
             }
             change.edited = now;
+            change.edits += 1;
         }
         change.target = Some(target);
         change.sources.clone_from(&assessment.changed);

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Comparison, Draft, Pass, View, WorkloadState, change::Change, gate::Gate};
+use super::{
+    Comparison, Draft, Pass, View, WorkloadState, change::Change, echo::Sounding, gate::Gate,
+};
 use crate::{
     plan::Route,
     reconcile::{
@@ -13,8 +15,8 @@ use crate::{
         timing,
         wait::Wait,
     },
-    record::{By, Canary, Delivery, Later, Record, Trigger, Verdict, stamp},
-    source::SourceId,
+    record::{By, Canary, Delivery, Record, Trial, Trigger, stamp, time::after},
+    source::{Reading, SourceId},
     workload::{Pod, Strategy},
 };
 
@@ -34,6 +36,7 @@ impl WorkloadState {
         else {
             self.changes.stop_confirming();
             if self.changes.current().is_none() {
+                self.writer.forget_refusal();
                 draft.note_loss(self.changes.lost_since(), pass);
             }
             return self.save(draft, pass);
@@ -43,9 +46,18 @@ impl WorkloadState {
             draft.note_wait(&change, &wait, gate.opens_at(pass.now), pass);
             self.save(draft, pass);
         } else if self.confirm(&draft, gate.route.strategy, turn, pass) {
-            let canary = self.next_canary(&draft, gate.route.strategy, turn, versions, pass);
-            self.restart(draft, &gate.route, &change, canary, pass);
-        } else if draft.record.canary() != self.writer.known().and_then(|record| record.canary()) {
+            let echo = Sounding::of(&draft, &change, pass)
+                .filter(|_| gate.route.strategy.traits().replaces_pods());
+            draft
+                .record
+                .set_echo(echo.map(|echo| echo.delivered(pass.now)));
+            self.begin_canary(&mut draft, gate.route.strategy, turn, versions, pass);
+            self.restart(draft, &gate.route, &change, pass);
+        } else if !self
+            .writer
+            .known()
+            .is_some_and(|known| known.judges_as(&draft.record))
+        {
             self.save(draft, pass);
         }
     }
@@ -68,22 +80,16 @@ impl WorkloadState {
         // The counts alone do not say what old pods have read, or why some pods are not ready.
         let mid_rollout =
             facts.stale > 0 && (draft.record.restart().is_some() || turn.fallback_canary);
-        let partly_ready =
-            pass.settings.pacing.staged() && (1..facts.desired).contains(&facts.ready);
-        let needs_pods = mid_rollout || partly_ready;
+        // An app that crashes late is ready between its crashes, and would blame a sound config.
+        let may_be_evidence =
+            facts.ready > 0 && !pass.settings.dry_run && strategy.traits().replaces_pods();
+        let needs_pods = mid_rollout || may_be_evidence;
         sources_read
             && busy_checked
             && (!needs_pods || self.pods.since(tick, subject, pass).is_some())
     }
 
-    fn restart(
-        &mut self,
-        draft: Draft,
-        route: &Route,
-        change: &Change,
-        canary: Option<Canary>,
-        pass: &mut Pass<'_>,
-    ) {
+    fn restart(&mut self, draft: Draft, route: &Route, change: &Change, pass: &mut Pass<'_>) {
         let Draft {
             view,
             assessment,
@@ -100,7 +106,6 @@ impl WorkloadState {
                 change.since(),
                 view.min_interval(pass.settings),
             ),
-            canary,
         };
         let delivery = Delivery {
             workload,
@@ -121,6 +126,14 @@ impl WorkloadState {
             &workload.facts,
             aside,
         ));
+        let is_immutable = |id: &&SourceId| matches!(pass.inputs.readings.get(id), Some(Reading::Present(content)) if content.immutable);
+        notices.extend(
+            assessment
+                .changed
+                .iter()
+                .find(is_immutable)
+                .map(Notice::may_be_cached),
+        );
         let mut write = Write::of_record(&view.subject, record, notices);
         write.delivers = Some(route.strategy);
         match trigger {
@@ -142,46 +155,49 @@ impl WorkloadState {
         self.send(write, pass);
     }
 
-    /// The canary that begins with this restart, if its outcome will say anything about the change.
-    fn next_canary(
+    /// Begins a canary with this delivery, if its outcome will say anything about the change.
+    fn begin_canary(
         &self,
-        draft: &Draft,
+        draft: &mut Draft,
         strategy: Strategy,
         turn: &Turn,
         versions: &Versions,
         pass: &Pass<'_>,
-    ) -> Option<Canary> {
-        let last = draft
-            .record
-            .canary()
-            .filter(|canary| canary.blames() || canary.running());
-        let culprit = last.is_some_and(Canary::blames);
-        let is_evidence =
-            culprit || turn.fallback_canary || self.health(draft, strategy) == Health::Healthy;
-        if !is_evidence || !pass.settings.pacing.staged() || pass.settings.dry_run {
-            return None;
+    ) {
+        let facts = &draft.view.subject.workload.facts;
+        let culprit = draft.record.canary().is_some_and(Canary::blames);
+        // Trouble within the failure window may be the last change's, which must not get away.
+        let watched = draft.record.watch().is_some_and(|watch| !watch.stalled)
+            && facts.desired > 0
+            && !facts.paused
+            && facts.partial.is_none();
+        let reloads = strategy.traits().reloads();
+        let is_evidence = turn.fallback_canary
+            || watched
+            || self.health(draft, strategy) == Health::Healthy
+            || (reloads && facts.serving() && facts.ready >= facts.desired);
+        if !(culprit || is_evidence) || pass.settings.dry_run {
+            return draft.record.end_canary();
         }
-        let mut ids: Vec<_> = last
-            .into_iter()
-            .flat_map(|canary| canary.sources.keys())
-            .collect();
-        // A culprit was broken before these changes, so it is no evidence against them.
-        if !culprit {
-            ids.extend(&draft.assessment.changed);
+        let periods = draft.view.periods(pass.settings);
+        let before = draft.record.sources().clone();
+        draft.record.begin_canary(&Trial {
+            changed: &draft.assessment.changed,
+            before: &before,
+            whole: &|id| Some(versions.get(id)?.digest.clone()),
+            template: &draft.view.subject.fingerprint,
+            release: false,
+            timeout: periods.rollout_timeout,
+            staged: pass.settings.pacing.staged(),
+            now: pass.now,
+        });
+        // An app that refuses a reload goes on with its old config, so its health vouches for
+        // nothing. A pod that fails on the new one still blames it.
+        if reloads && !culprit {
+            draft
+                .record
+                .pass(false, after(pass.now, periods.failure_window));
         }
-        let digest = |id: &SourceId| {
-            versions
-                .get(id)
-                .map(|version| version.digest.clone())
-                .unwrap_or_default()
-        };
-        Some(Canary {
-            since: pass.now,
-            sources: ids.into_iter().map(|id| (id.clone(), digest(id))).collect(),
-            verdict: Verdict::Running.into(),
-            failure: last.and_then(|canary| canary.failure.clone()),
-            later: Later::default(),
-        })
     }
 
     /// Writes the record only if it differs, because any write raises a Deployment's generation.
@@ -190,6 +206,7 @@ impl WorkloadState {
             view,
             record,
             mut notices,
+            may_be_jammed,
             ..
         } = draft;
         let fits = |record: &Record| record.encode().len() <= view.subject.workload.record_room;
@@ -197,7 +214,7 @@ impl WorkloadState {
         if resumes.is_none() && self.writer.known().is_some_and(|known| **known == record) {
             if pass.settings.dry_run || self.seen.stored.record() == Some(&record) || !fits(&record)
             {
-                return self.settle(&view, &record, pass);
+                return self.settle(&view, &record, may_be_jammed, pass);
             }
             self.writer.count_put_back(pass.now);
         }
@@ -210,31 +227,23 @@ impl WorkloadState {
     }
 
     /// The record is as it should be. If nothing is open either, the workload goes idle.
-    fn settle(&mut self, view: &View, record: &Record, pass: &mut Pass<'_>) {
+    fn settle(&mut self, view: &View, record: &Record, may_be_jammed: bool, pass: &mut Pass<'_>) {
         if self.writer.settle(&view.subject, record) {
             pass.out
                 .commands
                 .push(Command::Settled(Arc::clone(&view.subject)));
         }
-        let judging = record
-            .canary()
-            .is_some_and(|canary| canary.verdict == Verdict::Running || canary.failed());
-        let may_be_stuck = record
-            .restart()
-            .is_some_and(|restart| restart.unfinished.is_some());
+
         let to_resume = view.resolved.policy.resume.is_some();
-        if !self.changes.is_calm()
-            || record.task().is_some()
-            || judging
-            || may_be_stuck
-            || to_resume
-        {
+        if !self.changes.is_calm() || record.task().is_some() || may_be_jammed || to_resume {
             return;
         }
         if let Comparison::Open(tick, assessment) = &self.comparison {
             self.comparison = Comparison::Idle(*tick, Arc::new(assessment.summary()));
         }
-        self.pods.forget();
+        if self.judge.is_none() {
+            self.pods.forget();
+        }
         self.busy_check.forget();
     }
 

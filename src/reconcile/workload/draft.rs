@@ -18,11 +18,16 @@ pub struct Draft {
     pub(super) notices: Vec<Notice>,
     /// `None` if no change is waiting.
     pub(super) gate: Option<Gate>,
+    /// Whether a pod may be blocking the rollout, which only a list of the pods would show.
+    pub(super) may_be_jammed: bool,
 }
 
 impl WorkloadState {
     /// `None` if there is nothing to decide, or not yet.
     pub fn draft(&mut self, pass: &mut Pass<'_>) -> Option<Draft> {
+        if self.take_due_look(pass.now) && matches!(self.comparison, Comparison::Idle(..)) {
+            self.comparison = Comparison::Outdated;
+        }
         let view = Arc::clone(self.view.as_ref()?);
         let scope = pass.inputs.scope.as_ref();
         if pass.leads && scope.is_some_and(|scope| pass.settings.rules.mode(scope).is_ok()) {
@@ -30,6 +35,7 @@ impl WorkloadState {
         }
         if view.resolved.policy.unmanaged.is_some() || view.subject.workload.deleting {
             self.changes.end();
+            self.judge = None;
             return None;
         }
         let adopting = self.writer.known().is_none();
@@ -56,6 +62,8 @@ impl WorkloadState {
         }
         self.changes.follow(&assessment, debounce, pass);
         if !pass.leads {
+            self.judge = None;
+            self.pods.forget();
             if assessment.changed.is_empty() {
                 self.changes.end();
             }
@@ -68,6 +76,7 @@ impl WorkloadState {
             record,
             notices: Vec::new(),
             gate: None,
+            may_be_jammed: false,
         };
         if adopting {
             draft
@@ -77,8 +86,9 @@ impl WorkloadState {
         if self.follow_task(&mut draft, pass).is_break() {
             return None;
         }
+        self.begin_asked_canary(&mut draft, pass);
         self.follow_canary(&mut draft, pass);
-        self.delete_stuck_pod(&draft, pass);
+        draft.may_be_jammed = self.clear_jam(&draft, pass);
         if draft.assessment.changed.is_empty() {
             self.follow_revert(&draft, pass);
         } else if !self.restarted_by_others(&mut draft, pass) {
@@ -120,8 +130,13 @@ impl WorkloadState {
         {
             self.changes.resume(waiting, pass.now);
         }
+        self.follow_unrecorded_secrets(view, pass);
+        let corrected = self.corrected_digests();
         let none = Digests::new();
-        let recorded = known.map_or(&none, |record| record.sources());
+        let recorded = corrected
+            .as_ref()
+            .or(self.writer.known().map(|record| record.sources()))
+            .unwrap_or(&none);
         let assessment = Arc::new(Assessment::new(
             &view.resolved,
             recorded,

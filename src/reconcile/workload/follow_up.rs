@@ -1,22 +1,11 @@
-//! Following up a delivery that has begun: its task, its verdict, and a pod that blocks it.
+//! Carrying a task on, one step at a time.
 
-use std::{ops::ControlFlow, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{Draft, Pass, WorkloadState};
-use crate::{
-    plan::Blocker,
-    reconcile::{
-        Command, Notice,
-        canary::{self, Judgement, Observation},
-    },
-    record::{Canary, Progress, Verdict, time::after},
-    workload::{Pod, Traits},
-};
-
-/// How often the pods of a restarting workload are listed. A watch would have to cover every pod.
-const POD_POLL: Duration = Duration::from_secs(3);
+use crate::{plan::Blocker, reconcile::Command, record::Progress};
 
 impl WorkloadState {
     /// Takes in what the task's last step achieved, and asks for the next. It breaks if that has
@@ -99,104 +88,4 @@ impl WorkloadState {
                 .push(Command::Advance(Arc::clone(&draft.view.subject), task));
         }
     }
-
-    pub(super) fn follow_canary(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
-        let subject = &draft.view.subject;
-        let record = &mut draft.record;
-        let (Some(canary), Some(restart), true) = (
-            record.canary(),
-            record.restart(),
-            pass.settings.pacing.staged(),
-        ) else {
-            return record.end_canary();
-        };
-        let seen = Observation {
-            workload: &subject.workload,
-            restart,
-            pods: self.pods.latest().map_or(&[], Vec::as_slice),
-            delivering: record.task().is_some(),
-            behind: canary
-                .sources
-                .keys()
-                .any(|id| draft.assessment.changed.contains(id)),
-        };
-        let sources = canary.sources.keys().cloned().collect();
-        match canary::judge(
-            canary,
-            &seen,
-            &mut self.soak,
-            &pass.settings.pacing,
-            pass.now,
-        ) {
-            Judgement::Undecided(wake) => {
-                if let Some(wake) = wake {
-                    pass.out.wake_at(wake);
-                }
-                if canary.verdict == Verdict::Running && self.soak.is_none() {
-                    self.pods.poll(POD_POLL, subject, pass);
-                }
-            }
-            Judgement::Passed => {
-                if canary.blames() {
-                    draft.notices.push(Notice::recovered(&sources));
-                }
-                // Another template may no longer read the content, so its health says nothing for it.
-                record.pass(restart.template == subject.fingerprint);
-            }
-            Judgement::Failed(failure) => {
-                draft.notices.push(Notice::failed(&sources, &failure));
-                record.fail(failure);
-            }
-            Judgement::Abandoned => {
-                draft.notices.push(Notice::no_verdict());
-                record.end_canary();
-            }
-        }
-    }
-
-    /// A StatefulSet waits for an unready pod for ever, even once its template is fixed.
-    pub(super) fn delete_stuck_pod(&mut self, draft: &Draft, pass: &mut Pass<'_>) {
-        let subject = &draft.view.subject;
-        let workload = &subject.workload;
-        let facts = &workload.facts;
-        let stuck = facts.jams && facts.observed && facts.stale > 0 && facts.ready < facts.desired;
-        if !stuck || draft.view.resolved.policy.hold.is_some() || pass.settings.dry_run {
-            return;
-        }
-        let Some(broken_at) = broken_at(draft, pass) else {
-            return;
-        };
-        self.pods.poll(POD_POLL, subject, pass);
-        let ours =
-            |pod: &Pod| pod.stamp.is_some() && pod.created.as_second() >= broken_at.as_second();
-        let blocks = |pod: &Pod| !pod.ready && !pod.terminating && pod.is_outdated(workload);
-        if let Some(pod) = self
-            .pods
-            .spend()
-            .into_iter()
-            .flatten()
-            .find(|pod| ours(pod) && blocks(pod))
-        {
-            pass.out
-                .commands
-                .push(Command::DeleteStuckPod(Arc::clone(subject), pod.clone()));
-        }
-    }
-}
-
-/// The time of the restart that broke the workload, if a fix for that is now on its way.
-fn broken_at(draft: &Draft, pass: &Pass<'_>) -> Option<Timestamp> {
-    let restart = draft
-        .record
-        .restart()
-        .filter(|restart| restart.strategy.is(Traits::restamps))?;
-    // The fix may come with a release, which the daemon has no part in.
-    let released = restart.template != draft.view.subject.fingerprint;
-    if released && draft.record.canary().is_some_and(Canary::blames) {
-        return Some(restart.unfinished.unwrap_or(restart.at));
-    }
-    if pass.now < after(restart.at, pass.settings.pacing.rollout_timeout) {
-        return restart.unfinished;
-    }
-    None
 }

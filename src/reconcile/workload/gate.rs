@@ -4,11 +4,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Draft, Pass, WorkloadState, change::Change};
+use super::{
+    Draft, Pass, WorkloadState,
+    change::Change,
+    echo::{Loop, Sounding},
+};
 use crate::{
     plan::{Asker, Route},
     reconcile::{
         BusyCheck,
+        canary::is_unwell,
         staging::{Candidate, Health, Risk},
         timing::gap,
         wait::{Flapping, Wait},
@@ -60,8 +65,12 @@ impl WorkloadState {
         };
         let managed = (&draft.view.resolved, &*draft.assessment);
         let route = Route::new(&draft.view.subject, Some(managed), asker, pass.now);
+        let sounding =
+            Sounding::of(draft, &change, pass).filter(|_| route.strategy.traits().replaces_pods());
+        let restart_loop = sounding.map_or(Loop::No, |sounding| sounding.verdict());
         let closed = match &route.blocker {
             Some(blocker) => Some(Wait::Blocked(blocker.clone())),
+            None if restart_loop == Loop::Proven => Some(Wait::Loop(flapping(draft, pass))),
             None => self.busy(draft, &change, route.strategy, pass),
         };
         let state = if let Some(wait) = closed {
@@ -70,11 +79,20 @@ impl WorkloadState {
             }
             GateState::Closed(wait)
         } else {
-            match self
-                .timers(draft, &change, route.strategy, pass)
-                .into_iter()
-                .max_by_key(|(end, _)| *end)
+            let mut timers = self.timers(draft, &change, route.strategy, pass);
+            // The window might close in the meantime, which would cost far more than this wait.
+            if let (Loop::Suspected(until), None) =
+                (restart_loop, &draft.view.resolved.policy.windows)
             {
+                timers.push((
+                    until,
+                    Wait::LoopSuspected {
+                        sources: flapping(draft, pass),
+                        until,
+                    },
+                ));
+            }
+            match timers.into_iter().max_by_key(|(end, _)| *end) {
                 Some((end, wait)) if end > pass.now => {
                     pass.out.wake_at(end);
                     GateState::OpensAt(end, wait)
@@ -140,10 +158,12 @@ impl WorkloadState {
             && last.strategy.is(Traits::can_wait)
         {
             let min_interval = draft.view.min_interval(pass.settings);
-            let gap = gap(min_interval, last.streak);
+            // The way back from a failure is no sign of a flapping source.
+            let recovers = draft.record.canary().is_some_and(Canary::blames) && draft.restores();
+            let gap = gap(min_interval, if recovers { 0 } else { last.streak });
             let until = after(last.at, gap);
             if gap > min_interval {
-                let sources = Flapping::new(&draft.assessment.changed, &pass.inputs.readings);
+                let sources = flapping(draft, pass);
                 timers.push((until, Wait::Flapping { sources, until }));
             } else {
                 timers.push((until, Wait::Interval { gap, until }));
@@ -153,6 +173,9 @@ impl WorkloadState {
             && let Some(until) = self.contention.backoff_until()
         {
             timers.push((until, Wait::Contested { until }));
+        }
+        if let Some((retry, why)) = self.writer.refusal() {
+            timers.push((retry, Wait::Refused(why.to_owned())));
         }
         timers
     }
@@ -197,6 +220,8 @@ impl WorkloadState {
             rolling: self.only_rolling(draft, strategy),
             risk: (risk, facts.desired),
             halt: draft.record.halt().cloned(),
+            restores: draft.restores(),
+            tainted: self.changes.forced().is_some(),
         })
     }
 
@@ -228,9 +253,42 @@ impl WorkloadState {
             return false;
         }
         // Pods that are not ready may only be new, as when the workload is being scaled up.
-        let mut pods = self.pods.latest().into_iter().flatten();
-        let crashing =
-            facts.ready < facts.desired.max(facts.pods) && pods.any(|pod| pod.crash.is_some());
-        draft.record.canary().is_some_and(Canary::running) || (facts.serving() && !crashing)
+        let unwell = self
+            .pods
+            .latest_with_time()
+            .is_some_and(|(pods, at)| pods.iter().any(|pod| is_unwell(pod, at)));
+        let stalled = draft.record.watch().is_some_and(|watch| watch.stalled);
+        let trying = draft.record.canary().is_some_and(Canary::running) && !stalled;
+        trying || (facts.serving() && !unwell)
+    }
+}
+
+fn flapping(draft: &Draft, pass: &Pass<'_>) -> Flapping {
+    Flapping::new(&draft.assessment.changed, &pass.inputs.readings)
+}
+
+impl Draft {
+    /// Whether the waiting change only takes the workload back to content that it was healthy on.
+    fn restores(&self) -> bool {
+        let record = &self.record;
+        let judged = |id| {
+            record
+                .canary()
+                .is_some_and(|canary| !canary.passed() && canary.sources.contains_key(id))
+        };
+        let healthy_on = |id| match record
+            .watch()
+            .filter(|watch| watch.sources.contains_key(id))
+        {
+            Some(watch) => watch.before(id),
+            // A task has not delivered the recorded content yet.
+            None if record.task().is_some() || judged(id) => None,
+            None => record.sources().get(id),
+        };
+        let is_back = |id| healthy_on(id)?.agrees_with(self.assessment.fresh.get(id)?);
+        self.assessment
+            .changed
+            .iter()
+            .all(|id| is_back(id) == Some(true))
     }
 }

@@ -28,6 +28,8 @@ impl Probed for BusyCheck {
 struct Answer<T> {
     value: T,
     asked: Tick,
+    /// When it was asked for. What it says was true at that time or later.
+    as_of: Timestamp,
     arrived: Timestamp,
     /// Whether something irreversible has been decided on it.
     spent: bool,
@@ -37,7 +39,7 @@ struct Answer<T> {
 enum Request {
     #[default]
     None,
-    Asked(Tick),
+    Asked(Tick, Timestamp),
     /// A probe is under way, and the workload has changed too much for its answer to count.
     Unwanted,
 }
@@ -51,6 +53,12 @@ pub struct ProbeCache<T> {
 impl<T: Probed> ProbeCache<T> {
     pub fn latest(&self) -> Option<&T> {
         self.answer.as_ref().map(|answer| &answer.value)
+    }
+
+    pub fn latest_with_time(&self) -> Option<(&T, Timestamp)> {
+        self.answer
+            .as_ref()
+            .map(|answer| (&answer.value, answer.as_of))
     }
 
     /// The latest answer, once only. A list of pods goes on showing a pod that has been deleted.
@@ -85,9 +93,9 @@ impl<T: Probed> ProbeCache<T> {
         }
     }
 
-    fn ask(&mut self, subject: &Arc<Subject>, pass: &mut Pass<'_>) {
+    pub fn ask(&mut self, subject: &Arc<Subject>, pass: &mut Pass<'_>) {
         if matches!(self.request, Request::None) {
-            self.request = Request::Asked(pass.inputs.tick());
+            self.request = Request::Asked(pass.inputs.tick(), pass.now);
             pass.out
                 .commands
                 .push(Command::Probe(Arc::clone(subject), T::PROBE));
@@ -95,10 +103,11 @@ impl<T: Probed> ProbeCache<T> {
     }
 
     pub fn answer(&mut self, value: T, now: Timestamp) {
-        if let Request::Asked(asked) = std::mem::take(&mut self.request) {
+        if let Request::Asked(asked, as_of) = std::mem::take(&mut self.request) {
             self.answer = Some(Box::new(Answer {
                 value,
                 asked,
+                as_of,
                 arrived: now,
                 spent: false,
             }));
@@ -113,7 +122,7 @@ impl<T: Probed> ProbeCache<T> {
     /// Drops the answer, and the one that is on its way.
     pub fn forget(&mut self) {
         self.answer = None;
-        if matches!(self.request, Request::Asked(_)) {
+        if matches!(self.request, Request::Asked(..)) {
             self.request = Request::Unwanted;
         }
     }

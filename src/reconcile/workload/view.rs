@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     plan::{Resolved, Subject},
     policy::Scope,
-    reconcile::{Read, Settings, inputs::Inputs},
+    reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
     record::PodOwner,
 };
 
@@ -59,6 +59,15 @@ impl View {
             .policy
             .debounce
             .unwrap_or(settings.pacing.debounce)
+    }
+
+    pub(super) fn periods(&self, settings: &Settings) -> Periods {
+        let (policy, pacing) = (&self.resolved.policy, &settings.pacing);
+        Periods {
+            soak: policy.soak.unwrap_or(pacing.soak),
+            failure_window: policy.failure_window.unwrap_or(pacing.failure_window),
+            rollout_timeout: policy.rollout_timeout.unwrap_or(pacing.rollout_timeout),
+        }
     }
 
     pub(super) fn min_interval(&self, settings: &Settings) -> Duration {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Draft, Pass, change::Change};
 use crate::{
     reconcile::{Notice, wait::Wait},
-    record::{Cause, Later, Reported, Waiting, stamp, time::after},
+    record::{Cause, Echo, Later, Reported, Waiting, stamp, time::after},
 };
 
 /// A wait that ends sooner than this is not worth a write.
@@ -65,6 +65,13 @@ impl Draft {
         });
         if !told {
             self.notices.extend(Notice::waiting(&waiting.sources, wait));
+        }
+        if let Some(echo) = self.record.echo().filter(|_| matches!(wait, Wait::Loop(_))) {
+            let echo = Echo {
+                stopped: true,
+                ..echo.clone()
+            };
+            self.record.set_echo(Some(echo));
         }
         self.record.wait(waiting);
     }

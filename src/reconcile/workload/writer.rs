@@ -14,6 +14,8 @@ use crate::{
 const FREE_CONFLICTS: u32 = 5;
 /// The user is told once a write has failed this often.
 const FAILURES_TO_TELL: u32 = 3;
+/// The most characters of a refusal that go into the record.
+const MAX_REFUSAL: usize = 500;
 
 /// In both busy states, `version` is the version of the object that the write was decided on.
 enum WriteState {
@@ -29,6 +31,12 @@ enum WriteState {
     },
 }
 
+struct Refusal {
+    why: String,
+    failures: u32,
+    retry: Timestamp,
+}
+
 pub enum Reply {
     /// The write landed, lost a race, or no longer matters.
     Settled,
@@ -41,6 +49,8 @@ pub struct Writer {
     known: Option<Arc<Record>>,
     state: WriteState,
     paused_until: Option<Timestamp>,
+    /// The restart that keeps failing. It has a pause of its own, so that the record can tell of it.
+    refusal: Option<Box<Refusal>>,
     /// Each of these counts events in a row.
     failures: u32,
     conflicts: u32,
@@ -55,6 +65,7 @@ impl Writer {
             known,
             state: WriteState::Idle,
             paused_until: None,
+            refusal: None,
             failures: 0,
             conflicts: 0,
             put_backs: 0,
@@ -89,7 +100,19 @@ impl Writer {
 
     /// Whether writes keep failing.
     pub fn is_troubled(&self) -> bool {
-        self.failures > 1
+        self.failures > 1 || self.refusal.is_some()
+    }
+
+    /// When a restart that keeps failing is tried again, and the words of its last failure.
+    pub fn refusal(&self) -> Option<(Timestamp, &str)> {
+        self.refusal
+            .as_ref()
+            .map(|refusal| (refusal.retry, refusal.why.as_str()))
+    }
+
+    /// No restart is due any more.
+    pub fn forget_refusal(&mut self) {
+        self.refusal = None;
     }
 
     /// When the next write may be sent, if that is later than `now`.
@@ -154,6 +177,7 @@ impl Writer {
 
     pub fn take_reply(&mut self, written: Written, now: Timestamp) -> Reply {
         let was_open = self.sent().is_some();
+        let was_restart = self.is_sending_restart();
         self.state = WriteState::Idle;
         match written {
             Written::Conflict(_) if self.conflicts < FREE_CONFLICTS => {
@@ -162,11 +186,27 @@ impl Writer {
             }
             Written::Applied(_) => Reply::Settled,
             _ if !was_open => Reply::Settled,
+            Written::Failed(why)
+                if was_restart
+                    && (self.refusal.is_some() || self.failures + 1 >= FAILURES_TO_TELL) =>
+            {
+                let last = self.refusal.take();
+                let notice = last.is_none().then(|| Notice::write_refused(&why));
+                let failures = last.map_or(self.failures, |last| last.failures);
+                self.refusal = Some(Box::new(Refusal {
+                    why: why.chars().take(MAX_REFUSAL).collect(),
+                    failures: failures.saturating_add(1),
+                    retry: after(now, retry_delay(failures)),
+                }));
+                Reply::Failed(notice)
+            }
             written => {
                 self.paused_until = Some(after(now, retry_delay(self.failures)));
                 self.failures += 1;
                 match written {
-                    Written::Failed(why) if self.failures == FAILURES_TO_TELL => {
+                    Written::Failed(why)
+                        if self.failures == FAILURES_TO_TELL && self.refusal.is_none() =>
+                    {
                         Reply::Failed(Some(Notice::write_refused(&why)))
                     }
                     _ => Reply::Failed(None),

@@ -89,6 +89,7 @@ impl Cluster {
             ledger.edits -= 1;
         }
         ledger.given = given;
+        ledger.released_with.clear();
         ledger.restart = Some(Restart {
             at: now,
             edited: ledger.edited,
@@ -130,29 +131,39 @@ impl Cluster {
         Ok(())
     }
 
-    /// A value that crashes at once breaks no second workload.
-    ///
-    /// That is not promised for a value that never gets ready or crashes late, nor for one that a release tried first.
+    /// A bad value of any sort breaks no second workload once it has broken the first, whether a restart or a release
+    /// took it there.
     fn check_halt(&self, at: usize, sources: &[usize]) -> Result<(), String> {
         let namespace = self.workloads[at].namespace;
         for source in sources {
             let value = self.sources[namespace][*source].values[0];
-            if self.limits.caps.is_none() || Effect::of(value) != Effect::Crashes {
+            if self.limits.caps.is_none() {
                 continue;
             }
+            let failed = |pod: &Pod| {
+                let exits = pod.exits.iter().filter(|exit| exit.cause == Some(value));
+                let has_value = pod.read.as_ref().is_some_and(|read| read.contains(&value));
+                match Effect::of(value) {
+                    Effect::Works => false,
+                    Effect::NeverReady => has_value,
+                    Effect::Crashes => exits.count() >= 1,
+                    // One exit can have any cause.
+                    Effect::CrashesLate => exits.count() >= 2,
+                }
+            };
             let broken = |other: &Workload| {
-                let Some(restart) = &other.ledger.restart else {
-                    return false;
+                let ledger = &other.ledger;
+                let restart = ledger
+                    .restart
+                    .as_ref()
+                    .filter(|restart| restart.was_healthy && restart.sources.contains(source));
+                let heard_of = self.now.duration_since(ledger.released) > SETTLED / 2;
+                let released = heard_of && ledger.released_with.contains(source);
+                let reached = |pod: &&Pod| match restart {
+                    Some(restart) => !other.awaits(restart, pod),
+                    None => released && other.updated(pod),
                 };
-                let crashed = |pod: &Pod| {
-                    !other.awaits(restart, pod)
-                        && !pod.exits.is_empty()
-                        && pod.read.as_ref().is_some_and(|read| read.contains(&value))
-                };
-                restart.was_healthy
-                    && restart.sources.contains(source)
-                    && other.ledger.given[*source][0] == value
-                    && other.alive().any(crashed)
+                ledger.given[*source][0] == value && other.alive().filter(reached).any(failed)
             };
             let mut near = (self.workloads.iter()).filter(|other| other.namespace == namespace);
             if let Some(first) = near.find(|other| broken(other)) {
@@ -237,14 +248,12 @@ impl Cluster {
 
     /// The position of a pod that blocks a StatefulSet, and that the daemon does not promise to delete.
     ///
-    /// It promises that only for a pod of its own rollout, when the fix is its own rollout too. Under `evict`
-    /// it does not while another pod is missing: it waits for that pod, and the StatefulSet waits for the stuck one.
+    /// It promises that only for a pod of its own rollout, when the fix is its own rollout too.
     pub fn jam_left_to_the_user(&self, at: usize) -> Option<usize> {
         let workload = &self.workloads[at];
-        let deadlocked = workload.evicts() && workload.pods.len() < workload.replicas;
+
         let promised = |pod: &Pod| {
-            !deadlocked
-                && workload.ledger.replacements.contains(&pod.serial)
+            workload.ledger.replacements.contains(&pod.serial)
                 && pod.restarts == 0
                 && workload.ledger.released < pod.created
         };

@@ -100,8 +100,8 @@ impl Cluster {
 
     /// Stores a user's new template, as admission left it.
     pub fn release(&mut self, at: usize, object: Value) {
-        self.store(at, object);
         self.note_release(at);
+        self.store(at, object);
     }
 
     /// Applies one of the daemon's patches, unless its version is old. `doubts` are restarts that it cannot know of.

@@ -6,7 +6,13 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{checks::SETTLED, cluster::Cluster, product, sabotage::Sabotage, trace::Trace};
+use super::{
+    checks::SETTLED,
+    cluster::Cluster,
+    product,
+    sabotage::{Sabotage, edit_record},
+    trace::Trace,
+};
 use crate::{
     plan::{Status, Subject},
     policy::Scope,
@@ -133,6 +139,9 @@ impl Driver {
         let reply = product::admit(&self.cluster, at, &mut object, &self.settings);
         self.trace
             .add(self.cluster.now, "webhook", || format!("w{at} {reply}"));
+        if self.sabotage == Some(Sabotage::IgnoreReleases) {
+            edit_record(&mut object, |record| record["unjudged"] = Value::Null);
+        }
         self.cluster.release(at, object);
     }
 
@@ -313,6 +322,7 @@ impl Driver {
                 Some(Done::Read(read, Ok(answer)))
             }
             Command::Probe(subject, Probe::Pods) => {
+                self.cluster.count("lists of pods");
                 let pods = (!fails).then(|| product::pods(&self.cluster, &subject));
                 Some(Done::Pods(id(&subject), pods))
             }
@@ -390,8 +400,10 @@ impl Driver {
         }
         let latest = Box::new(product::subject(&self.cluster, at));
         // After a success the daemon would go by the record that it sent, and the bug would do no harm.
-        let misled = self.sabotage == Some(Sabotage::PassFailedTrials)
-            && self.cluster.workloads[at].record()["trial"]["verdict"] == "passed";
+        let misled = matches!(
+            self.sabotage,
+            Some(Sabotage::PassFailedTrials | Sabotage::StopWatching)
+        ) && self.cluster.workloads[at].record()["trial"]["verdict"] == "passed";
         Ok(if applied && !misled {
             Written::Applied(Some(latest))
         } else {

@@ -82,7 +82,7 @@ impl History {
         let (namespace, reads) = (workload.namespace, &workload.latest.reads);
         let source = reads[rng.usize(..reads.len())].0;
         let pod = rng.usize(..workload.pods.len());
-        match rng.u8(..20) {
+        match rng.u8(..21) {
             0..=2 => driver.edit(namespace, source, 0, Effect::Works),
             3 => driver.edit(namespace, source, 1, Effect::Works),
             4..=7 => driver.edit(namespace, source, 0, bad(rng)),
@@ -122,6 +122,13 @@ impl History {
                 driver.log(|| format!("deletes a pod of w{at}"));
                 driver.cluster.count("pods deleted");
                 driver.cluster.delete_pod(at, pod);
+            }
+            18 => {
+                // A reader comes to a bad value only after that value has had time to do its worst.
+                driver.toggle_hold(at);
+                driver.edit(namespace, source, 0, bad(rng));
+                driver.run_for(130)?;
+                driver.toggle_hold(at);
             }
             _ => {
                 driver.log(|| format!("kills a container of w{at}"));

@@ -35,6 +35,8 @@ pub enum Phase {
 pub struct Exit {
     pub started: Timestamp,
     pub finished: Timestamp,
+    /// The worst of the bad values that the run had read.
+    pub cause: Option<i64>,
 }
 
 pub struct Pod {
@@ -72,7 +74,7 @@ impl Pod {
             restarts: 0,
             exits: Vec::new(),
             until: Some(now + SECOND / 2),
-            back_off: FIRST_BACK_OFF,
+            back_off: SignedDuration::ZERO,
         }
     }
 
@@ -106,17 +108,23 @@ impl Pod {
         self.gone_at().or(self.until)
     }
 
-    /// Ends the app's process, if it has one. kubelet starts it again after a back-off.
+    /// Ends the app's process, if it has one. kubelet starts it again, after a back-off unless this is the first time.
     pub fn exit(&mut self, now: Timestamp) {
         if !self.alive() || !matches!(self.phase, Phase::Starting | Phase::Ready) {
             return;
         }
         if now.duration_since(self.started) >= FORGIVEN {
-            self.back_off = FIRST_BACK_OFF;
+            self.back_off = SignedDuration::ZERO;
         }
         self.exits.push(Exit {
             started: self.started,
             finished: now,
+            cause: self
+                .read
+                .iter()
+                .flatten()
+                .copied()
+                .find(|value| Effect::of(*value) == self.effect() && *value < 0),
         });
         self.enter(Phase::Exited, now, Some(now + SECOND));
     }
@@ -135,6 +143,10 @@ impl Pod {
                     self.enter(Phase::Ready, at, end);
                 }
                 Phase::Starting | Phase::Ready => self.exit(at),
+                Phase::Exited if self.back_off.is_zero() => {
+                    self.back_off = FIRST_BACK_OFF;
+                    self.start(at, config, rng);
+                }
                 Phase::Exited => {
                     self.enter(Phase::BackOff, at, Some(at + self.back_off));
                     self.back_off = LONGEST_BACK_OFF.min(self.back_off * 2);

@@ -24,6 +24,8 @@ pub struct Ledger {
     /// What the sources held at its last restart or release.
     pub given: [Values; 2],
     pub released: Timestamp,
+    /// The sources whose change its last release brought to it while it was healthy.
+    pub released_with: Vec<usize>,
     /// Whether a pod or a rollout has failed, and it has not had time to recover since.
     pub troubled: bool,
     pub restart: Option<Restart>,
@@ -78,8 +80,14 @@ impl Cluster {
 
     /// A release delivers every edit before it, so none of them earns a restart any more.
     pub fn note_release(&mut self, at: usize) {
-        let given = self.values(at);
+        let (given, changed) = (self.values(at), self.undelivered(at));
+        let was_healthy = self.workloads[at].steady_for(RECOVERED, self.now);
         let ledger = &mut self.workloads[at].ledger;
+        ledger.released_with = if was_healthy && !ledger.troubled {
+            changed
+        } else {
+            Vec::new()
+        };
         ledger.edits = 0;
         ledger.given = given;
         ledger.released = self.now;

@@ -12,6 +12,10 @@ pub enum Sabotage {
     RecordWithoutStamp,
     /// A trial that failed is stored as one that passed.
     PassFailedTrials,
+    /// A trial that passed is stored without its failure window.
+    StopWatching,
+    /// The daemon is not told that a release has carried a change.
+    IgnoreReleases,
     /// An eviction takes the newest pod in place of a stale one.
     EvictNewPods,
     /// The pod that blocks a StatefulSet is never deleted.
@@ -35,12 +39,18 @@ impl Sabotage {
                     record["trial"]["failure"] = Value::Null;
                 }
             }),
-            Self::IgnoreCaps | Self::EvictNewPods | Self::SpareStuckPods => {}
+            Self::StopWatching => edit_record(patch, |record| {
+                if record["trial"]["verdict"] == "passed" {
+                    record["watch"] = Value::Null;
+                }
+            }),
+            Self::IgnoreCaps | Self::IgnoreReleases | Self::EvictNewPods | Self::SpareStuckPods => {
+            }
         }
     }
 }
 
-fn edit_record(patch: &mut Value, edit: impl FnOnce(&mut Value)) {
+pub fn edit_record(patch: &mut Value, edit: impl FnOnce(&mut Value)) {
     let text = &mut patch["metadata"]["annotations"][RECORD];
     let mut record = serde_json::from_str(text.as_str().unwrap()).unwrap();
     edit(&mut record);

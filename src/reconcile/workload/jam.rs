@@ -1,0 +1,115 @@
+//! Clearing the pod that keeps a fix from a StatefulSet.
+//!
+//! A StatefulSet waits for an unready pod for ever, even once its template is fixed.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, WorkloadState};
+use crate::{
+    reconcile::Command,
+    record::{Canary, time::after},
+    workload::{Pod, Traits, Trouble},
+};
+
+const POD_POLL: Duration = Duration::from_secs(3);
+
+impl WorkloadState {
+    /// Deletes such a pod. Returns whether there may be one, so that the pods must be listed again.
+    pub(super) fn clear_jam(&mut self, draft: &Draft, pass: &mut Pass<'_>) -> bool {
+        let subject = &draft.view.subject;
+        let workload = &subject.workload;
+        let facts = &workload.facts;
+        let stuck = facts.jams && facts.observed && facts.stale > 0 && facts.ready < facts.desired;
+        if !stuck || draft.view.resolved.policy.hold.is_some() || pass.settings.dry_run {
+            return false;
+        }
+        let timeout = draft.view.periods(pass.settings).rollout_timeout;
+        let Some(fix) = Fix::of(draft, timeout, pass.now) else {
+            return false;
+        };
+        self.pods.poll(POD_POLL, subject, pass);
+        let pods = self.pods.spend().map_or(&[][..], Vec::as_slice);
+        let mut unready = pods.iter().filter(|pod| !pod.ready && !pod.terminating);
+        // While a pod of the new template is not ready either, another one would gain nothing.
+        let fix_in_doubt = unready.clone().any(|pod| !pod.is_outdated(workload));
+        let blocks = |pod: &&Pod| {
+            let broken = !fix_in_doubt && fix.would_mend(pod, timeout, pass.now);
+            pod.is_outdated(workload) && (fix.follows_restart_of(pod) || broken)
+        };
+        if let Some(pod) = unready.find(blocks) {
+            let command = Command::DeleteStuckPod(Arc::clone(subject), pod.clone());
+            pass.out.commands.push(command);
+        }
+        true
+    }
+}
+
+/// A rollout that brings new config.
+struct Fix {
+    /// When the rollout began. A later pod is of the new template, or of one that the daemon has yet to see.
+    began: Timestamp,
+    /// The time of the first earlier restart that never finished.
+    unfinished: Option<Timestamp>,
+    /// Since when a container that starts has read content that is now being replaced.
+    tainted_since: Option<Timestamp>,
+    /// Whether a change is known to have broken the workload.
+    culprit: bool,
+}
+
+impl Fix {
+    fn of(draft: &Draft, timeout: Duration, now: Timestamp) -> Option<Self> {
+        let record = &draft.record;
+        let template = &draft.view.subject.fingerprint;
+        let culprit = record.canary().is_some_and(Canary::blames);
+        let restart = record
+            .restart()
+            .filter(|restart| restart.strategy.is(Traits::restamps));
+        // The fix may come with a release, which the daemon has no part in.
+        if culprit && restart.is_none_or(|restart| restart.template != *template) {
+            return Some(Self {
+                began: Timestamp::MAX,
+                unfinished: restart.map(|restart| restart.unfinished.unwrap_or(restart.at)),
+                tainted_since: None,
+                culprit,
+            });
+        }
+        // The second timeout is for a pod that began to start just before the restart.
+        let recent = |at: Timestamp| now < after(at, timeout.saturating_mul(2));
+        let restart = restart.filter(|restart| recent(restart.at))?;
+        let ours = restart.template == *template && !restart.sources.is_empty();
+        (ours || restart.unfinished.is_some()).then_some(Self {
+            began: restart.at,
+            unfinished: restart.unfinished,
+            tainted_since: Some(restart.since),
+            culprit,
+        })
+    }
+
+    fn follows_restart_of(&self, pod: &Pod) -> bool {
+        let since = |time: Timestamp| pod.created.as_second() >= time.as_second();
+        pod.stamp.is_some() && self.unfinished.is_some_and(since)
+    }
+
+    /// Whether config may be what broke the pod. Any other unready pod may be recovering its data,
+    /// which a deletion would only begin again.
+    fn would_mend(&self, pod: &Pod, timeout: Duration, now: Timestamp) -> bool {
+        if pod.created > self.began {
+            return false;
+        }
+        if pod.crash(now).is_some() {
+            return true;
+        }
+        let Some(Trouble::Unready { since, was_ready }) = pod.trouble else {
+            return false;
+        };
+        let tainted = [self.unfinished, self.tainted_since]
+            .into_iter()
+            .flatten()
+            .min();
+        self.culprit
+            || tainted.is_some_and(|from| pod.started_between(from, self.began))
+            || (!was_ready && now >= after(since, timeout))
+    }
+}

@@ -1,0 +1,288 @@
+//! Following a delivery from its canary to good content, and listing pods only as often as that needs.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, WorkloadState};
+use crate::{
+    plan::Subject,
+    reconcile::{
+        Notice, Settings,
+        canary::{self, Judgement, Look, Observation, Soak},
+    },
+    record::{Canary, Record, Trial, time::after},
+    source::SourceId,
+    workload::{Facts, Pod, Traits},
+};
+
+/// How many workloads the daemon judges, in all its namespaces. They share a budget of calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Judged {
+    eager: u32,
+    calm: u32,
+}
+
+impl std::ops::Add for Judged {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            eager: self.eager + other.eager,
+            calm: self.calm + other.calm,
+        }
+    }
+}
+
+/// How closely a workload's pods are followed. A watch would have to cover every pod in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pace {
+    /// The workload is rolling, or has a pod that may be failing.
+    Eager,
+    /// The workload is whole. A failure would change its counts, which are watched.
+    Calm,
+}
+
+impl Judged {
+    /// The time between two lists of one workload's pods. Each pace makes at most two calls a second.
+    fn interval(self, pace: Pace) -> Duration {
+        let (least, workloads) = match pace {
+            Pace::Eager => (Duration::from_secs(3), self.eager),
+            Pace::Calm => (Duration::from_secs(10), self.calm),
+        };
+        least.max(Duration::from_millis(500) * workloads)
+    }
+}
+
+/// What the daemon remembers while it judges one workload.
+#[derive(Default)]
+pub struct Judge {
+    soak: Option<Soak>,
+    /// The workload's ready, stale and total pods, whether it had failed, and since when.
+    counts: Option<([u64; 3], bool, Timestamp)>,
+    pace: Option<Pace>,
+    /// Whether the new pods may be about to fail. `None` until they have been listed.
+    doubt: Option<bool>,
+    next_look: Option<Timestamp>,
+}
+
+impl Judge {
+    /// Since when the workload's counts have been these.
+    fn note_counts(&mut self, facts: &Facts, now: Timestamp) -> Timestamp {
+        let new = (
+            [facts.ready, facts.stale, facts.pods],
+            facts.failure.is_some(),
+        );
+        match self.counts {
+            Some((counts, failed, since)) if (counts, failed) == new => since,
+            _ => self.counts.insert((new.0, new.1, now)).2,
+        }
+    }
+}
+
+impl WorkloadState {
+    /// This workload's part in the count.
+    pub fn judged(&self) -> Judged {
+        let pace = self.judge.as_ref().and_then(|judge| judge.pace);
+        Judged {
+            eager: u32::from(pace == Some(Pace::Eager)),
+            calm: u32::from(pace == Some(Pace::Calm)),
+        }
+    }
+
+    /// When the pods must be listed again, even if nothing happens.
+    pub fn next_look(&self) -> Option<Timestamp> {
+        self.judge.as_ref()?.next_look
+    }
+
+    /// Returns whether that time has come. The next draft that gets as far as judging sets it again.
+    pub(super) fn take_due_look(&mut self, now: Timestamp) -> bool {
+        let next = self
+            .judge
+            .as_mut()
+            .and_then(|judge| judge.next_look.take_if(|time| *time <= now));
+        next.is_some()
+    }
+
+    pub(super) fn is_soaking(&self) -> bool {
+        self.judge
+            .as_ref()
+            .is_some_and(|judge| judge.soak.is_some())
+    }
+
+    /// Whether the readers that have yet to get this workload's content should wait and see. A pass
+    /// that an earlier process stored counts only once this one has seen the pods.
+    pub(super) fn is_in_doubt(&self, record: &Record) -> bool {
+        let passed = record.canary().is_some_and(Canary::passed);
+        let doubt = self.judge.as_ref().and_then(|judge| judge.doubt);
+        record.watch().is_some() && doubt.unwrap_or(passed)
+    }
+
+    /// Begins the canary that a release or a command has asked for.
+    pub(super) fn begin_asked_canary(&mut self, draft: &mut Draft, pass: &Pass<'_>) {
+        let Some(unjudged) = draft
+            .record
+            .unjudged()
+            .filter(|_| !pass.settings.dry_run)
+            .cloned()
+        else {
+            return;
+        };
+        let changed = unjudged.before.keys().cloned().collect();
+        // A source that has changed again holds content that this workload has not tried.
+        let whole = |id: &SourceId| {
+            let version = pass.inputs.version(id)?;
+            (!draft.assessment.changed.contains(id)).then_some(version.digest)
+        };
+        draft.record.begin_canary(&Trial {
+            changed: &changed,
+            before: &unjudged.before,
+            whole: &whole,
+            template: &draft.view.subject.fingerprint,
+            release: unjudged.release,
+            timeout: draft.view.periods(pass.settings).rollout_timeout,
+            staged: pass.settings.pacing.staged(),
+            now: pass.now,
+        });
+        self.judge = None;
+    }
+
+    pub(super) fn follow_canary(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
+        let Some(judgement) = self.observe(draft, pass.settings, pass.now) else {
+            self.judge = None;
+            return;
+        };
+        let subject = &draft.view.subject;
+        let record = &mut draft.record;
+        let staged = pass.settings.pacing.staged();
+        let sources = |record: &Record| -> BTreeSet<_> {
+            let canary = record.canary().into_iter();
+            canary
+                .flat_map(|canary| canary.sources.keys())
+                .cloned()
+                .collect()
+        };
+        match judgement {
+            Judgement::Undecided(due) => return self.look_again(draft, due, pass),
+            Judgement::Stands => self.judge = None,
+            Judgement::Passed(until) => {
+                if record.canary().is_some_and(Canary::blames) {
+                    draft
+                        .notices
+                        .push(Notice::recovered(&sources(record), staged));
+                }
+                // Another template may no longer read the content, so its health says nothing for it.
+                let vouches = delivered_template(record) == Some(&subject.fingerprint);
+                record.pass(vouches, until);
+                if until <= pass.now {
+                    record.end_watch();
+                }
+            }
+            Judgement::Failed(failure) => {
+                record.fail(&failure);
+                let released = record.watch().is_some_and(|watch| watch.release)
+                    || delivered_template(record) != Some(&subject.fingerprint);
+                let notice = Notice::failed(&sources(record), &failure.words, released, staged);
+                draft.notices.push(notice);
+            }
+            Judgement::Good => record.end_watch(),
+            Judgement::Stalled => {
+                draft.notices.push(Notice::no_verdict());
+                record.stall();
+            }
+            Judgement::Abandoned => record.end_canary(),
+        }
+    }
+
+    /// `None` if the workload has no canary.
+    fn observe(&mut self, draft: &Draft, settings: &Settings, now: Timestamp) -> Option<Judgement> {
+        let (subject, record) = (&*draft.view.subject, &draft.record);
+        let canary = record.canary()?;
+        let facts = &subject.workload.facts;
+        let judge = self.judge.get_or_insert_default();
+        let counts_since = judge.note_counts(facts, now);
+        let look = self.pods.latest_with_time().map(|(pods, at)| Look {
+            at,
+            new: pods
+                .iter()
+                .filter(|pod| has_change(pod, subject, record))
+                .collect(),
+            blind: pods.is_empty() && facts.pods > 0,
+            up_to_date: at >= counts_since,
+        });
+        let watch = record.watch();
+        let is_back = |id: &SourceId| {
+            let (before, has) = (watch?.before(id)?, record.sources().get(id)?);
+            before.agrees_with(has)
+        };
+        let restarted = record.restart().map(|restart| restart.at);
+        let seen = Observation {
+            canary,
+            watch,
+            facts,
+            look,
+            began: canary.since.max(restarted.unwrap_or(canary.since)),
+            delivering: record.task().is_some(),
+            behind: canary
+                .sources
+                .keys()
+                .any(|id| draft.assessment.changed.contains(id)),
+            reverted: canary.sources.keys().any(|id| is_back(id) == Some(true)),
+            periods: draft.view.periods(settings),
+        };
+
+        let whole = facts.serving() && facts.ready >= facts.desired;
+        let up_to_date = seen.look.as_ref().is_some_and(|look| look.up_to_date);
+        judge.doubt = seen.look.as_ref().map(|look| {
+            let doubtful =
+                |pod: &&Pod| canary::raises_doubt(pod, seen.began, look.at, seen.periods);
+            let lost_a_pod = canary.passed() && !up_to_date && facts.ready < facts.desired;
+            lost_a_pod || look.new.iter().any(doubtful)
+        });
+        let stalled = watch.is_some_and(|watch| watch.stalled);
+        let idle = facts.desired == 0 || stalled || whole;
+        let calm = idle && up_to_date && judge.doubt == Some(false);
+        judge.pace = Some(if calm { Pace::Calm } else { Pace::Eager });
+        judge.next_look = None;
+        Some(seen.judge(&mut judge.soak, now))
+    }
+
+    /// Has the pods listed at the workload's pace, or when a verdict is `due` if that is sooner.
+    fn look_again(&mut self, draft: &Draft, due: Option<Timestamp>, pass: &mut Pass<'_>) {
+        let Some(judge) = &mut self.judge else { return };
+        let interval = pass.judged.interval(judge.pace.unwrap_or(Pace::Eager));
+        let polled = self
+            .pods
+            .latest_with_time()
+            .map_or(pass.now, |(_, at)| after(at, interval));
+        let next = due.map_or(polled, |due| due.min(polled));
+        if next <= pass.now {
+            self.pods.ask(&draft.view.subject, pass);
+        } else {
+            judge.next_look = Some(next);
+            pass.out.wake_at(next);
+        }
+    }
+}
+
+/// The short hash of the template that the canary's content was delivered with.
+fn delivered_template(record: &Record) -> Option<&String> {
+    let watched = record.watch().map(|watch| &watch.template);
+    watched.or(record.restart().map(|restart| &restart.template))
+}
+
+/// Whether the delivery has reached this pod.
+fn has_change(pod: &Pod, subject: &Subject, record: &Record) -> bool {
+    let workload = &subject.workload;
+    if pod.terminating {
+        return false;
+    }
+    let released = record.watch().is_some_and(|watch| watch.release);
+    match record.restart().filter(|_| !released) {
+        Some(restart) if !restart.strategy.is(Traits::restamps) => {
+            let all_replaced = record.task().is_none() && !workload.facts.rolling();
+            all_replaced || pod.created.as_second() >= restart.at.as_second()
+        }
+        _ => pod.stamp == workload.stamp,
+    }
+}

@@ -1,0 +1,211 @@
+//! Reading from a pod's status what is wrong with it, and whether its config could be the cause.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{facts::condition, json};
+
+/// Waiting reasons that only a new config or image will cure.
+const STUCK: [&str; 3] = [
+    CRASH_LOOP,
+    "CreateContainerConfigError",
+    "RunContainerError",
+];
+pub(super) const CRASH_LOOP: &str = "CrashLoopBackOff";
+const NO_IMAGE: [&str; 5] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "RegistryUnavailable",
+];
+/// The most characters that are quoted from another program's message.
+const MAX_QUOTE: usize = 300;
+
+/// After a run of this length, kubelet forgets that a container has crashed before.
+const FORGIVEN: Duration = Duration::from_mins(10);
+/// A container that keeps exiting has not recovered until it has run for at least this long.
+const LEAST_UPTIME: Duration = Duration::from_secs(20);
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
+
+/// Why a pod is not ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    /// A container cannot run, for this reason of kubelet's.
+    Crashing(&'static str),
+    /// The pod has started, and has not been ready since this time.
+    Unready { since: Timestamp, was_ready: bool },
+    /// The cluster keeps the pod from running, which says nothing about its config. The text
+    /// follows the pod's name.
+    Blocked(String),
+}
+
+impl Trouble {
+    /// `None` for a pod that is ready, or is still being set up.
+    pub(super) fn read(pod: &Value, created: Timestamp) -> Option<Self> {
+        let ready = condition(pod, "Ready");
+        if ready["status"] == "True" {
+            return None;
+        }
+        if let Some(why) = blocked(pod) {
+            return Some(Self::Blocked(why));
+        }
+        let stuck = |container: &Value| {
+            let reason = &container["state"]["waiting"]["reason"];
+            STUCK.into_iter().find(|stuck| reason == stuck)
+        };
+        if let Some(reason) = containers(pod).find_map(stuck) {
+            return Some(Self::Crashing(reason));
+        }
+
+        let starts = || containers(pod).filter_map(started);
+        let changed = time(&ready["lastTransitionTime"]);
+        let earlier_starts = containers(pod)
+            .filter_map(|container| time(&container["lastState"]["terminated"]["startedAt"]));
+        let first_start = starts().chain(earlier_starts).min();
+        if first_start.is_none() && pod["status"]["phase"] != "Running" {
+            return None;
+        }
+        // kubelet first reports the pod as not ready before any container has started.
+        let was_ready = first_start.is_some() && changed > first_start;
+        let restarted =
+            containers(pod).any(|container| container["restartCount"].as_u64() > Some(0));
+        let since = if was_ready || restarted {
+            changed
+        } else {
+            starts().max()
+        };
+        Some(Self::Unready {
+            since: since.unwrap_or(created).max(created),
+            was_ready,
+        })
+    }
+}
+
+/// What keeps the pod from running, whatever its config. Only messages that cannot hold a value of
+/// the config are quoted.
+fn blocked(pod: &Value) -> Option<String> {
+    let scheduled = condition(pod, "PodScheduled");
+    if scheduled["status"] == "False" {
+        return Some(format!("cannot be scheduled{}", quoted(scheduled)));
+    }
+    if condition(pod, "DisruptionTarget")["status"] == "True" {
+        return Some("is being evicted".to_owned());
+    }
+    let no_image = containers(pod)
+        .map(|container| &container["state"]["waiting"])
+        .find(|waiting| NO_IMAGE.iter().any(|reason| waiting["reason"] == *reason));
+    if let Some(waiting) = no_image {
+        return Some(format!("cannot pull its image{}", quoted(waiting)));
+    }
+    // The node controller marks the pods of a lost node as not ready, and leaves their containers.
+    let mut apps = json::items(&pod["status"]["containerStatuses"]).peekable();
+    let containers_ready = apps.peek().is_some() && apps.all(|app| app["ready"] == true);
+    let reason = &condition(pod, "Ready")["reason"];
+    let own_doing = reason == "ReadinessGatesNotReady" || reason == "ContainersNotReady";
+    let lost = (containers_ready && !own_doing)
+        || pod["status"]["phase"] == "Unknown"
+        || pod["status"]["reason"] == "NodeLost";
+    lost.then(|| "is on a node that does not report".to_owned())
+}
+
+/// The message of a condition or a container state, on one line and after a colon.
+pub(super) fn quoted(holder: &Value) -> String {
+    let Some(message) = holder["message"].as_str() else {
+        return String::new();
+    };
+    let printable = |c: char| if c.is_control() { ' ' } else { c };
+    let text: String = message.chars().take(MAX_QUOTE).map(printable).collect();
+    format!(": {text}")
+}
+
+/// The exits of the container of a pod that exited last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exits {
+    pub count: u64,
+    pub last: Timestamp,
+    /// How long the container ran before the last exit.
+    pub ran: Duration,
+    /// Since when it has been running again.
+    pub up_since: Option<Timestamp>,
+}
+
+impl Exits {
+    pub(super) fn read(pod: &Value) -> Option<Self> {
+        let finished = |container: &&Value| container["state"]["terminated"]["exitCode"] == 0;
+        let status = &pod["status"];
+        let inits = json::items(&status["initContainerStatuses"]).filter(|init| !finished(init));
+        let all = inits.chain(json::items(&status["containerStatuses"]));
+        all.filter_map(Self::of_container)
+            .max_by_key(|exits| (exits.repeat(), exits.last))
+    }
+
+    fn of_container(container: &Value) -> Option<Self> {
+        let exit = [&container["state"], &container["lastState"]]
+            .map(|state| &state["terminated"])
+            .into_iter()
+            .find(|exit| exit.is_object())?;
+        // The runtime gives these reasons for a container that went down with its node.
+        if exit["reason"] == "Unknown" || exit["reason"] == "ContainerStatusUnknown" {
+            return None;
+        }
+        let last = time(&exit["finishedAt"])?;
+        let started = time(&exit["startedAt"]).filter(|time| *time > Timestamp::UNIX_EPOCH);
+        let up_since = time(&container["state"]["running"]["startedAt"]);
+        let restarts = container["restartCount"].as_u64().unwrap_or_default();
+        Some(Self {
+            count: restarts.saturating_add(u64::from(up_since.is_none())),
+            last,
+            ran: last.duration_since(started.unwrap_or(last)).unsigned_abs(),
+            up_since,
+        })
+    }
+
+    /// Whether the last exit closely followed another. One exit alone can have any cause.
+    fn repeat(&self) -> bool {
+        self.count >= 2 && self.ran < FORGIVEN
+    }
+
+    /// Whether the container keeps exiting. An app that crashes late looks healthy between two
+    /// crashes, so the container must outlast its last run by far before the loop has ended.
+    pub fn are_a_loop(&self, now: Timestamp) -> bool {
+        let proof = (self.ran * 3).clamp(LEAST_UPTIME, FORGIVEN);
+        let recovered = |since: Timestamp| since.checked_add(proof).is_ok_and(|end| now >= end);
+        self.repeat() && !self.up_since.is_some_and(recovered)
+    }
+
+    /// About when the first exit was, if every run was as long as the last. kubelet restarts a
+    /// container at once the first time, and then doubles its back-off.
+    pub fn began(&self) -> Timestamp {
+        let mut began = self.last;
+        let mut backoff = Duration::ZERO;
+        for _ in 1..self.count.min(10_000) {
+            began = began.checked_sub(self.ran + backoff).unwrap_or(began);
+            backoff = (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+        }
+        began
+    }
+}
+
+pub(super) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    let status = &pod["status"];
+    json::items(&status["initContainerStatuses"]).chain(json::items(&status["containerStatuses"]))
+}
+
+/// When the container last started.
+pub(super) fn started(container: &Value) -> Option<Timestamp> {
+    let state = &container["state"];
+    let runs = [
+        &state["running"],
+        &state["terminated"],
+        &container["lastState"]["terminated"],
+    ];
+    runs.into_iter().find_map(|run| time(&run["startedAt"]))
+}
+
+pub(super) fn time(value: &Value) -> Option<Timestamp> {
+    value.as_str()?.parse().ok()
+}
