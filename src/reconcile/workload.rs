@@ -190,11 +190,15 @@ impl WorkloadState {
             self.judge = None;
             self.pods.forget();
         }
-        // A release replaces the pods that made a restart due in spite of the digests.
+        // A release replaces the pods that would make a restart due in spite of the digests.
+        let waited = self
+            .writer
+            .known()
+            .is_some_and(|known| known.waiting().is_some());
         if released
             && record.waiting().is_none()
             && record.task().is_none()
-            && self.changes.forced().is_some()
+            && (waited || self.changes.forced().is_some())
         {
             self.changes.end();
         }

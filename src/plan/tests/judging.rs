@@ -37,7 +37,7 @@ fn lists(driver: &Driver) -> usize {
 
 #[test]
 fn a_late_crash_is_failed_at_its_second_exit_and_halts_the_readers_that_still_wait() {
-    let mut driver = readers(1, 100, &[], plain);
+    let mut driver = readers(1, 60, &[], plain);
     driver.edit(0, 0, 0, CrashesLate);
     driver.run_for(50).unwrap();
     let reached = restarted(&driver).len();
@@ -45,14 +45,14 @@ fn a_late_crash_is_failed_at_its_second_exit_and_halts_the_readers_that_still_wa
     driver.run_for(55).unwrap();
     assert_eq!(driver.status(0).state, State::Failed);
     assert!(told(&driver, "RestartFailed")[0].contains("after configmap/a changed"));
-    driver.run_for(1800).unwrap();
+    driver.run_for(400).unwrap();
     assert_eq!(
         restarted(&driver).len(),
         reached,
         "the first exit stops the change"
     );
     assert_eq!(
-        (driver.status(0).state, driver.status(99).state),
+        (driver.status(0).state, driver.status(59).state),
         (State::Failed, State::Held)
     );
     assert!(

@@ -127,6 +127,9 @@ impl History {
                 // A reader comes to a bad value only after that value has had time to do its worst.
                 driver.toggle_hold(at);
                 driver.edit(namespace, source, 0, bad(rng));
+                if rng.bool() {
+                    driver.release((at + 1) % driver.cluster.workloads.len());
+                }
                 driver.run_for(130)?;
                 driver.toggle_hold(at);
             }
