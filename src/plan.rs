@@ -13,7 +13,7 @@ mod assess;
 mod eviction;
 mod link;
 mod route;
-mod status;
+pub mod status;
 mod subject;
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! `restamp status`.
 
+mod text;
+
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use anyhow::bail;
@@ -10,13 +12,18 @@ use tokio::time::Instant;
 use super::{
     Place,
     output::{self, Format},
+    workloads::wait::Patience,
 };
 use crate::{
     cluster,
     gitops::{self, Finder},
-    plan::{SourceStatus, State, Status},
+    plan::{
+        State, Status,
+        status::{OtherPod, PodStatus},
+    },
     policy::value::{duration, show_duration},
-    session::survey::Surveyed,
+    session::survey::{Surroundings, Surveyed},
+    workload::WorkloadId,
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -42,7 +49,7 @@ pub struct Args {
     )]
     output: Format,
 
-    /// Wait until every change has reached its pods; fail if a workload fails or the time runs out
+    /// Wait until every change has reached its pods, and they are ready and have soaked; fail if a workload fails or the time runs out
     #[arg(long)]
     wait: bool,
 
@@ -65,9 +72,11 @@ struct Item<'a> {
     status: &'a Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     managed_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pods: Option<&'a [PodStatus]>,
 }
 
-async fn item<'a>(workload: &'a Surveyed, finder: &mut Finder<'_>) -> Item<'a> {
+async fn item<'a>(workload: &'a Surveyed, finder: &mut Finder<'_>, with_pods: bool) -> Item<'a> {
     let own = &workload.subject.workload;
     let owner = finder
         .owner(&own.into())
@@ -76,6 +85,42 @@ async fn item<'a>(workload: &'a Surveyed, finder: &mut Finder<'_>) -> Item<'a> {
     Item {
         status: &workload.status,
         managed_by: owner.as_ref().map(ToString::to_string),
+        pods: workload.status.pods.as_deref().filter(|_| with_pods),
+    }
+}
+
+/// What is remembered of each workload from one look to the next.
+#[derive(Default)]
+struct Followed(BTreeMap<(String, WorkloadId), Memory>);
+
+#[derive(Default)]
+struct Memory {
+    shown: Option<(State, Option<u64>, String)>,
+    patience: Patience,
+}
+
+impl Followed {
+    fn of(&mut self, workload: &Surveyed) -> &mut Memory {
+        let key = (workload.status.namespace.clone(), workload.id.clone());
+        self.0.entry(key).or_default()
+    }
+
+    /// The workloads that a wait must go on for.
+    fn open<'a>(&mut self, workloads: &'a [Surveyed]) -> Vec<&'a Surveyed> {
+        let workloads = workloads.iter();
+        workloads
+            .filter(|it| !self.of(it).patience.is_fine(&it.status))
+            .collect()
+    }
+
+    /// The workloads that have changed since they were last among the news.
+    fn news<'a>(&mut self, workloads: impl IntoIterator<Item = &'a Surveyed>) -> Vec<&'a Surveyed> {
+        let is_news = |workload: &&Surveyed| {
+            let status = &workload.status;
+            let now = (status.state, status.ready, status.reason.clone());
+            self.of(workload).shown.replace(now.clone()) != Some(now)
+        };
+        workloads.into_iter().filter(is_news).collect()
     }
 }
 
@@ -87,10 +132,17 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
         Some(session.target(&args.target)?)
     };
     let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
-    let (deadline, mut shown, mut first) = (Instant::now() + args.timeout, BTreeMap::new(), true);
-    let mut finder = Finder::new(&session.cluster);
+    let deadline = Instant::now() + args.timeout;
+    let (mut followed, mut surroundings) = (Followed::default(), Surroundings::default());
+    let mut printer = Printer {
+        args: &args,
+        finder: Finder::new(&session.cluster),
+        has_header: false,
+    };
+    let mut first = true;
     loop {
-        let survey = match session.survey(namespace, target.as_ref()).await {
+        let survey = session.survey_pods(namespace, target.as_ref(), &mut surroundings);
+        let survey = match survey.await {
             // A pipeline should outlast a hiccup of the API server.
             Err(error)
                 if !first
@@ -103,65 +155,41 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
             }
             survey => survey?,
         };
+        let mut other_pods = &survey.other_pods[..];
         if std::mem::take(&mut first) {
-            survey
-                .warnings
-                .iter()
-                .for_each(|warning| output::warn(warning));
+            output::warn_all(survey.warnings.iter().cloned());
+        } else if args.watch {
+            other_pods = &[];
         }
         let workloads = &survey.workloads;
-        let in_state = |state: fn(State) -> bool| {
-            workloads
-                .iter()
-                .filter(move |workload| state(workload.status.state))
-        };
-        let open: Vec<_> =
-            in_state(|state| !matches!(state, State::Current | State::Unmanaged)).collect();
-        let failed = in_state(|state| state == State::Failed).next();
+        let open = followed.open(workloads);
+        let failed = workloads.iter().find(|it| it.status.state == State::Failed);
         let ends = if args.wait {
             open.is_empty() || failed.is_some() || Instant::now() >= deadline
         } else {
             !args.watch
         };
 
-        let was_empty = shown.is_empty();
-        let mut news = |workload: &&Surveyed| {
-            let now = (workload.status.state, workload.status.reason.clone());
-            shown.insert(
-                (workload.status.namespace.clone(), workload.id.clone()),
-                now.clone(),
-            ) != Some(now)
-        };
         if args.watch {
-            let changed: Vec<_> = workloads.iter().filter(&mut news).collect();
-            if !changed.is_empty() {
-                print(&changed, &mut finder, &args, false, was_empty).await?;
+            let news = followed.news(workloads);
+            if !news.is_empty() || !other_pods.is_empty() {
+                printer.print(&news, other_pods).await?;
             }
         } else if ends {
-            print(
-                &workloads.iter().collect::<Vec<_>>(),
-                &mut finder,
-                &args,
-                target.is_some(),
-                true,
-            )
-            .await?;
+            printer
+                .print(&Vec::from_iter(workloads), other_pods)
+                .await?;
         } else {
-            for workload in open.iter().copied().filter(&mut news) {
-                output::note(&format!(
-                    "waiting for {}: {}",
-                    workload.id, workload.status.reason
-                ));
+            for Surveyed { id, status, .. } in followed.news(open.iter().copied()) {
+                output::note(&format!("waiting for {id}: {}", status.reason));
             }
         }
         match (failed, open.first()) {
-            _ if !ends => {
-                tokio::time::sleep(
-                    POLL.min(deadline.saturating_duration_since(Instant::now()))
-                        .max(POLL / 4),
-                )
-                .await
+            _ if !ends && args.wait => {
+                let left = deadline.saturating_duration_since(Instant::now());
+                tokio::time::sleep(left.clamp(POLL / 4, POLL)).await;
             }
+            _ if !ends => tokio::time::sleep(POLL).await,
             (Some(failed), _) if args.wait => {
                 bail!("{} has failed: {}", failed.id, failed.status.reason)
             }
@@ -178,135 +206,40 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
     }
 }
 
-async fn print(
-    workloads: &[&Surveyed],
-    finder: &mut Finder<'_>,
-    args: &Args,
-    explains: bool,
-    header: bool,
-) -> anyhow::Result<()> {
-    if workloads.is_empty() && args.output == Format::Table {
-        output::note("No workloads found.");
-        return Ok(());
-    }
-    let mut items = Vec::new();
-    // A table does not show owners, and finding them can take a call each.
-    for workload in workloads
-        .iter()
-        .filter(|_| explains || args.output != Format::Table)
-    {
-        items.push(item(workload, finder).await);
-    }
-    args.output.print(&json!({ "items": items }), || {
-        match (workloads, &items[..]) {
-            ([workload], [item]) if explains => explain(workload, item),
-            _ => table(workloads, args.all_namespaces, header),
+struct Printer<'a> {
+    args: &'a Args,
+    finder: Finder<'a>,
+    has_header: bool,
+}
+
+impl Printer<'_> {
+    async fn print(
+        &mut self,
+        workloads: &[&Surveyed],
+        other_pods: &[OtherPod],
+    ) -> anyhow::Result<()> {
+        let args = self.args;
+        if workloads.is_empty() && other_pods.is_empty() && args.output == Format::Table {
+            output::note("No workloads found.");
+            return Ok(());
         }
-    })
-}
-
-fn table(workloads: &[&Surveyed], with_namespace: bool, header: bool) -> String {
-    let skip = usize::from(!with_namespace);
-    let rows = workloads.iter().map(|Surveyed { id, status, .. }| {
-        let until = status
-            .until
-            .map(|until| format!(", until {until:.0}"))
-            .unwrap_or_default();
-        let row = [
-            status.namespace.clone(),
-            id.to_string(),
-            status.state.to_string(),
-            format!("{}{until}", status.reason),
-        ];
-        row[skip..].to_vec()
-    });
-    output::table(
-        if header {
-            &["NAMESPACE", "WORKLOAD", "STATE", "REASON"][skip..]
-        } else {
-            &[]
-        },
-        rows,
-    )
-}
-
-fn explain(workload: &Surveyed, item: &Item<'_>) -> String {
-    let Item { status, managed_by } = item;
-    let managed = status.state != State::Unmanaged;
-    let holder = &workload.subject.workload.id;
-    let facts = [
-        (
-            "Workload:",
-            Some(format!("{} in namespace {}", workload.id, status.namespace)),
-        ),
-        (
-            "Template:",
-            (*holder != workload.id).then(|| format!("in {holder}")),
-        ),
-        ("Managed by:", managed_by.clone()),
-        ("State:", Some(status.state.to_string())),
-        ("Reason:", Some(status.reason.clone())),
-        ("Next:", Some(status.next.clone())),
-        ("Strategy:", managed.then(|| status.strategy.to_string())),
-        (
-            "Last restart:",
-            status.last_restart.map(|at| format!("{at:.0}")),
-        ),
-    ];
-    let warnings = status
-        .warnings
-        .iter()
-        .map(|warning| ("Warning:", Some(warning.clone())));
-    let facts = facts
-        .into_iter()
-        .chain(warnings)
-        .filter_map(|(name, value)| Some(vec![name.to_owned(), value?]));
-    let mut sections = vec![output::table(&[], facts)];
-    if !status.sources.is_empty() {
-        sections.push(output::table(
-            &["SOURCE", "KEYS", "READ THROUGH", "CHANGED", "NOTE"],
-            status.sources.iter().map(source_row),
-        ));
+        let has_target = !args.target.is_empty();
+        let explains = has_target && !args.watch;
+        let mut items = Vec::new();
+        // A table does not show owners, and finding them can take a call each.
+        if explains || args.output != Format::Table {
+            for workload in workloads {
+                items.push(item(workload, &mut self.finder, has_target).await);
+            }
+        }
+        let mut data = json!({ "items": items });
+        if !other_pods.is_empty() {
+            data["otherPods"] = json!(other_pods);
+        }
+        let header = !std::mem::replace(&mut self.has_header, true);
+        args.output.print(&data, || match (workloads, &items[..]) {
+            ([workload], [item]) if explains => text::explain(workload, item),
+            _ => text::table(workloads, other_pods, args.all_namespaces, header),
+        })
     }
-    if !status.left_out.is_empty() {
-        let rows = status
-            .left_out
-            .iter()
-            .map(|source| vec![source_name(source), source.note.clone().unwrap_or_default()]);
-        sections.push(output::table(&["LEFT OUT", "WHY"], rows));
-    }
-    sections.join("\n\n")
-}
-
-fn source_name(source: &SourceStatus) -> String {
-    format!("{}/{}", source.kind.name(), source.name)
-}
-
-fn source_row(source: &SourceStatus) -> Vec<String> {
-    let join = |keys: &std::collections::BTreeSet<String>| {
-        keys.iter()
-            .map(String::as_str)
-            .collect::<Vec<_>>()
-            .join(",")
-    };
-    let keys = match &source.keys.only {
-        Some(only) => join(only),
-        None if source.keys.except.is_empty() => "all".to_owned(),
-        None => format!("all but {}", join(&source.keys.except)),
-    };
-    let via: Vec<_> = source
-        .via
-        .iter()
-        .filter_map(|via| json!(via).as_str().map(str::to_owned))
-        .collect();
-    let changed = source
-        .changed
-        .map_or("unknown", |changed| if changed { "yes" } else { "no" });
-    vec![
-        source_name(source),
-        keys,
-        via.join(","),
-        changed.to_owned(),
-        source.note.clone().unwrap_or_default(),
-    ]
 }

@@ -7,7 +7,7 @@ mod diff;
 mod history;
 
 mod undo;
-mod wait;
+pub(super) mod wait;
 
 use std::{collections::BTreeSet, process::ExitCode};
 

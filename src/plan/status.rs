@@ -1,14 +1,34 @@
 //! A workload's state and the reason for it, from what is on the objects alone.
+//!
+//! ```text
+//! Sight -> config    what each pod has
+//!       -> health    whether the pods live  -> judge   the state, and what happens next
+//!       -> daemon    what keeps the daemon from acting
+//! ```
+
+mod config;
+mod daemon;
+mod health;
+mod judge;
+mod owners;
+mod sight;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use config::{Config, Doubt};
+pub use owners::{OtherPod, Owners};
+pub use sight::{Presence, Refusal, Refused, SeenPod, Sight};
+
 use super::{Asker, Assessment, Blocker, Due, Finding, Resolved, Route, Subject};
 use crate::{
-    record::{Cause, Record, Verdict},
-    source::{self, Keyring, Keys, Readings, SourceKind, Via},
-    workload::Strategy,
+    record::{Canary, Record, Watch},
+    source::{self, Keyring, Keys, Readings, SourceId, SourceKind, Via},
+    workload::{Pod, Strategy},
 };
+use config::Evidence;
+use health::Health;
+use judge::{Case, Judgement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum State {
@@ -30,13 +50,22 @@ impl State {
         Self::Unmanaged,
     ];
 
+    /// The state as far as the controller's counts tell, for a caller that has no pods at hand.
     pub fn of(
         subject: &Subject,
         resolved: &Resolved,
         assessment: &Assessment,
         now: Timestamp,
     ) -> Self {
-        judge(subject, resolved, assessment, now).0
+        let health = &Health::new(subject, resolved, &Sight::default(), &[], now);
+        let case = Case {
+            subject,
+            resolved,
+            assessment,
+            health,
+            now,
+        };
+        case.judge().state
     }
 }
 
@@ -69,6 +98,10 @@ pub struct Status {
     pub namespace: String,
     pub name: String,
     pub state: State,
+    /// How many pods are ready. `None` if neither the kind nor its pods tell.
+    pub ready: Option<u64>,
+    /// How many pods it wants.
+    pub replicas: u64,
     pub reason: String,
     /// What happens next.
     pub next: String,
@@ -80,16 +113,34 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub left_out: Vec<SourceStatus>,
     pub warnings: Vec<String>,
+    /// `None` if they were not listed. Only one workload's are printed, so the caller does that.
+    #[serde(skip)]
+    pub pods: Option<Vec<PodStatus>>,
+    #[serde(skip)]
+    pub outlook: Outlook,
 }
 
-/// A state, why, and what happens next.
-struct Judgement(State, String, String);
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct PodStatus {
+    pub name: String,
+    pub ready: bool,
+    pub config: Config,
+    /// What is wrong with the pod, and why its config is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
 
-fn is(state: State, reason: impl Into<String>, next: impl Into<String>) -> Judgement {
-    Judgement(state, reason.into(), next.into())
+/// Whether somebody who waits for the workload may stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Fine,
+    /// It is fine so far, but a daemon has yet to begin the soak of its last delivery.
+    Unjudged,
+    Open,
 }
 
 impl Status {
+    /// The status as far as the workload and its sources tell.
     pub fn new(
         subject: &Subject,
         resolved: &Resolved,
@@ -97,246 +148,226 @@ impl Status {
         keys: &Keyring,
         now: Timestamp,
     ) -> Self {
-        let (record, blank) = (subject.stored.record(), Record::default());
-        let record = record.unwrap_or(&blank);
-        let (recorded, waiting, restart) = (record.sources(), record.waiting(), record.restart());
-        let due = waiting.as_ref().map(|waiting| Due {
+        Self::with_sight(subject, resolved, readings, keys, &Sight::default(), now)
+    }
+
+    pub fn with_sight(
+        subject: &Subject,
+        resolved: &Resolved,
+        readings: &Readings,
+        keys: &Keyring,
+        sight: &Sight<'_>,
+        now: Timestamp,
+    ) -> Self {
+        let blank = Record::default();
+        let record = subject.stored.record().unwrap_or(&blank);
+        let due = record.waiting().map(|waiting| Due {
             sources: &waiting.sources,
             forced: waiting.forced.is_some(),
         });
-        let assessment = Assessment::new(resolved, recorded, readings, keys, due);
-        let Judgement(state, mut reason, next) = judge(subject, resolved, &assessment, now);
+        let assessment = &Assessment::new(resolved, record.sources(), readings, keys, due);
+        let evidence = Evidence {
+            subject,
+            resolved,
+            record,
+            assessment,
+            readings,
+        };
+        let pods = sight.pods.and_then(Result::ok).unwrap_or_default();
+        let configs: Vec<_> = pods.iter().map(|pod| evidence.config_of(pod)).collect();
+        let health = &Health::new(subject, resolved, sight, &configs, now);
+        let case = Case {
+            subject,
+            resolved,
+            assessment,
+            health,
+            now,
+        };
+        let Judgement {
+            state,
+            mut reasons,
+            next,
+        } = case.judge();
 
-        let (mut sources, mut left_out, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
-        for (id, finding) in &assessment.findings {
-            let used = resolved.wanted.counted.get(id);
-            let changed = assessment.changed.contains(id);
-            let (known, note) = match finding {
-                _ if state == State::Unmanaged => (true, None),
-                Finding::Same | Finding::Changed => (true, None),
-                Finding::New => (true, Some("not recorded yet".to_owned())),
-                Finding::Missing { what, .. } => (true, Some(what.to_string())),
-                Finding::LeftOut(why) => (true, Some(why.clone())),
-                Finding::Failed(why) => (false, Some(format!("unknown: {why}"))),
-                Finding::Unseen => (
-                    false,
-                    Some("unknown: only the daemon can see it".to_owned()),
-                ),
-            };
-            unknown.extend((!known && !changed).then_some(id));
-            let list = if matches!(finding, Finding::LeftOut(_)) {
-                &mut left_out
-            } else {
-                &mut sources
-            };
-            list.push(SourceStatus {
-                kind: id.kind(),
-                name: id.name().to_owned(),
-                changed: (known || changed).then_some(changed),
-                note,
-                via: used
-                    .iter()
-                    .flat_map(|used| used.via.iter().copied())
-                    .collect(),
-                keys: used.map(|used| used.keys.clone()).unwrap_or_default(),
-            });
+        if state == State::Current {
+            reasons.insert(0, what_pods_have(health, sight));
+            reasons.extend(probation(record, health, now));
         }
+        reasons.extend(daemon::hindrances(&evidence, sight, now));
+        let (sources, left_out) = source_statuses(resolved, assessment);
+        let unknown = unknown_sources(resolved, assessment);
         if !unknown.is_empty() {
-            reason = format!("{reason}; unknown: {}", source::list(unknown));
+            reasons.push(format!("unknown: {}", source::list(unknown)));
         }
-        let warnings = resolved.policy.problems.clone();
+        let mut reason = reasons.join("; ");
+        let mut warnings = resolved.policy.problems.clone();
         for problem in warnings.iter().take(3) {
             if !reason.contains(problem) && !problem.ends_with(&reason) {
                 reason = format!("{reason}; {problem}");
             }
         }
+        warnings.extend(evidence.cached().map(cache_warning));
+
         let workload = &subject.workload;
-        let route = Route::new(subject, Some((resolved, &assessment)), Asker::Observer, now);
-        let window = match route.blocker {
-            Some(Blocker::Window(opens)) => Some(opens),
-            _ => None,
-        };
-        let until = waiting
-            .as_ref()
-            .and_then(|waiting| waiting.until)
-            .or(window);
+        let describe = |(pod, config)| PodStatus::new(pod, config, now);
         Self {
             kind: workload.id.kind.name,
             group: workload.id.kind.group,
             namespace: workload.namespace.clone(),
             name: workload.id.name.clone(),
             state,
+            ready: health.ready,
+            replicas: health.desired,
             reason,
             next,
-            until: until.filter(|_| state == State::Pending && !assessment.changed.is_empty()),
+            until: until(&evidence, now).filter(|_| state == State::Pending),
             strategy: resolved.policy.strategy,
-            last_restart: restart.as_ref().map(|restart| restart.at),
+            last_restart: record.restart().map(|restart| restart.at),
             sources,
             left_out,
             warnings,
+            pods: health
+                .pods
+                .is_some()
+                .then(|| health.each().map(describe).collect()),
+            outlook: outlook(state, record, health),
         }
     }
 }
 
-fn judge(
-    subject: &Subject,
-    resolved: &Resolved,
-    assessment: &Assessment,
-    now: Timestamp,
-) -> Judgement {
-    if let Some(why) = &resolved.policy.unmanaged {
-        return is(State::Unmanaged, why, "nothing");
+impl PodStatus {
+    fn new(pod: &Pod, config: &Config, now: Timestamp) -> Self {
+        let mut notes = Vec::from_iter(health::ailment(pod, now).map(|what| format!("it {what}")));
+        match config {
+            Config::Unknown(Doubt::NotStarted) | Config::Current | Config::Stale => {}
+            Config::Unknown(doubt) => notes.push(doubt.to_string()),
+            Config::Rejected(source) => notes.push(format!("it has the rejected {source}")),
+        }
+        Self {
+            name: pod.name.clone(),
+            ready: pod.ready,
+            config: config.clone(),
+            note: (!notes.is_empty()).then(|| notes.join("; ")),
+        }
     }
-    let Some(record) = subject.stored.record() else {
-        return is(
-            State::Pending,
-            "it has no record yet",
-            "a daemon for this namespace adopts it, with no restart",
-        );
+}
+
+/// The reason for `Current`. A digest may have been recorded and never delivered, so only the pods
+/// can show that they have it.
+fn what_pods_have(health: &Health<'_>, sight: &Sight<'_>) -> String {
+    // A pod that has not started has no config yet, and will read the current one.
+    let worst_started = health
+        .each()
+        .map(|(_, config)| config)
+        .filter(|config| **config != Config::Unknown(Doubt::NotStarted))
+        .max();
+    match (sight.pods, health.unknown()) {
+        (Some(Err(why)), _) => format!("no change is waiting; its pods are unknown: {why}"),
+        (_, Some(unknown)) => format!("no change is waiting; {unknown}"),
+        _ if worst_started == Some(&Config::Current) => {
+            "its pods have the current config".to_owned()
+        }
+        _ => "no change is waiting".to_owned(),
+    }
+}
+
+fn is_soaking(record: &Record, health: &Health<'_>) -> bool {
+    health.desired > 0 && record.canary().is_some_and(Canary::running)
+}
+
+/// How far the last delivery is from being good.
+fn probation(record: &Record, health: &Health<'_>, now: Timestamp) -> Option<String> {
+    if is_soaking(record, health) {
+        return Some("it is soaking".to_owned());
+    }
+    if record.unjudged().is_some() {
+        return Some("its soak has not begun".to_owned());
+    }
+    let until = record
+        .watch()
+        .and_then(Watch::until)
+        .filter(|until| now < *until)?;
+    Some(format!("it is watched until {until:.0}"))
+}
+
+fn outlook(state: State, record: &Record, health: &Health<'_>) -> Outlook {
+    match state {
+        State::Unmanaged => Outlook::Fine,
+        State::Current if health.is_short() || is_soaking(record, health) => Outlook::Open,
+        State::Current if record.unjudged().is_some() => Outlook::Unjudged,
+        State::Current => Outlook::Fine,
+        State::Pending | State::Rolling | State::Held | State::Failed => Outlook::Open,
+    }
+}
+
+/// When a change that waits for a time will go.
+fn until(evidence: &Evidence<'_>, now: Timestamp) -> Option<Timestamp> {
+    if evidence.assessment.changed.is_empty() {
+        return None;
+    }
+    let managed = Some((evidence.resolved, evidence.assessment));
+    let window = match Route::new(evidence.subject, managed, Asker::Observer, now).blocker {
+        Some(Blocker::Window(opens)) => Some(opens),
+        _ => None,
     };
-    let mut findings = assessment.findings.values();
-    if let Some(missing) = assessment.missing() {
-        let next =
-            "nothing restarts until it is there, and then only if the pods have other content";
-        return is(State::Held, missing.to_string(), next);
-    }
-    if !assessment.changed.is_empty() {
-        return undelivered(subject, resolved, record, assessment, now);
-    }
-    // The daemon may be holding it for a source that this caller cannot see.
-    if let Some(waiting) = record.waiting().filter(|waiting| waiting.holds())
-        && findings.any(|finding| matches!(finding, Finding::Failed(_) | Finding::Unseen))
-    {
-        return is(
-            State::Held,
-            &waiting.reason,
-            "nothing restarts until that is mended",
-        );
-    }
-    delivered(subject, record, resolved.policy.strategy)
+    let recorded = evidence.record.waiting().and_then(|waiting| waiting.until);
+    recorded.or(window)
 }
 
-fn undelivered(
-    subject: &Subject,
+fn cache_warning(source: &SourceId) -> String {
+    format!(
+        "{source} is immutable and was made again, so a node that had the old one may give that to \
+         new pods too; give the new content a new name, or turn pinning on"
+    )
+}
+
+fn is_unknown(resolved: &Resolved, finding: &Finding) -> bool {
+    resolved.policy.unmanaged.is_none() && matches!(finding, Finding::Failed(_) | Finding::Unseen)
+}
+
+/// The sources of which the caller cannot tell whether they have changed.
+fn unknown_sources<'a>(resolved: &Resolved, assessment: &'a Assessment) -> Vec<&'a SourceId> {
+    let findings = assessment.findings.iter();
+    findings
+        .filter(|(id, finding)| is_unknown(resolved, finding) && !assessment.changed.contains(id))
+        .map(|(id, _)| id)
+        .collect()
+}
+
+/// The sources that count, and those that are left out.
+fn source_statuses(
     resolved: &Resolved,
-    record: &Record,
     assessment: &Assessment,
-    now: Timestamp,
-) -> Judgement {
-    let route = Route::new(subject, Some((resolved, assessment)), Asker::Observer, now);
-    let changed = format!("{} changed", source::list(&assessment.changed));
-    let because = |why: &str| format!("{changed}; {why}");
-    let deliver = format!("the daemon runs the {} strategy", route.strategy);
-    if let Some(waiting) = record.waiting() {
-        let next = match (waiting.cause.known(), waiting.until) {
-            (Some(Cause::Halt), _) => {
-                "it follows once the culprit is healthy, or after `restamp proceed`".to_owned()
-            }
-            (Some(Cause::Notified), _) => {
-                "nothing, until it is restarted by other means".to_owned()
-            }
-            (_, Some(until)) => format!("{deliver} by {until:.0}"),
-            (_, None) => format!("{deliver} once that has ended"),
+) -> (Vec<SourceStatus>, Vec<SourceStatus>) {
+    let (mut counted, mut left_out) = (Vec::new(), Vec::new());
+    for (id, finding) in &assessment.findings {
+        let used = resolved.wanted.counted.get(id);
+        let changed = assessment.changed.contains(id);
+        let note = match finding {
+            _ if resolved.policy.unmanaged.is_some() => None,
+            Finding::Same | Finding::Changed => None,
+            Finding::New => Some("not recorded yet".to_owned()),
+            Finding::Missing { what, .. } => Some(what.to_string()),
+            Finding::LeftOut(why) => Some(why.clone()),
+            Finding::Failed(why) => Some(format!("unknown: {why}")),
+            Finding::Unseen => Some("unknown: only the daemon can see it".to_owned()),
         };
-        return is(
-            if waiting.holds() {
-                State::Held
-            } else {
-                State::Pending
-            },
-            because(&waiting.reason),
-            next,
-        );
+        let list = if matches!(finding, Finding::LeftOut(_)) {
+            &mut left_out
+        } else {
+            &mut counted
+        };
+        list.push(SourceStatus {
+            kind: id.kind(),
+            name: id.name().to_owned(),
+            changed: (changed || !is_unknown(resolved, finding)).then_some(changed),
+            note,
+            via: used
+                .iter()
+                .flat_map(|used| used.via.iter().copied())
+                .collect(),
+            keys: used.map(|used| used.keys.clone()).unwrap_or_default(),
+        });
     }
-    match route.blocker {
-        Some(Blocker::Window(opens)) => is(
-            State::Pending,
-            because("its window is closed"),
-            format!("{deliver} at {opens:.0}"),
-        ),
-        Some(blocker) => {
-            let state = if blocker.holds() {
-                State::Held
-            } else {
-                State::Pending
-            };
-            is(
-                state,
-                because(&blocker.to_string()),
-                format!("{deliver} once that has ended"),
-            )
-        }
-        None if route.strategy.traits().reports() => {
-            is(State::Pending, changed, "the daemon reports it")
-        }
-        None => is(
-            State::Pending,
-            changed,
-            format!("{deliver} after the quiet period"),
-        ),
-    }
-}
-
-/// The record is up to date, so what remains is how far the pods have come.
-fn delivered(subject: &Subject, record: &Record, strategy: Strategy) -> Judgement {
-    let facts = &subject.workload.facts;
-    let trial = record.canary();
-    let running = trial.is_some_and(|trial| trial.verdict == Verdict::Running);
-    if let Some(trial) = trial.filter(|trial| trial.verdict == Verdict::Failed) {
-        let reason = format!(
-            "after {} changed, {}",
-            source::list(trial.sources.keys()),
-            trial.failure.as_deref().unwrap_or_default()
-        );
-        return is(
-            State::Failed,
-            reason,
-            "other readers are halted; revert the change, or run `restamp undo`",
-        );
-    }
-    if let Some(task) = record.task() {
-        let reason = task
-            .note
-            .clone()
-            .unwrap_or_else(|| format!("the {} strategy has begun", task.strategy));
-        return is(State::Rolling, reason, "the daemon carries on");
-    }
-    let stale = format!(
-        "{} of {} pods are stale",
-        facts.stale,
-        facts.pods.max(facts.stale)
-    );
-    match (&facts.failure, facts.partial) {
-        (Some(failure), _) if facts.stale > 0 => is(
-            State::Failed,
-            failure,
-            "nothing, until its config or template is mended",
-        ),
-        _ if facts.stale > 0 && facts.paused => is(
-            State::Pending,
-            format!("{stale}: it is paused"),
-            "one rollout follows the resume",
-        ),
-        (_, Some(why)) if facts.stale > 0 => is(
-            State::Pending,
-            format!("{stale}: {why}"),
-            "nothing, until they are deleted; the evict strategy would do that",
-        ),
-        _ if facts.stale > 0 => is(State::Rolling, stale, "its controller replaces them"),
-        _ if facts.rolling() => is(
-            State::Rolling,
-            "its controller has not seen the latest change yet",
-            "it catches up",
-        ),
-        _ if running && facts.ready < facts.desired => is(
-            State::Rolling,
-            format!("{} of {} new pods are ready", facts.ready, facts.desired),
-            "other readers follow once all are",
-        ),
-        _ => is(
-            State::Current,
-            "its pods have the current config",
-            format!("a change runs the {strategy} strategy"),
-        ),
-    }
+    (counted, left_out)
 }

@@ -1,14 +1,22 @@
 //! Looking at workloads as the daemon does, with whatever the caller is allowed to read.
 
+mod surroundings;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use futures::future::join_all;
 use jiff::Timestamp;
 
+pub use surroundings::Surroundings;
+
 use super::Session;
 use crate::{
-    plan::{Resolved, Status, Subject},
+    cluster::Resource,
+    plan::{
+        Resolved, Status, Subject,
+        status::{OtherPod, Sight},
+    },
     policy::{Rules, Scope},
     source::{Keyring, Readings},
     workload::{Origin, WorkloadId},
@@ -23,9 +31,30 @@ pub struct Surveyed {
     pub status: Status,
 }
 
+impl Surveyed {
+    fn judge(
+        id: &WorkloadId,
+        subject: &Subject,
+        resolved: &Resolved,
+        (readings, keys): &(Readings, Keyring),
+        sight: &Sight<'_>,
+    ) -> Status {
+        let status = Status::with_sight(subject, resolved, readings, keys, sight, Timestamp::now());
+        Status {
+            kind: id.kind.name,
+            group: id.kind.group,
+            name: id.name.clone(),
+            ..status
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Survey {
+    /// In the order of their namespaces.
     pub workloads: Vec<Surveyed>,
+    /// The pods that read a source and belong to no workload, if pods were looked at.
+    pub other_pods: Vec<OtherPod>,
     /// What was read in each namespace.
     pub sources: BTreeMap<String, (Readings, Keyring)>,
     /// What could not be looked at.
@@ -67,7 +96,7 @@ impl Session {
             .map_or(Ok(subjects), |error| Err(error.into()))
     }
 
-    /// Every workload in `namespace` or in all, or `only` one.
+    /// Every workload in `namespace` or in all, or `only` one, without a look at any pod.
     pub async fn survey(
         &self,
         namespace: Option<&str>,
@@ -78,6 +107,9 @@ impl Session {
             Some(id) => self.with_other_half(id).await?,
             None => self.subjects(namespace, &mut survey.warnings).await?,
         };
+        if let Some(namespace) = namespace.filter(|_| subjects.is_empty()) {
+            self.require_namespace(namespace).await?;
+        }
         let mut namespaces: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for subject in subjects {
             namespaces
@@ -90,6 +122,19 @@ impl Session {
                 .await?;
         }
         Ok(survey)
+    }
+
+    /// A list in a namespace that does not exist is empty, which would read as all being well.
+    pub async fn require_namespace(&self, namespace: &str) -> anyhow::Result<()> {
+        match self
+            .cluster
+            .get(&Resource::NAMESPACES.global(namespace))
+            .await
+        {
+            Ok(None) => bail!("namespace {namespace} does not exist"),
+            Err(error) if !error.is_forbidden() => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     /// A workload, and the other half of its `workloadRef` if it has one. This needs no right to list.
@@ -158,15 +203,9 @@ impl Session {
         let ids = managed
             .flat_map(|resolved| resolved.wanted.counted.keys().cloned())
             .collect();
-        let (readings, keys) = self.cluster.sources(&namespace, ids).await;
+        let sources = self.cluster.sources(&namespace, ids).await;
         for (id, resolved, subject) in resolved {
-            let status = Status::new(&subject, &resolved, &readings, &keys, Timestamp::now());
-            let status = Status {
-                kind: id.kind.name,
-                group: id.kind.group,
-                name: id.name.clone(),
-                ..status
-            };
+            let status = Surveyed::judge(id, &subject, &resolved, &sources, &Sight::default());
             survey.workloads.push(Surveyed {
                 id: id.clone(),
                 subject,
@@ -174,7 +213,7 @@ impl Session {
                 status,
             });
         }
-        survey.sources.insert(namespace, (readings, keys));
+        survey.sources.insert(namespace, sources);
         Ok(())
     }
 }

@@ -30,6 +30,8 @@ pub struct Content {
     pub writers: Vec<String>,
     /// When the last of them wrote, to the second.
     pub written: Option<Timestamp>,
+    /// When the object was created, if it is immutable.
+    pub created: Option<Timestamp>,
 }
 
 impl Content {
@@ -108,15 +110,18 @@ impl Content {
             short(&metadata["labels"], usize::MAX),
             short(&metadata["annotations"], MAX_MARK),
         );
+        let immutable = object["immutable"] == true;
+        let created = metadata["creationTimestamp"].as_str().filter(|_| immutable);
         Ok(Self {
             values: compact(values),
             binary_keys,
-            immutable: object["immutable"] == true,
+            immutable,
             service_account_token: object["type"] == "kubernetes.io/service-account-token",
             labels,
             marks,
             writers,
             written,
+            created: created.and_then(|time| time.parse().ok()),
         })
     }
 

@@ -53,5 +53,6 @@ fn inspect(object: &Value, facts: &mut Facts) {
     if status["updatedReplicas"].is_null() {
         // Without this count, a finished rollout cannot be told from one that has not begun.
         (facts.stale, facts.ready) = (0, 0);
+        facts.uncounted = true;
     }
 }

@@ -33,6 +33,8 @@ pub struct Facts {
     /// That its controller cannot create pods, with the words of whatever refuses them.
     pub refusal: Option<String>,
     pub paused: bool,
+    /// Whether the kind reports no counts, so that `ready` and `stale` are 0 whatever its pods do.
+    pub uncounted: bool,
     /// Why a template change does not replace every pod.
     pub partial: Option<&'static str>,
     pub obstacle: Option<Obstacle>,

@@ -13,7 +13,7 @@ use crate::{
         output::{self, Format},
     },
     cluster,
-    plan::Subject,
+    plan::{Subject, status::OtherPod},
     policy::{Rules, Scope},
     source::{SourceId, Via},
     workload::WorkloadId,
@@ -40,6 +40,30 @@ pub struct Reader {
     required: bool,
     /// Whether restamp delivers the source's changes to it.
     pub followed: bool,
+}
+
+/// A pod that reads the source, and belongs to no workload.
+#[derive(Serialize)]
+struct PodReader<'a> {
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<&'a str>,
+    keys: Option<&'a BTreeSet<String>>,
+    via: &'a BTreeSet<Via>,
+    required: bool,
+}
+
+impl<'a> PodReader<'a> {
+    fn of(pod: &'a OtherPod, source: &SourceId) -> Option<Self> {
+        let used = pod.sources.get(source)?;
+        Some(Self {
+            name: &pod.name,
+            owner: pod.owner.as_deref(),
+            keys: used.keys.only.as_ref(),
+            via: &used.via,
+            required: used.required,
+        })
+    }
 }
 
 /// A ConfigMap or Secret, as `KIND/NAME` or `KIND NAME`.
@@ -113,37 +137,66 @@ pub async fn run(Args { common }: Args, cluster: &cluster::Args) -> anyhow::Resu
         )
     })?;
     let session = common.shared.place.connect(cluster).await?;
-    let readers = session.readers(&session.neighbours().await?, &id);
-    if readers.is_empty() && common.shared.output == Format::Table {
+    let subjects = session.neighbours().await?;
+    if subjects.is_empty() {
+        session.require_namespace(&session.namespace).await?;
+    }
+    let readers = session.readers(&subjects, &id);
+    let other_pods = match session.other_pods(&subjects).await {
+        Err(error) if error.is_forbidden() => {
+            output::warn(&format!(
+                "bare pods and operators' pods are left out: {error}"
+            ));
+            Vec::new()
+        }
+        pods => pods?,
+    };
+    let pods: Vec<_> = other_pods
+        .iter()
+        .filter_map(|pod| PodReader::of(pod, &id))
+        .collect();
+    if readers.is_empty() && pods.is_empty() && common.shared.output == Format::Table {
         output::note(&format!("No workload reads {id}."));
         return Ok(());
     }
-    let row = |reader: &Reader| {
-        let answer = |flag: bool| if flag { "yes" } else { "no" }.to_owned();
-        let keys = reader.keys.as_ref().map(|keys| {
-            keys.iter()
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join(",")
-        });
-        let via: Vec<_> = reader
-            .via
-            .iter()
-            .map(|via| json!(via).as_str().unwrap_or_default().to_owned())
-            .collect();
-        vec![
-            reader.id.to_string(),
-            keys.unwrap_or_else(|| "all".to_owned()),
-            via.join(","),
-            answer(reader.required),
-            answer(reader.followed),
-        ]
-    };
+    let workload_rows = readers.iter().map(|it| {
+        row(
+            it.id.to_string(),
+            it.keys.as_ref(),
+            &it.via,
+            [it.required, it.followed],
+        )
+    });
+    let pod_rows = pods.iter().map(|it| {
+        row(
+            format!("Pod/{}", it.name),
+            it.keys,
+            it.via,
+            [it.required, false],
+        )
+    });
     let header = ["WORKLOAD", "KEYS", "READ THROUGH", "REQUIRED", "FOLLOWED"];
-    common
-        .shared
-        .output
-        .print(&json!({ "items": readers }), || {
-            output::table(&header, readers.iter().map(row))
-        })
+    let data = json!({ "items": readers, "otherPods": pods });
+    let text = || output::table(&header, workload_rows.chain(pod_rows));
+    common.shared.output.print(&data, text)
+}
+
+fn row(
+    name: String,
+    keys: Option<&BTreeSet<String>>,
+    via: &BTreeSet<Via>,
+    answers: [bool; 2],
+) -> Vec<String> {
+    let keys = keys.map(|keys| Vec::from_iter(keys.iter().map(String::as_str)).join(","));
+    let via: Vec<_> = via
+        .iter()
+        .map(|via| json!(via).as_str().unwrap_or_default().to_owned())
+        .collect();
+    let mut row = vec![
+        name,
+        keys.unwrap_or_else(|| "all".to_owned()),
+        via.join(","),
+    ];
+    row.extend(answers.map(|flag| if flag { "yes" } else { "no" }.to_owned()));
+    row
 }

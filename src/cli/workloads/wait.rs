@@ -8,14 +8,34 @@ use tokio::time::Instant;
 use crate::{
     cli::{Session, output},
     cluster,
-    plan::State,
+    plan::{State, Status, status::Outlook},
     policy::value::{duration, show_duration},
+    session::survey::Surroundings,
     workload::WorkloadId,
 };
 
 const POLL: Duration = Duration::from_millis(500);
 /// A controller goes on reporting the last failure for a moment after it has been mended.
 const FAILED_POLLS: u32 = 4;
+/// How long a daemon is given to begin a soak. Where none runs, none ever begins.
+const TIME_TO_BEGIN_SOAK: Duration = Duration::from_secs(10);
+
+/// Tells when a wait for one workload may end well.
+#[derive(Default)]
+pub struct Patience {
+    unjudged_since: Option<Instant>,
+}
+
+impl Patience {
+    pub fn is_fine(&mut self, status: &Status) -> bool {
+        if status.outlook != Outlook::Unjudged {
+            self.unjudged_since = None;
+            return status.outlook == Outlook::Fine;
+        }
+        let since = self.unjudged_since.get_or_insert_with(Instant::now);
+        since.elapsed() >= TIME_TO_BEGIN_SOAK
+    }
+}
 
 #[derive(clap::Args)]
 #[group(id = "waiting")]
@@ -69,7 +89,8 @@ impl Args {
         }
     }
 
-    /// Until it has as many ready pods as it asks for, and no more. If `rolled`, they must be up to date too.
+    /// Until it has as many ready pods as it asks for, and no more. If `rolled`, they must be up to date
+    /// and have soaked too.
     pub async fn for_pods(
         &self,
         session: &Session,
@@ -77,8 +98,12 @@ impl Args {
         rolled: bool,
     ) -> anyhow::Result<()> {
         let mut failed = 0;
+        let (mut surroundings, mut patience) = (Surroundings::default(), Patience::default());
         let look = async || {
-            let survey = session.survey(Some(&session.namespace), Some(id)).await?;
+            let namespace = Some(session.namespace.as_str());
+            let survey = session
+                .survey_pods(namespace, Some(id), &mut surroundings)
+                .await?;
             let workload = survey
                 .workloads
                 .first()
@@ -89,22 +114,22 @@ impl Args {
                 .or((status.state == State::Failed).then_some(&status.reason))
                 .filter(|_| rolled);
             failed = if failure.is_some() { failed + 1 } else { 0 };
-            let counts = format!("{} of {} pods are ready", facts.ready, facts.desired);
+            let ready = status.ready.unwrap_or_default();
+            let counts = format!("{ready} of {} pods are ready", facts.desired);
+            let is_fine = patience.is_fine(status);
             Ok(match failure {
                 Some(failure) if failed >= FAILED_POLLS => bail!("{id} has failed: {failure}"),
                 Some(failure) => Some(failure.clone()),
                 None if !facts.observed => {
                     Some("its controller has not seen the change yet".to_owned())
                 }
+                None if rolled && !is_fine => Some(status.reason.clone()),
                 None if rolled && facts.stale > 0 => {
                     Some(format!("{counts}; old pods: {}", facts.stale))
                 }
-                None if facts.ready < facts.desired => Some(counts),
+                None if ready < facts.desired => Some(counts),
                 None if facts.pods > facts.desired => {
                     Some(format!("surplus pods: {}", facts.pods - facts.desired))
-                }
-                None if rolled && !matches!(status.state, State::Current | State::Unmanaged) => {
-                    Some(status.reason.clone())
                 }
                 None => None,
             })

@@ -1,0 +1,76 @@
+//! Why the daemon has not done what a workload waits for, where the record cannot say.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Presence, Refused, Sight, config::Evidence};
+use crate::{
+    record::{Verdict, time::after},
+    source::Reading,
+};
+
+/// By this long after its quiet period, a daemon has delivered a change or recorded why not.
+const OVERDUE: Duration = Duration::from_mins(2);
+
+/// Clauses for the reason. There are none unless the next step is the daemon's.
+pub(super) fn hindrances(
+    evidence: &Evidence<'_>,
+    sight: &Sight<'_>,
+    now: Timestamp,
+) -> Vec<String> {
+    let record = evidence.record;
+    let must_write =
+        evidence.subject.stored.record().is_none() || !evidence.assessment.changed.is_empty();
+    let must_follow = record.task().is_some()
+        || record.unjudged().is_some()
+        || record
+            .canary()
+            .is_some_and(|it| it.verdict == Verdict::Running);
+    let mut all = Vec::new();
+    if evidence.resolved.policy.unmanaged.is_some() || !(must_write || must_follow) {
+        return all;
+    }
+
+    let last_restart = record.restart().map(|restart| restart.at.as_second());
+    let refusal = sight.refusal(Refused::Update).filter(|refusal| {
+        let recorded = record.waiting().is_some_and(|waiting| waiting.holds());
+        must_write && !recorded && Some(refusal.at.as_second()) >= last_restart
+    });
+    all.extend(refusal.map(|refusal| refusal.words.clone()));
+
+    let overdue = due_since(evidence).filter(|due| after(*due, OVERDUE) < now);
+    match (sight.daemon, overdue) {
+        // A daemon for all namespaces holds no Lease unless it elects a leader.
+        (Presence::Absent, _) => {
+            all.push(
+                "no daemon seems to be running: none holds a Lease for this namespace".to_owned(),
+            );
+        }
+        (Presence::Unknown, Some(due)) if refusal.is_none() && sight.pods.is_some() => {
+            all.push(format!(
+                "no daemon seems to be running: none has acted on it since {due:.0}"
+            ));
+        }
+        _ => {}
+    }
+    if let (Some(Err(why)), Some(_)) = (sight.refusals, overdue) {
+        all.push(format!("its Events are unknown: {why}"));
+    }
+    all
+}
+
+/// From when the daemon could have acted on the change that waits.
+fn due_since(evidence: &Evidence<'_>) -> Option<Timestamp> {
+    if let Some(waiting) = evidence.record.waiting() {
+        return waiting.until;
+    }
+    let changed = evidence.assessment.changed.iter();
+    let written = changed.filter_map(|id| match evidence.readings.get(id)? {
+        Reading::Present(content) => content.written,
+        _ => None,
+    });
+    let policy = &evidence.resolved.policy;
+    let quiet = policy.debounce.max(policy.delay).unwrap_or_default();
+    Some(after(written.max()?, quiet))
+}

@@ -1,0 +1,341 @@
+//! A workload's state, why it is in that state, and what happens next.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Config, State, health::Health};
+use crate::{
+    plan::{Asker, Assessment, Blocker, Finding, Resolved, Route, Subject},
+    record::{Canary, Cause, Record, Verdict, Watch, time::after},
+    source,
+    workload::{Pod, Trouble},
+};
+
+/// How long the daemon is given to delete a pod that blocks a fix.
+const TIME_TO_UNBLOCK: Duration = Duration::from_secs(20);
+
+pub(super) struct Judgement {
+    pub state: State,
+    /// Empty for a workload that is `Current` with nothing to remark on.
+    pub reasons: Vec<String>,
+    pub next: String,
+}
+
+fn is(state: State, reason: impl Into<String>, next: impl Into<String>) -> Judgement {
+    Judgement {
+        state,
+        reasons: vec![reason.into()],
+        next: next.into(),
+    }
+}
+
+impl Judgement {
+    fn and(mut self, more: impl IntoIterator<Item = String>) -> Self {
+        self.reasons.extend(more);
+        self
+    }
+}
+
+pub(super) struct Case<'a> {
+    pub subject: &'a Subject,
+    pub resolved: &'a Resolved,
+    pub assessment: &'a Assessment,
+    pub health: &'a Health<'a>,
+    pub now: Timestamp,
+}
+
+impl Case<'_> {
+    pub fn judge(&self) -> Judgement {
+        if let Some(why) = &self.resolved.policy.unmanaged {
+            return is(State::Unmanaged, why, "nothing");
+        }
+        let health = self.health;
+        let Some(record) = self.subject.stored.record() else {
+            let next = "a daemon for this namespace adopts it, with no restart";
+            return is(State::Pending, "it has no record yet", next).and(health.complaints(false));
+        };
+        let judgement = match self.undelivered(record) {
+            Some(judgement) => judgement.and(health.complaints(false)),
+            None => self
+                .failed(record)
+                .or_else(|| self.rolling(record))
+                .unwrap_or_else(|| self.at_rest(record)),
+        };
+        judgement.and(health.rejected())
+    }
+
+    /// A change that waits, or a source that new pods would lack.
+    fn undelivered(&self, record: &Record) -> Option<Judgement> {
+        if let Some(missing) = self.assessment.missing() {
+            let next =
+                "nothing restarts until it is there, and then only if the pods have other content";
+            return Some(is(State::Held, missing.to_string(), next));
+        }
+        if !self.assessment.changed.is_empty() {
+            return Some(self.changed(record));
+        }
+        // The daemon may be holding it for a source that this caller cannot see.
+        let waiting = record.waiting().filter(|waiting| waiting.holds())?;
+        let mut findings = self.assessment.findings.values();
+        let next = "nothing restarts until that is mended";
+        findings
+            .any(|finding| matches!(finding, Finding::Failed(_) | Finding::Unseen))
+            .then(|| is(State::Held, &waiting.reason, next))
+    }
+
+    fn changed(&self, record: &Record) -> Judgement {
+        let managed = Some((self.resolved, self.assessment));
+        let route = Route::new(self.subject, managed, Asker::Observer, self.now);
+        let changed = format!("{} changed", source::list(&self.assessment.changed));
+        let deliver = format!("the daemon runs the {} strategy", route.strategy);
+        let waits = |holds: bool, why: &str, next: String| {
+            let state = if holds { State::Held } else { State::Pending };
+            is(state, format!("{changed}; {why}"), next)
+        };
+        if let Some(waiting) = record.waiting() {
+            let next = match (waiting.cause.known(), waiting.until) {
+                (Some(Cause::Halt), _) => {
+                    "it follows once the culprit is healthy, or after `restamp proceed`".to_owned()
+                }
+                (Some(Cause::Notified), _) => {
+                    "nothing, until it is restarted by other means".to_owned()
+                }
+                (_, Some(until)) => format!("{deliver} by {until:.0}"),
+                (_, None) => format!("{deliver} once that has ended"),
+            };
+            return waits(waiting.holds(), &waiting.reason, next);
+        }
+        match &route.blocker {
+            Some(blocker @ Blocker::Window(opens)) => waits(
+                false,
+                &blocker.to_string(),
+                format!("{deliver} at {opens:.0}"),
+            ),
+            Some(blocker) => waits(
+                blocker.holds(),
+                &blocker.to_string(),
+                format!("{deliver} once that has ended"),
+            ),
+            None if route.strategy.traits().reports() => {
+                is(State::Pending, &changed, "the daemon reports it")
+            }
+            None => is(
+                State::Pending,
+                &changed,
+                format!("{deliver} after the quiet period"),
+            ),
+        }
+    }
+
+    /// Only the daemon lays a failure to a change. Any other failure is told without a cause.
+    fn failed(&self, record: &Record) -> Option<Judgement> {
+        let (workload, health) = (&self.subject.workload, self.health);
+        let facts = &workload.facts;
+        if let Some(pod) = self.blocking_pod(record) {
+            let reason = format!(
+                "{}, and its controller will not replace it; run `{}`",
+                health.describe(pod),
+                self.delete_command(pod)
+            );
+            return Some(is(
+                State::Failed,
+                reason,
+                "nothing, until that pod is deleted",
+            ));
+        }
+        if let Some(canary) = record.canary().filter(|canary| canary.failed()) {
+            return Some(blamed(canary, record.watch()));
+        }
+        let next = "nothing, until its config or template is mended";
+        if let Some(failure) = &facts.failure
+            && (facts.stale > 0 || (facts.observed && health.is_short()))
+        {
+            return Some(is(State::Failed, failure, next).and(health.complaints(false)));
+        }
+
+        // Some apps keep their standbys unready, which is no failure while another pod serves.
+        let times_out = health.is_down() || is_judged(record);
+        let mut pods = health.each().filter(|(pod, config)| {
+            health.desired > 0 && !self.is_about_to_be_mended(record, pod, config)
+        });
+        let (pod, _) = pods.find(|(pod, _)| {
+            pod.crash(self.now).is_some() || (times_out && health.is_overdue(pod))
+        })?;
+        let next = format!(
+            "nothing, until it recovers; see `kubectl describe pod {} -n {}`",
+            pod.name, workload.namespace
+        );
+        Some(is(State::Failed, health.describe(pod), next))
+    }
+
+    /// Whether a delivery that is under way has yet to reach the pod.
+    fn is_about_to_be_mended(&self, record: &Record, pod: &Pod, config: &Config) -> bool {
+        let workload = &self.subject.workload;
+        let facts = &workload.facts;
+        let is_replaced = !facts.paused && facts.partial.is_none();
+        if pod.is_outdated(workload) {
+            return is_replaced;
+        }
+        let under_way = record.task().is_some() || record.canary().is_some_and(tries_a_fix);
+        let is_older = record.restart().is_some_and(|it| {
+            pod.starts
+                .iter()
+                .all(|start| start.as_second() < it.at.as_second())
+        });
+        *config == Config::Stale || (under_way && is_older) || (!facts.observed && is_replaced)
+    }
+
+    /// The old pods that keep a StatefulSet from updating, since it waits for every pod to be ready.
+    fn jamming_pods(&self) -> impl Iterator<Item = &Pod> {
+        let workload = &self.subject.workload;
+        let facts = &workload.facts;
+        let jams = facts.jams && facts.observed && !facts.paused;
+        let pods = self.health.each().map(|(pod, _)| pod);
+        pods.filter(move |pod| jams && !pod.ready && pod.is_outdated(workload))
+    }
+
+    /// One of those that will not get ready by itself, and that the daemon has not deleted.
+    fn blocking_pod(&self, record: &Record) -> Option<&Pod> {
+        let began = [
+            record.restart().map(|restart| restart.at),
+            record.canary().map(|canary| canary.since),
+        ];
+        let began = began.into_iter().flatten().max();
+        if began.is_some_and(|began| self.now < after(began, TIME_TO_UNBLOCK)) {
+            return None;
+        }
+        self.jamming_pods().find(|pod| {
+            pod.crash(self.now).is_some()
+                || matches!(pod.trouble, Some(Trouble::Blocked(_)))
+                || self.health.is_overdue(pod)
+        })
+    }
+
+    fn delete_command(&self, pod: &Pod) -> String {
+        let namespace = &self.subject.workload.namespace;
+        format!("kubectl delete pod {} -n {namespace}", pod.name)
+    }
+
+    /// The record is up to date, and the pods have yet to follow.
+    fn rolling(&self, record: &Record) -> Option<Judgement> {
+        let (facts, health) = (&self.subject.workload.facts, self.health);
+        let seen_stale = health
+            .each()
+            .filter(|(_, config)| **config == Config::Stale);
+        let seen_stale = if health.desired > 0 {
+            seen_stale.count() as u64
+        } else {
+            0
+        };
+        let count = if facts.stale > 0 {
+            facts.stale
+        } else {
+            seen_stale
+        };
+        let stale = format!("{count} of {} pods are stale", facts.pods.max(count));
+
+        let judgement = if let Some(task) = record.task() {
+            let begun = || format!("the {} strategy has begun", task.strategy);
+            let reason = task.note.clone().unwrap_or_else(begun);
+            is(State::Rolling, reason, "the daemon carries on")
+        } else if count > 0 && facts.paused {
+            let reason = format!("{stale}: it is paused");
+            is(State::Pending, reason, "one rollout follows the resume")
+        } else if let Some(why) = facts.partial.filter(|_| count > 0) {
+            let next = "nothing, until they are deleted; the evict strategy would do that";
+            is(State::Pending, format!("{stale}: {why}"), next)
+        } else if let Some(pod) = self.jamming_pods().next() {
+            let next = format!(
+                "its controller waits for pod {} to be ready, or for `{}`",
+                pod.name,
+                self.delete_command(pod)
+            );
+            is(State::Rolling, stale, next)
+        } else if count > 0 {
+            is(State::Rolling, stale, "its controller replaces them")
+        } else if facts.rolling() {
+            let reason = "its controller has not seen the latest change yet";
+            is(State::Rolling, reason, "it catches up")
+        } else if let Some(canary) = record.canary().filter(|canary| tries_a_fix(canary)) {
+            let failure = canary.failure.as_deref().unwrap_or_default();
+            let reason = format!("a fix is being tried; before it, {failure}");
+            is(
+                State::Rolling,
+                reason,
+                "the failure ends once it has stayed healthy",
+            )
+        } else {
+            return None;
+        };
+        Some(judgement.and(health.complaints(is_judged(record))))
+    }
+
+    /// No old pod is left, so what remains is whether the pods are ready.
+    fn at_rest(&self, record: &Record) -> Judgement {
+        let health = self.health;
+        let judged = is_judged(record);
+        let is_blocked = |pod: &Pod| matches!(pod.trouble, Some(Trouble::Blocked(_)));
+        let lacks_pods = health.is_down() || (health.is_short() && judged);
+        let (state, next) = if health.refusal.is_some() && health.is_short()
+            || lacks_pods && health.worst().is_some_and(is_blocked)
+        {
+            (State::Pending, "nothing, until that is mended".to_owned())
+        } else if lacks_pods && holds_others_up(record) {
+            (
+                State::Rolling,
+                "other readers follow once all its pods are ready".to_owned(),
+            )
+        } else if lacks_pods {
+            (State::Rolling, "its pods get ready, or it fails".to_owned())
+        } else {
+            let strategy = self.resolved.policy.strategy;
+            (
+                State::Current,
+                format!("a change runs the {strategy} strategy"),
+            )
+        };
+        Judgement {
+            state,
+            reasons: health.complaints(lacks_pods),
+            next,
+        }
+    }
+}
+
+fn blamed(canary: &Canary, watch: Option<&Watch>) -> Judgement {
+    let sources = source::list(canary.sources.keys());
+    let failure = canary.failure.as_deref().unwrap_or_default();
+    let reason = if watch.is_some_and(|watch| watch.release) {
+        format!("after a release in which {sources} changed, {failure}")
+    } else {
+        format!("after {sources} changed, {failure}")
+    };
+    let remedy = "revert the change, or run `restamp undo`";
+    if watch.is_some_and(|watch| watch.unstaged) {
+        is(State::Failed, reason, remedy)
+    } else {
+        is(
+            State::Failed,
+            reason,
+            format!("other readers are halted; {remedy}"),
+        )
+    }
+}
+
+fn tries_a_fix(canary: &Canary) -> bool {
+    canary.verdict == Verdict::Running && canary.failure.is_some()
+}
+
+/// Whether a delivery has yet to outlast its failure window.
+fn is_judged(record: &Record) -> bool {
+    let running = record
+        .canary()
+        .is_some_and(|it| it.verdict == Verdict::Running);
+    running || record.watch().is_some() || record.unjudged().is_some()
+}
+
+fn holds_others_up(record: &Record) -> bool {
+    let waits_alone = record.watch().is_some_and(|it| it.unstaged || it.stalled);
+    record.canary().is_some_and(Canary::running) && !waits_alone
+}

@@ -1,0 +1,105 @@
+//! Sorting a namespace's pods by workload, and describing those that belong to none.
+
+use std::collections::BTreeMap;
+
+use litemap::LiteMap;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::SeenPod;
+use crate::{
+    source::{self, SourceId, SourceKind, Use},
+    workload::{Workload, json},
+};
+
+/// Admission mounts these ConfigMaps in every pod, with its service account's token.
+const IN_EVERY_POD: [&str; 2] = ["kube-root-ca.crt", "openshift-service-ca.crt"];
+
+/// Workloads by name, so that each pod is compared with a few of them and not with all.
+pub struct Owners<'a>(BTreeMap<&'a str, Vec<&'a Workload>>);
+
+impl<'a> Owners<'a> {
+    pub fn new(workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for workload in workloads {
+            let (id, uid) = workload.pod_owner();
+            let namesakes = by_name.entry(id.name.as_str()).or_default();
+            // Both halves of a `workloadRef` have the same pods.
+            if !namesakes
+                .iter()
+                .any(|it: &&Workload| it.pod_owner().1 == uid)
+            {
+                namesakes.push(workload);
+            }
+        }
+        Self(by_name)
+    }
+
+    /// The UIDs of the workloads that `pod` belongs to. A Knative Service shares its pods with a
+    /// Deployment.
+    pub fn of(&self, pod: &Value) -> Vec<&'a str> {
+        // The name of a pod's controller is its workload's, or begins with it.
+        let name = controller(pod)["name"].as_str().unwrap_or_default();
+        let stems = name.match_indices('-').map(|(end, _)| &name[..end]);
+        let candidates = stems.chain([name]).filter_map(|stem| self.0.get(stem));
+        candidates
+            .flatten()
+            .filter(|workload| workload.owns(pod))
+            .map(|workload| workload.pod_owner().1)
+            .collect()
+    }
+}
+
+fn controller(pod: &Value) -> &Value {
+    json::items(&pod["metadata"]["ownerReferences"])
+        .find(|owner| owner["controller"] == true)
+        .unwrap_or(&Value::Null)
+}
+
+/// A bare pod or an operator's pod that reads a source. restamp delivers nothing to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct OtherPod {
+    pub namespace: String,
+    pub name: String,
+    /// Its controller, as `KIND/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    pub ready: bool,
+    #[serde(serialize_with = "names")]
+    pub sources: LiteMap<SourceId, Use>,
+}
+
+impl OtherPod {
+    /// `None` for a pod that has ended, is on its way out, or reads no source of its own choice.
+    pub fn read(object: &Value) -> Option<Self> {
+        let SeenPod { pod, references } = SeenPod::read(object)?;
+        let mut sources = references.uses;
+        sources.retain(|id, _| {
+            id.kind() != SourceKind::ConfigMap || !IN_EVERY_POD.contains(&id.name())
+        });
+        if pod.terminating || sources.is_empty() {
+            return None;
+        }
+        let owner = controller(object);
+        let owner = owner["kind"].as_str().zip(owner["name"].as_str());
+        Some(Self {
+            namespace: object["metadata"]["namespace"].as_str()?.to_owned(),
+            name: pod.name,
+            owner: owner.map(|(kind, name)| format!("{kind}/{name}")),
+            ready: pod.ready,
+            sources,
+        })
+    }
+
+    pub fn reason(&self) -> String {
+        let sources = source::list(self.sources.keys());
+        match &self.owner {
+            Some(owner) => format!("it reads {sources}, and restamp does not manage its {owner}"),
+            None => format!("it reads {sources}, and is a bare pod, which nothing would replace"),
+        }
+    }
+}
+
+fn names<S: Serializer>(sources: &LiteMap<SourceId, Use>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(sources.keys())
+}

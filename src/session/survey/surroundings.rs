@@ -1,0 +1,295 @@
+//! Looking at what is around workloads: their pods, their Events and the daemon's Lease.
+//!
+//! Pods take one list for each namespace, which is reduced as it arrives. Events and Leases are read
+//! only where something is amiss. A command that looks again and again reuses what is recent.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Survey, Surveyed};
+use crate::{
+    cluster::{
+        self, MANAGED_BY, Resource, escape,
+        lease::{self, CLUSTER_LEASE, NAMESPACE_LEASE},
+    },
+    plan::{
+        State, Subject,
+        status::{OtherPod, Outlook, Owners, Presence, Refusal, SeenPod, Sight},
+    },
+    session::Session,
+    workload::{Workload, WorkloadId},
+};
+
+/// For how long a look is reused.
+const RECENT: Duration = Duration::from_secs(5);
+
+/// What earlier looks have found, for the next to reuse.
+#[derive(Default)]
+pub struct Surroundings {
+    pods: BTreeMap<String, Look<Pods>>,
+    /// The versions of each namespace's workloads when its pods were listed.
+    versions: BTreeMap<String, Vec<String>>,
+    /// By namespace, and then by the UID of the workload.
+    refusals: BTreeMap<String, Look<BTreeMap<String, Vec<Refusal>>>>,
+    leases: Option<Look<Leases>>,
+}
+
+/// What a look found, or why the caller may not look.
+struct Look<T> {
+    at: Instant,
+    found: Result<T, String>,
+}
+
+impl<T> Look<T> {
+    fn new(result: cluster::Result<T>) -> cluster::Result<Self> {
+        let found = match result {
+            Err(error) if error.is_forbidden() => Err(error.to_string()),
+            result => Ok(result?),
+        };
+        let at = Instant::now();
+        Ok(Self { at, found })
+    }
+
+    fn is_recent(&self) -> bool {
+        self.at.elapsed() < RECENT
+    }
+
+    fn found(&self) -> Result<&T, &str> {
+        self.found.as_ref().map_err(String::as_str)
+    }
+}
+
+#[derive(Default)]
+struct Pods {
+    /// By the UID of the workload that owns them.
+    owned: BTreeMap<String, Vec<SeenPod>>,
+    others: Vec<OtherPod>,
+}
+
+/// The live Leases of daemons, each as its namespace and name.
+type Leases = BTreeSet<(String, String)>;
+
+impl Surroundings {
+    fn sight_of(&self, workload: &Workload) -> Sight<'_> {
+        let namespace = &workload.namespace;
+        let pods = self.pods.get(namespace).map(|look| {
+            let owned = look.found()?.owned.get(workload.pod_owner().1);
+            Ok(owned.map(Vec::as_slice).unwrap_or_default())
+        });
+        let refusals = self.refusals.get(namespace).map(|look| {
+            let refusals = look.found()?.get(&workload.uid);
+            Ok(refusals.map(Vec::as_slice).unwrap_or_default())
+        });
+        let covers = |(home, name): &(String, String)| {
+            name == CLUSTER_LEASE || (home == namespace && name == NAMESPACE_LEASE)
+        };
+        let daemon = match self.leases.as_ref().map(Look::found) {
+            Some(Ok(leases)) if leases.iter().any(covers) => Presence::Present,
+            Some(Ok(_)) => Presence::Absent,
+            Some(Err(_)) | None => Presence::Unknown,
+        };
+        Sight {
+            pods,
+            refusals,
+            daemon,
+        }
+    }
+
+    fn judge(&self, workloads: &mut [Surveyed], survey: &Survey) {
+        for Surveyed {
+            id,
+            subject,
+            resolved,
+            status,
+        } in workloads
+        {
+            if let Some(sources) = survey.sources.get(&subject.workload.namespace) {
+                let sight = self.sight_of(&subject.workload);
+                *status = Surveyed::judge(id, subject, resolved, sources, &sight);
+            }
+        }
+    }
+}
+
+impl Session {
+    /// [`Self::survey`], with all that the pods and their surroundings add to it.
+    pub async fn survey_pods(
+        &self,
+        namespace: Option<&str>,
+        only: Option<&WorkloadId>,
+        known: &mut Surroundings,
+    ) -> anyhow::Result<Survey> {
+        let mut survey = self.survey(namespace, only).await?;
+        let mut all = std::mem::take(&mut survey.workloads);
+        // A namespace with no workload may still have bare pods.
+        if let Some(namespace) = namespace.filter(|_| all.is_empty()) {
+            self.look_at_pods(namespace, &[], false, known).await?;
+        }
+        for workloads in all.chunk_by_mut(|a, b| a.status.namespace == b.status.namespace) {
+            let is_managed = workloads
+                .iter()
+                .any(|it| it.status.state != State::Unmanaged);
+            let Some(first) = workloads
+                .first()
+                .filter(|_| is_managed || namespace.is_some())
+            else {
+                continue;
+            };
+            let home = first.status.namespace.clone();
+            self.look_at_pods(&home, workloads, only.is_some(), known)
+                .await?;
+            known.judge(workloads, &survey);
+            if workloads
+                .iter()
+                .any(|it| it.status.outlook != Outlook::Fine)
+            {
+                self.look_for_blockers(&home, workloads, known).await?;
+                known.judge(workloads, &survey);
+            }
+        }
+        survey.workloads = all;
+
+        for (namespace, look) in &known.pods {
+            match look.found() {
+                Ok(pods) => survey.other_pods.extend(pods.others.iter().cloned()),
+                Err(why) => {
+                    let warning = format!("the pods of namespace {namespace} are unknown: {why}");
+                    survey.warnings.insert(warning);
+                }
+            }
+        }
+        for (namespace, look) in &known.refusals {
+            if let Err(why) = look.found() {
+                let warning = format!("the Events of namespace {namespace} are unknown: {why}");
+                survey.warnings.insert(warning);
+            }
+        }
+        Ok(survey)
+    }
+
+    /// The pods of this namespace that read a source and belong to none of `subjects`.
+    pub async fn other_pods(&self, subjects: &[Subject]) -> cluster::Result<Vec<OtherPod>> {
+        let owners = Owners::new(subjects.iter().map(|subject| &subject.workload));
+        Ok(self.all_pods(&self.namespace, &owners).await?.others)
+    }
+
+    /// With `alone`, only the pods of the one workload are listed.
+    async fn look_at_pods(
+        &self,
+        namespace: &str,
+        workloads: &[Surveyed],
+        alone: bool,
+        known: &mut Surroundings,
+    ) -> cluster::Result<()> {
+        let workloads = workloads.iter().map(|it| &it.subject.workload);
+        // A pod that comes, goes or changes its readiness shows in its workload's counts.
+        let versions: Vec<_> = workloads
+            .clone()
+            .map(|it| format!("{} {} {}", it.version, it.facts.ready, it.facts.stale))
+            .collect();
+        let unchanged = known.versions.get(namespace) == Some(&versions);
+        if unchanged && known.pods.get(namespace).is_some_and(Look::is_recent) {
+            return Ok(());
+        }
+        let pods = match workloads.clone().next().filter(|_| alone) {
+            Some(workload) => self.pods_of(workload).await,
+            None => self.all_pods(namespace, &Owners::new(workloads)).await,
+        };
+        known.pods.insert(namespace.to_owned(), Look::new(pods)?);
+        known.versions.insert(namespace.to_owned(), versions);
+        Ok(())
+    }
+
+    async fn pods_of(&self, workload: &Workload) -> cluster::Result<Pods> {
+        let read = |_, object: Value| SeenPod::read(&object);
+        let pods = self.cluster.pods_with(workload, read).await?;
+        let uid = workload.pod_owner().1.to_owned();
+        Ok(Pods {
+            owned: [(uid, pods.into_iter().flatten().collect())].into(),
+            others: Vec::new(),
+        })
+    }
+
+    async fn all_pods(&self, namespace: &str, owners: &Owners<'_>) -> cluster::Result<Pods> {
+        let mut pods = Pods::default();
+        let sort = |object: Value| {
+            let uids = owners.of(&object);
+            if uids.is_empty() {
+                pods.others.extend(OtherPod::read(&object));
+            }
+            for uid in uids {
+                let owned = pods.owned.entry(uid.to_owned()).or_default();
+                owned.extend(SeenPod::read(&object));
+            }
+            None::<()>
+        };
+        let not_ended = escape("status.phase!=Succeeded,status.phase!=Failed");
+        let path = format!(
+            "{}?fieldSelector={not_ended}",
+            Resource::PODS.all(Some(namespace))
+        );
+        self.cluster.list(&path, sort).await?;
+        Ok(pods)
+    }
+
+    async fn look_for_blockers(
+        &self,
+        namespace: &str,
+        workloads: &[Surveyed],
+        known: &mut Surroundings,
+    ) -> cluster::Result<()> {
+        if !known.refusals.get(namespace).is_some_and(Look::is_recent) {
+            let refusals = Look::new(self.refusals(namespace, workloads).await)?;
+            known.refusals.insert(namespace.to_owned(), refusals);
+        }
+        if !known.leases.as_ref().is_some_and(Look::is_recent) {
+            known.leases = Some(Look::new(self.leases().await)?);
+        }
+        Ok(())
+    }
+
+    /// Each workload's latest refusal of each sort, by the workload's UID.
+    async fn refusals(
+        &self,
+        namespace: &str,
+        workloads: &[Surveyed],
+    ) -> cluster::Result<BTreeMap<String, Vec<Refusal>>> {
+        let uids = workloads.iter().map(|it| it.subject.workload.uid.clone());
+        let mut all: BTreeMap<_, Vec<Refusal>> = uids.map(|uid| (uid, Vec::new())).collect();
+        for reason in Refusal::REASONS {
+            let keep = |event: Value| {
+                let kept = all.get_mut(event["involvedObject"]["uid"].as_str()?)?;
+                let new = Refusal::read(&event)?;
+                kept.retain(|old| old.what != new.what || old.at > new.at);
+                if kept.iter().all(|old| old.what != new.what) {
+                    kept.push(new);
+                }
+                None::<()>
+            };
+            let selector = format!("type=Warning,reason={reason}");
+            let events = Resource::EVENTS.all(Some(namespace));
+            let path = format!("{events}?fieldSelector={}", escape(&selector));
+            self.cluster.list(&path, keep).await?;
+        }
+        Ok(all)
+    }
+
+    /// The cluster's Lease may be in any namespace, so a caller who sees only some learns too little
+    /// to say that no daemon runs.
+    async fn leases(&self) -> cluster::Result<Leases> {
+        let ours = format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
+        let live = |object: Value| {
+            lease::remaining(&object, Timestamp::now())?;
+            let text = |field: &str| object["metadata"][field].as_str().map(str::to_owned);
+            text("namespace").zip(text("name"))
+        };
+        let path = Resource::LEASES.matching(None, &ours);
+        Ok(self.cluster.list(&path, live).await?.into_iter().collect())
+    }
+}
