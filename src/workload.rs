@@ -24,6 +24,7 @@ mod trouble;
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::Timestamp;
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -101,6 +102,7 @@ pub struct Workload {
     pub uid: String,
     pub version: String,
     pub generation: u64,
+    pub created: Option<Timestamp>,
     pub deleting: bool,
     pub labels: Annotations,
     /// Without the record.
@@ -140,6 +142,7 @@ impl Workload {
             uid: text("uid"),
             version: text("resourceVersion"),
             generation: metadata["generation"].as_u64().unwrap_or_default(),
+            created: text("creationTimestamp").parse().ok(),
             deleting: metadata["deletionTimestamp"].is_string(),
             labels: annotations(&metadata["labels"], &[]),
             annotations: annotations(&metadata["annotations"], &[RECORD, LAST_APPLIED]),

@@ -8,6 +8,7 @@ mod late_replies;
 mod policy;
 mod scheduling;
 mod simulation;
+mod status;
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! `restamp status`: what state a workload is in, and why.
 
+mod pods;
+
 use restamp_kit::api::{items, text};
 use restamp_kit::{ENABLED, Value, config_map, deployment, json, rule, secret, stateful_set};
 

@@ -23,6 +23,9 @@ const KUBELET_SYNC: i64 = 120;
 /// Content that lasts for fewer seconds than this can come and go without a trace in the record,
 /// during a quiet period or while one daemon takes over from another.
 const UNTRACED: i64 = 120;
+/// Within how many seconds of a stamp its first pods are made, and start.
+const MADE_AT_ONCE: i64 = 2;
+const STARTED_AT_ONCE: i64 = 15;
 
 /// From the best to the worst. A pod's config is the worst of its sources'.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -279,7 +282,20 @@ impl Source<'_> {
         // The source was written since, and holds the same. Had the pod started on something else in
         // between, the daemon would have replaced it, provided that it saw that content.
         let traits = self.all.resolved.policy.strategy.traits();
-        traits.replaces_pods() && !started_since(written - UNTRACED)
+        let had_time_to_see = !started_since(written - UNTRACED);
+        traits.replaces_pods() && (had_time_to_see || self.followed_its_stamp(pod))
+    }
+
+    /// Whether the pod was made and started right after the sources were read for its stamp.
+    fn followed_its_stamp(&self, pod: &Pod) -> bool {
+        let restart = self.all.record.restart().map(|restart| restart.at);
+        let Some(stamped) = restart.or(self.all.subject.workload.created) else {
+            return false;
+        };
+        let stamped = stamped.as_second();
+        pod.exits.is_none()
+            && (stamped..=stamped + MADE_AT_ONCE).contains(&pod.created.as_second())
+            && starts(pod).all(|start| start <= stamped + STARTED_AT_ONCE)
     }
 
     /// Whether every sidecar has confirmed a reload since the source was last written.

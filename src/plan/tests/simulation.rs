@@ -21,6 +21,7 @@ mod product;
 mod render;
 mod sabotage;
 mod trace;
+mod truth;
 mod user;
 mod workload;
 

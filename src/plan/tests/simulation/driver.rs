@@ -12,6 +12,7 @@ use super::{
     product,
     sabotage::{Sabotage, edit_record},
     trace::Trace,
+    truth::Truth,
 };
 use crate::{
     plan::{Status, Subject},
@@ -58,6 +59,7 @@ pub struct Driver {
     pub faulty: bool,
     pub sabotage: Option<Sabotage>,
     pub trace: Trace,
+    pub truth: Truth,
     /// The reason and message of each Event.
     pub notices: Vec<(&'static str, String)>,
     /// How many values the user has made up.
@@ -84,6 +86,7 @@ impl Driver {
             faulty: false,
             sabotage: None,
             trace: Trace::default(),
+            truth: Truth::default(),
             notices: Vec::new(),
             edits: 0,
             settings,
@@ -131,7 +134,8 @@ impl Driver {
     }
 
     pub fn status(&self, at: usize) -> Status {
-        product::status(&self.cluster, at, &self.settings)
+        let pods = product::seen_pods(&self.cluster, at);
+        product::status(&self.cluster, at, &pods, &self.settings)
     }
 
     /// Stores a user's update of a workload, after the webhook has had its say.
@@ -184,6 +188,7 @@ impl Driver {
                     Event::Workload(daemon, subject.clone())
                 });
             }
+            self.truth.check(&mut self.cluster, &self.settings)?;
             self.step();
             let wakes = (self.daemons.values()).filter_map(|daemon| daemon.reconciler.wake(now));
             let next = wakes

@@ -10,6 +10,7 @@ use crate::{
     plan::{
         Eviction, Status, Subject,
         admission::{self, Request, Step},
+        status::{SeenPod, Sight},
         tests::{id, keyring},
     },
     policy::Scope,
@@ -81,13 +82,28 @@ pub fn answer(cluster: &Cluster, namespace: usize, read: &Read) -> Answer {
     }
 }
 
+pub fn seen_pods(cluster: &Cluster, at: usize) -> Vec<SeenPod> {
+    cluster.pods(at).iter().filter_map(SeenPod::read).collect()
+}
+
 /// What `restamp status` would say now.
-pub fn status(cluster: &Cluster, at: usize, settings: &Settings) -> Status {
+pub fn status(cluster: &Cluster, at: usize, pods: &[SeenPod], settings: &Settings) -> Status {
     let subject = subject(cluster, at);
     let scope = Scope::enabled();
     let resolved = subject.resolve(&scope, &settings.rules, &settings.kinds, [].iter());
     let readings = readings(cluster, at, resolved.wanted.counted.keys());
-    Status::new(&subject, &resolved, &readings, &keyring(1), cluster.now)
+    let sight = Sight {
+        pods: Some(Ok(pods)),
+        ..Sight::default()
+    };
+    Status::with_sight(
+        &subject,
+        &resolved,
+        &readings,
+        &keyring(1),
+        &sight,
+        cluster.now,
+    )
 }
 
 /// Takes a user's update of a workload through the webhook's steps, and patches it. Returns the webhook's reply.
