@@ -144,7 +144,7 @@ fn an_unready_pod_is_named_at_once_and_the_wait_lasts_until_the_soak_has_ended()
     );
     assert_wait_fails(&ns, "soaking");
     ns.annotate(&web, "restamp.dev/soak", Some("0s"));
-    let table = ns.restamp(&["status", "--wait"]).succeed();
+    let table = ns.restamp(&["status", "--wait"]).succeed().stdout;
     assert_line(&table, &["STATE", "READY"]);
     assert_line(&table, &["Current", "1/1", "watched until"]);
 }
@@ -217,6 +217,29 @@ fn adoption_claims_nothing_and_a_crash_with_no_change_blames_no_config() {
 }
 
 #[test]
+fn a_pod_that_crashes_where_a_reload_did_not_work_has_failed() {
+    let ns = namespace();
+    let web = deployment("web").replicas(1).mount(&settings());
+    let web = web.annotate_template("restamp.dev/reload", "signal:HUP");
+    let _daemon = healthy(&ns, &[&web], &[]);
+    ns.set(&settings(), "colour", "bad");
+    ns.wait_for_rollouts(&web, 2);
+    crash(&ns, &pod_of(&ns, &web));
+    says(&ns, &web, "Failed", "CrashLoopBackOff");
+}
+
+#[test]
+fn namesakes_with_the_same_labels_each_have_their_own_pods() {
+    let (ns, web, twin) = (namespace(), reader("web"), stateful_set("web").replicas(1));
+    let _daemon = healthy(&ns, &[&web, &twin], &[]);
+    crash(&ns, &Object::new("v1", "Pod", "web-0"));
+    assert_eq!(items(&says(&ns, &twin, "Failed", "web-0")["pods"]).len(), 1);
+    let table = ns.restamp(&["status"]).succeed().stdout;
+    assert_line(&table, &["Deployment/web", "Current", "1/1"]);
+    assert_line(&table, &["StatefulSet/web", "Failed", "0/1"]);
+}
+
+#[test]
 fn a_stuck_stateful_set_pod_that_nobody_deletes_comes_with_the_command() {
     let ns = namespace();
     let _daemon = ns.daemon();
@@ -284,18 +307,8 @@ fn a_daemon_that_may_not_write_or_does_not_run_is_named() {
         rule("apps", "*", "get list watch"),
     ];
     let reader = ns.account("reader", &rules);
-    let _daemon = ns
-        .restamp(&[
-            "daemon",
-            "--namespace",
-            ns.name(),
-            "--debounce",
-            "0s",
-            "--admin-addr",
-            "127.0.0.1:0",
-        ])
-        .env("KUBECONFIG", &reader.kubeconfig)
-        .spawn();
+    let daemon = ns.launch("daemon").args(["--namespace", ns.name()]);
+ let _daemon = daemon.account(&reader).start();
     says(&ns, &web, "Pending", "cannot patch resource");
 }
 
@@ -335,7 +348,7 @@ fn bare_pods_and_operators_pods_are_listed() {
     };
     ns.create(&pod("debug"));
     assert_line(
-        &ns.restamp(&["status"]).succeed(),
+        &ns.restamp(&["status"]).succeed().stdout,
         &["Pod/debug", "0/1", "configmap/settings"],
     );
 
@@ -354,7 +367,7 @@ fn bare_pods_and_operators_pods_are_listed() {
             [("debug", None), ("operated", Some("ConfigMap/settings"))]
         );
         assert_eq!(items(&list["items"]).len(), 1);
-        assert_line(&ns.restamp(command).succeed(), &["Pod/operated"]);
+        assert_line(&ns.restamp(command).succeed().stdout, &["Pod/operated"]);
     }
 }
 
