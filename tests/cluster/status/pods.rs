@@ -308,7 +308,7 @@ fn a_daemon_that_may_not_write_or_does_not_run_is_named() {
     ];
     let reader = ns.account("reader", &rules);
     let daemon = ns.launch("daemon").args(["--namespace", ns.name()]);
- let _daemon = daemon.account(&reader).start();
+    let _daemon = daemon.account(&reader).start();
     says(&ns, &web, "Pending", "cannot patch resource");
 }
 

@@ -5,18 +5,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{cluster::Cluster, history::History, product};
-use crate::{
-    plan::status::{Config, SeenPod},
-    reconcile::Settings,
-};
+use crate::{plan::status::Config, reconcile::Settings};
 
 const COMPLAINT: &str = "status calls the config of";
 
 /// Bugs that are put in on purpose, to show that the check catches them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Bug {
-    /// A container is taken to have read its config once, when its pod was made.
-    OverlookRestarts,
+    /// Every pod is taken for one that the last restart made, with the template's stamp.
+    TakeForRestarted,
     /// Every container of a pod is taken to have started just now.
     TakeForNew,
 }
@@ -55,11 +52,17 @@ impl Truth {
             }
 
             let mut pods = product::seen_pods(cluster, at);
-            for pod in &mut pods {
-                self.spoil(pod, cluster.now);
+            for seen in &mut pods {
+                match self.bug {
+                    Some(Bug::TakeForRestarted) => {
+                        seen.pod.stamp = product::subject(cluster, at).workload.stamp;
+                        seen.pod.created = cluster.now;
+                    }
+                    Some(Bug::TakeForNew) => seen.pod.starts = vec![cluster.now],
+                    None => {}
+                }
             }
-            let status = product::status(cluster, at, &pods, settings);
-            let told = status.pods.unwrap();
+            let told = product::status(cluster, at, &pods, settings).pods.unwrap();
             for pod in behind {
                 let told = told.iter().find(|told| told.name == pod.name).unwrap();
                 if told.config == Config::Current {
@@ -74,25 +77,17 @@ impl Truth {
         }
         Ok(())
     }
-
-    fn spoil(&self, SeenPod { pod, .. }: &mut SeenPod, now: Timestamp) {
-        match self.bug {
-            Some(Bug::OverlookRestarts) => pod.starts = vec![pod.created],
-            Some(Bug::TakeForNew) => pod.starts = vec![now],
-            None => {}
-        }
-    }
 }
 
 #[test]
 fn the_check_on_status_catches_a_bug_put_in_on_purpose() {
-    for bug in [Bug::OverlookRestarts, Bug::TakeForNew] {
+    for bug in [Bug::TakeForRestarted, Bug::TakeForNew] {
         let caught = |seed| {
             let mut history = History::new(seed);
             history.driver.truth.bug = Some(bug);
             history.stir().is_err_and(|why| why.contains(COMPLAINT))
         };
-        let seed = (0..600).find(|seed| caught(*seed));
+        let seed = (0..100).find(|seed| caught(*seed));
         println!("{bug:?}: caught by {seed:?}");
         assert!(seed.is_some(), "{bug:?} went unnoticed");
     }
