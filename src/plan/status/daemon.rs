@@ -47,12 +47,23 @@ pub(super) fn hindrances(
                 "no daemon seems to be running: none holds a Lease for this namespace".to_owned(),
             );
         }
-        (Presence::Unknown, Some(due)) if refusal.is_none() && sight.pods.is_some() => {
+        (Presence::Lapsed, _) => {
+            all.push(
+                "this namespace's own daemon is not running: its Lease has run out".to_owned(),
+            );
+        }
+        (_, None) => {}
+        _ if refusal.is_some() || sight.pods.is_none() => {}
+        (Presence::Unknown, Some(due)) => {
             all.push(format!(
                 "no daemon seems to be running: none has acted on it since {due:.0}"
             ));
         }
-        _ => {}
+        (Presence::Present, Some(due)) => {
+            all.push(format!(
+                "the daemon has not acted on it since {due:.0}; see `restamp doctor`"
+            ));
+        }
     }
     if let (Some(Err(why)), Some(_)) = (sight.refusals, overdue) {
         all.push(format!("its Events are unknown: {why}"));

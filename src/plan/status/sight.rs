@@ -53,6 +53,8 @@ impl SeenPod {
 pub enum Presence {
     Present,
     Absent,
+    /// The namespace's own daemon has lost its Lease, and the caller cannot see the cluster's.
+    Lapsed,
     #[default]
     Unknown,
 }

@@ -3,10 +3,7 @@
 //! Pods take one list for each namespace, which is reduced as it arrives. Events and Leases are read
 //! only where something is amiss. A command that looks again and again reuses what is recent.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -72,8 +69,13 @@ struct Pods {
     others: Vec<OtherPod>,
 }
 
-/// The live Leases of daemons, each as its namespace and name.
-type Leases = BTreeSet<(String, String)>;
+/// What the daemons' Leases say.
+#[derive(Default)]
+struct Leases {
+    /// For the namespaces that have a Lease of their own.
+    own: BTreeMap<String, Presence>,
+    elsewhere: Presence,
+}
 
 impl Surroundings {
     fn sight_of(&self, workload: &Workload) -> Sight<'_> {
@@ -86,14 +88,14 @@ impl Surroundings {
             let refusals = look.found()?.get(&workload.uid);
             Ok(refusals.map(Vec::as_slice).unwrap_or_default())
         });
-        let covers = |(home, name): &(String, String)| {
-            name == CLUSTER_LEASE || (home == namespace && name == NAMESPACE_LEASE)
-        };
-        let daemon = match self.leases.as_ref().map(Look::found) {
-            Some(Ok(leases)) if leases.iter().any(covers) => Presence::Present,
-            Some(Ok(_)) => Presence::Absent,
-            Some(Err(_)) | None => Presence::Unknown,
-        };
+        let leases = self.leases.as_ref().and_then(|look| look.found().ok());
+        let daemon = leases.map_or(Presence::Unknown, |leases| {
+            leases
+                .own
+                .get(namespace)
+                .copied()
+                .unwrap_or(leases.elsewhere)
+        });
         Sight {
             pods,
             refusals,
@@ -280,16 +282,44 @@ impl Session {
         Ok(all)
     }
 
-    /// The cluster's Lease may be in any namespace, so a caller who sees only some learns too little
-    /// to say that no daemon runs.
+    /// The cluster's Lease may be in any namespace, so only a caller who may list them all can tell
+    /// that no daemon runs.
     async fn leases(&self) -> cluster::Result<Leases> {
-        let ours = format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
-        let live = |object: Value| {
-            lease::remaining(&object, Timestamp::now())?;
-            let text = |field: &str| object["metadata"][field].as_str().map(str::to_owned);
-            text("namespace").zip(text("name"))
+        let is_live = |object: &Value| lease::remaining(object, Timestamp::now()).is_some();
+        let mut leases = Leases {
+            elsewhere: Presence::Absent,
+            ..Leases::default()
         };
-        let path = Resource::LEASES.matching(None, &ours);
-        Ok(self.cluster.list(&path, live).await?.into_iter().collect())
+        let note = |object: Value| {
+            let metadata = &object["metadata"];
+            match metadata["name"].as_str().filter(|_| is_live(&object))? {
+                CLUSTER_LEASE => leases.elsewhere = Presence::Present,
+                NAMESPACE_LEASE => {
+                    let home = metadata["namespace"].as_str()?.to_owned();
+                    leases.own.insert(home, Presence::Present);
+                }
+                _ => {}
+            }
+            None::<()>
+        };
+        let ours = format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
+        match self
+            .cluster
+            .list(&Resource::LEASES.matching(None, &ours), note)
+            .await
+        {
+            Err(error) if error.is_forbidden() => leases.elsewhere = Presence::Unknown,
+            listed => return listed.map(|_| leases),
+        }
+        let path = Resource::LEASES.one(&self.namespace, NAMESPACE_LEASE);
+        if let Some(own) = self.cluster.get(&path).await? {
+            let presence = if is_live(&own) {
+                Presence::Present
+            } else {
+                Presence::Lapsed
+            };
+            leases.own.insert(self.namespace.clone(), presence);
+        }
+        Ok(leases)
     }
 }

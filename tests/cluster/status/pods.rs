@@ -295,8 +295,11 @@ fn a_quota_is_quoted_for_each_kind() {
 fn a_daemon_that_may_not_write_or_does_not_run_is_named() {
     let (ns, web) = (namespace(), reader("web"));
     let daemon = healthy(&ns, &[&web], &[]);
-    ns.delete(&Object::new("coordination.k8s.io/v1", "Lease", "restamp"));
+    let lease = Object::new("coordination.k8s.io/v1", "Lease", "restamp");
+    ns.wait_for(&lease, "to be taken", |_| true);
     drop(daemon);
+    let expired = json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}});
+    ns.patch(&lease, &expired);
     ns.set(&settings(), "colour", "green");
     says(&ns, &web, "Pending", "no daemon seems to be running");
 
@@ -307,8 +310,16 @@ fn a_daemon_that_may_not_write_or_does_not_run_is_named() {
         rule("apps", "*", "get list watch"),
     ];
     let reader = ns.account("reader", &rules);
+    let status = ns
+        .restamp(&["status"])
+        .env("KUBECONFIG", &reader.kubeconfig);
+    assert_line(
+        &status.succeed().stdout,
+        &["web", "own daemon is not running"],
+    );
+
     let daemon = ns.launch("daemon").args(["--namespace", ns.name()]);
-    let _daemon = daemon.account(&reader).start();
+    let _daemon = daemon.account(&reader).spawn();
     says(&ns, &web, "Pending", "cannot patch resource");
 }
 
