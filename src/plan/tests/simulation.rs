@@ -37,7 +37,8 @@ use trace::Trace;
 pub use workload::{Kind, Shape};
 
 /// How often each thing must happen in each half of the histories, or they are too tame to prove much.
-const AT_LEAST: [(&str, usize); 16] = [
+const AT_LEAST: [(&str, usize); 17] = [
+    ("looks at a pod with old config", 3000),
     ("restarts of Deployments", 500),
     ("restarts of StatefulSets", 250),
     ("restarts beside another", 20),
