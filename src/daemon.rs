@@ -1,5 +1,6 @@
 //! `restamp daemon`: feeds what happens in the cluster to a [`Reconciler`], and carries out its commands.
 
+mod copies;
 mod executor;
 pub mod feeds;
 mod gauges;
@@ -20,7 +21,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     cluster::{self, Cluster, access},
@@ -29,7 +30,7 @@ use crate::{
     policy::{Rules, Scope},
     reconcile::{Done, Pacing, Reconciler, Role, Settings},
     runtime::{self, Runtime},
-    source::{SourceId, SourceKind},
+    source::{Keyring, SourceId, SourceKind},
     strategy::reload,
     workload::{Kind, KindOptions, Kinds},
 };
@@ -103,6 +104,8 @@ pub enum Input {
         kind: SourceKind,
     },
     Done(String, Done),
+    /// A request for the workloads of a namespace, and its HMAC keys.
+    Survey(String, oneshot::Sender<(Vec<Arc<Subject>>, Keyring)>),
     /// A first list has ended. This comes through the queue so that it cannot overtake the list.
     Listed(leader::Unlisted),
     /// A Lease has changed which namespaces this process serves.
@@ -121,12 +124,20 @@ pub struct Context {
     pub inputs: mpsc::Sender<Input>,
     /// Whether the last inputs were all edits that concern nobody.
     pub calm: Arc<AtomicBool>,
+    copies: copies::Agenda,
 }
 
 impl Context {
     pub async fn send(&self, input: Input) {
         // This fails only once the daemon is shutting down.
         let _ = self.inputs.send(input).await;
+    }
+
+    /// Has the copies of `namespace` looked at, if this daemon tends any.
+    fn stir_copies(&self, namespace: &str) {
+        if self.settings.pin.pinning && !self.settings.dry_run {
+            self.copies.stir(namespace);
+        }
     }
 
     /// Whether this process may write in `namespace` at this moment.
@@ -158,6 +169,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         pacing: args.pacing.clone(),
         rules,
         kinds,
+        pin: args.pin,
         dry_run: args.dry_run,
     };
     let (inputs, receiver) = mpsc::channel(QUEUE);
@@ -169,6 +181,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         roles: leader::Roles::default(),
         inputs,
         calm: Arc::default(),
+        copies: copies::Agenda::default(),
     };
 
     let executor = executor::Executor::start(&args, &context)?;
@@ -268,6 +281,11 @@ fn feed(reconciler: &mut Reconciler, input: Input, now: Timestamp) -> bool {
             reconciler.sources_touched(namespace.as_deref(), kind)
         }
         Input::Done(namespace, done) => reconciler.finish(&namespace, done, now),
+        Input::Survey(namespace, reply) => {
+            // Nobody waits for the answer once the daemon is shutting down.
+            let _ = reply.send(reconciler.survey(&namespace));
+            return false;
+        }
         Input::Listed(unlisted) => drop(unlisted),
         Input::Roles => {}
     }

@@ -8,7 +8,7 @@ pub mod pod;
 #[cfg(test)]
 mod tests;
 
-pub use copy::{COPY_LABEL, Digest, NewCopy, Pin, SOURCE_ANNOTATION};
+pub use copy::{COPY_LABEL, Digest, ListedCopy, NewCopy, Pin, SOURCE_ANNOTATION};
 pub use pins::{MAX_PINS, Pins};
 
 use crate::{

@@ -3,6 +3,7 @@
 //! ```text
 //! Subject + Policy + Readings -> Assessment -> admission    the webhook's patch
 //!                                           -> Route        how a change goes, and what blocks it
+//!                                           -> Pinner       which sources are pinned
 //!                                           -> Status       what `status` says
 //! ```
 //!
@@ -10,8 +11,10 @@
 
 pub mod admission;
 mod assess;
+pub mod collection;
 mod eviction;
 mod link;
+mod pinning;
 mod route;
 pub mod status;
 mod subject;
@@ -21,6 +24,7 @@ mod tests;
 
 pub use assess::{Assessment, Due, Finding, Lack};
 pub use eviction::Eviction;
+pub use pinning::{Choice, Live, Pinned, Pinner, read_through, reads_live};
 pub use route::{Asker, Blocker, Fallback, Route};
 pub use status::{SourceStatus, State, Status};
 pub use subject::{Resolved, Subject, fingerprint};

@@ -5,6 +5,7 @@ mod choice;
 mod dialects;
 mod hold;
 mod pattern;
+mod pinning;
 pub mod reloader;
 mod scope;
 mod selector;
@@ -24,6 +25,7 @@ pub use choice::{Choice, Presence};
 use dialects::Verdict;
 pub use hold::Hold;
 pub use pattern::Pattern;
+pub use pinning::{LIVE, ON_FAILURE, OnFailure, Pinning};
 pub use scope::{Mode, Rules, Scope, Unlabelled};
 pub use selector::Selector;
 pub use wanted::{MAX_SOURCES, Wanted};
@@ -60,6 +62,7 @@ pub struct Policy {
     pub hold: Option<Hold>,
     pub windows: Option<Windows>,
     pub resume: Option<Resume>,
+    pub pinning: Pinning,
     /// Annotations that are invalid or have no effect.
     pub problems: Vec<String>,
 }

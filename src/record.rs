@@ -10,6 +10,7 @@ mod digests;
 mod echo;
 mod format;
 mod judging;
+mod pinning;
 pub mod time;
 mod transitions;
 mod waiting;
@@ -23,6 +24,7 @@ pub use digests::{Digests, Entry, changed, stamp};
 pub use echo::Echo;
 pub use format::{Later, Open, Stored, as_map};
 pub use judging::{Failure, Trial};
+pub use pinning::Rejected;
 pub use transitions::{By, Delivery, Trigger};
 pub use waiting::{Cause, Halt, Reported, Waiting};
 pub use watch::{Unjudged, Watch, Watched};
@@ -58,6 +60,10 @@ pub struct Record {
     pod_owner: Option<Box<PodOwner>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     undo: Option<Undoing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pinning: Option<Box<pinning::Pinning>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rejected: Option<Box<Rejected>>,
     #[serde(default, skip_serializing_if = "StoredRules::is_empty")]
     rules: StoredRules,
     #[serde(flatten)]

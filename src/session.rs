@@ -1,5 +1,6 @@
 //! What commands read from a namespace and write to it. Nothing here prints or asks.
 
+mod copies;
 pub mod survey;
 mod target;
 pub mod undo;

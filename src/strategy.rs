@@ -7,6 +7,8 @@ mod evict;
 mod jobs;
 pub mod reload;
 
+pub use evict::evict_pod;
+
 use crate::{
     cluster::{Cluster, Error, Resource, Result},
     plan::Subject,

@@ -4,6 +4,7 @@ mod admit;
 pub mod authority;
 mod body;
 mod certificates;
+mod copies;
 pub mod inject;
 mod pod;
 pub mod review;

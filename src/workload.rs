@@ -40,6 +40,12 @@ pub use trouble::{Exits, Trouble};
 pub const STAMP: &str = "restamp.dev/config-hash";
 /// On the pod template: the copies that its pods read in place of their sources.
 pub const PINS: &str = "restamp.dev/pins";
+/// The label on a pod that went through the pod step. A pod that has pins and lacks it reads live config.
+///
+/// Annotations have a limit on their size, so adding one could fail the pod's creation. Labels have none.
+pub const PINNED: (&str, &str) = ("restamp.dev/pinned", "true");
+/// On a pod template: the time of the last `kubectl rollout restart`.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// On the workload's own metadata: what was last delivered. Writing it restarts nothing.
 pub const RECORD: &str = "restamp.dev/applied";
 /// On a pod template: what `restamp stamp` writes in place of the stamp.
@@ -107,13 +113,15 @@ pub struct Workload {
     pub labels: Annotations,
     /// Without the record.
     pub annotations: Annotations,
-    /// Without the stamp.
+    /// Without the stamp and the pins.
     pub template_annotations: Annotations,
     pub has_template: bool,
     pub stamp: Option<String>,
+    pub pins: Option<Box<str>>,
     /// Bytes that each may take before the annotations around it pass Kubernetes' limit.
     pub record_room: usize,
     pub stamp_room: usize,
+    pub pins_room: usize,
     /// Whether its annotations are past that limit as they are.
     pub overfull: bool,
     pub owners: Vec<Reference>,
@@ -146,11 +154,13 @@ impl Workload {
             deleting: metadata["deletionTimestamp"].is_string(),
             labels: annotations(&metadata["labels"], &[]),
             annotations: annotations(&metadata["annotations"], &[RECORD, LAST_APPLIED]),
-            template_annotations: annotations(on_template, &[STAMP]),
+            template_annotations: annotations(on_template, &[STAMP, PINS]),
             has_template: template.is_some(),
             stamp: on_template[STAMP].as_str().map(str::to_owned),
+            pins: on_template[PINS].as_str().map(Box::from),
             record_room: template::room(&metadata["annotations"], RECORD),
             stamp_room: template::room(on_template, STAMP),
+            pins_room: template::room_for_pins(on_template),
             overfull: template::size(&metadata["annotations"], "") > template::ANNOTATION_LIMIT,
             owners: json::items(&metadata["ownerReferences"])
                 .filter_map(Reference::read)

@@ -2,14 +2,16 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Cluster, Error, MANAGED_BY, Resource, Result, with_query};
+pub use crate::pin::ListedCopy;
 use crate::{
-    pin::{COPY_LABEL, Digest, NewCopy, Pin, Pins, SOURCE_ANNOTATION},
-    source::{Key, SourceId, SourceKind},
-    workload::{MANAGER, json::items},
+    history::snapshot::{Place, Values},
+    pin::{COPY_LABEL, NewCopy, Pin, Pins},
+    record::Entry,
+    source::{Content, EMPTY, Key, Keyring, SourceId, SourceKind},
+    workload::MANAGER,
 };
 
 /// Each read under way can hold a few megabytes.
@@ -26,39 +28,6 @@ pub enum CopyError {
     Changed,
     #[error(transparent)]
     Api(#[from] Error),
-}
-
-/// A copy, as far as its metadata tells. Only [`Pin::matches`] says whether its data is right.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ListedCopy {
-    pub namespace: String,
-    pub kind: SourceKind,
-    pub digest: Digest,
-    /// `None` if somebody has spoilt the annotation that names it.
-    pub source: Option<SourceId>,
-    pub uid: String,
-    pub created: Option<Timestamp>,
-    /// The UIDs of its owners.
-    pub owners: Vec<String>,
-}
-
-impl ListedCopy {
-    fn read(kind: SourceKind, object: &Value) -> Option<Self> {
-        let metadata = &object["metadata"];
-        let source = metadata["annotations"][SOURCE_ANNOTATION].as_str();
-        let created = metadata["creationTimestamp"].as_str();
-        Some(Self {
-            namespace: metadata["namespace"].as_str()?.to_owned(),
-            kind,
-            digest: Digest::from_copy_name(metadata["name"].as_str()?)?,
-            source: source.and_then(|name| SourceId::new(kind, name)),
-            uid: metadata["uid"].as_str()?.to_owned(),
-            created: created.and_then(|time| time.parse().ok()),
-            owners: items(&metadata["ownerReferences"])
-                .filter_map(|owner| owner["uid"].as_str().map(str::to_owned))
-                .collect(),
-        })
-    }
 }
 
 impl Cluster {
@@ -129,6 +98,52 @@ impl Cluster {
         Err(discreet(kind, error).into())
     }
 
+    /// The object of a pin's copy, whatever it holds.
+    pub async fn copy_object(&self, namespace: &str, pin: &Pin) -> Result<Option<Value>> {
+        self.get(&path(namespace, pin)).await
+    }
+
+    /// The content of a pin's copy. `None` if the copy is gone, or does not match its digest.
+    pub async fn read_copy(
+        &self,
+        namespace: &str,
+        pin: &Pin,
+        key: Option<&Key>,
+    ) -> Result<Option<Content>> {
+        let found = self.copy_object(namespace, pin).await?;
+        Ok(found.and_then(|object| pin.read(&object, key)))
+    }
+
+    /// A copy of the keys that `entry` describes, from their snapshot, with a digest under `key`.
+    /// `None` if there is no sound snapshot.
+    pub async fn copy_of_snapshot(
+        &self,
+        namespace: &str,
+        id: &SourceId,
+        entry: &Entry,
+        keys: &Keyring,
+        key: Option<&Key>,
+    ) -> Result<Option<NewCopy>> {
+        let values = match Place::of(id, entry) {
+            Some(place) => {
+                let resource = if place.secret {
+                    Resource::SECRETS
+                } else {
+                    Resource::REVISIONS
+                };
+                // The daemon may list ControllerRevisions, and need not be allowed to get one.
+                let query = format!("fieldSelector=metadata.name%3D{}", place.name);
+                let path = with_query(&resource.all(Some(namespace)), &query);
+                self.list(&path, |object| place.read(&object).ok())
+                    .await?
+                    .pop()
+            }
+            None => (entry.digest.as_deref() == Some(EMPTY)).then(Values::default),
+        };
+        let sound = values.filter(|values| values.matches(id, entry, keys) == Some(true));
+        Ok(sound.and_then(|values| values.copy(id, key).ok()))
+    }
+
     /// Those of `pins` whose copy is gone, or does not match its digest.
     pub async fn missing_copies(
         &self,
@@ -161,11 +176,16 @@ impl Cluster {
             .await
     }
 
-    /// Adds an owner reference to a pin's copy, and keeps those that it has. Returns whether the copy exists.
-    pub async fn add_copy_owner(&self, namespace: &str, pin: &Pin, owner: &Value) -> Result<bool> {
+    /// Adds owner references to a pin's copy, and keeps those that it has. Returns whether the copy exists.
+    pub async fn add_copy_owners(
+        &self,
+        namespace: &str,
+        pin: &Pin,
+        owners: &[Value],
+    ) -> Result<bool> {
         let path = with_query(&path(namespace, pin), &format!("fieldManager={MANAGER}"));
         // A strategic merge adds to the list, so workloads that share a copy do not conflict.
-        let patch = json!({ "metadata": { "ownerReferences": [owner] } });
+        let patch = json!({ "metadata": { "ownerReferences": owners } });
         let body = ("application/strategic-merge-patch+json", &patch);
         match self.call(Method::PATCH, &path, Some(body)).await {
             Ok(_) => Ok(true),

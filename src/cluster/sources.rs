@@ -31,6 +31,16 @@ impl Cluster {
 
     /// `Unseen` for a source that is not in the API.
     pub async fn source(&self, namespace: &str, id: &SourceId) -> Result<Reading> {
+        self.source_with(namespace, id, drop).await
+    }
+
+    /// The same, and `keep` gets the very object that was hashed.
+    pub async fn source_with(
+        &self,
+        namespace: &str,
+        id: &SourceId,
+        keep: impl FnOnce(serde_json::Value),
+    ) -> Result<Reading> {
         if id.kind() == SourceKind::SecretProviderClass {
             return match self
                 .list(&Resource::CSI_STATUSES.all(Some(namespace)), Some)
@@ -51,9 +61,9 @@ impl Cluster {
         else {
             return Ok(Reading::Absent);
         };
-        Ok(Reading::Present(Arc::new(
-            Content::read(id.kind(), &object).map_err(|_| Error::Unreadable)?,
-        )))
+        let content = Content::read(id.kind(), &object).map_err(|_| Error::Unreadable)?;
+        keep(object);
+        Ok(Reading::Present(Arc::new(content)))
     }
 
     /// Reads `ids` concurrently, with the key if one of them needs it. What fails is `Failed`, and stops nothing else.

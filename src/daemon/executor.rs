@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    Args, Context, Input,
+    Args, Context, Input, copies,
     feeds::Feeds,
     report::Reporter,
     snapshots::{Snapshots, Urgent},
@@ -20,7 +20,7 @@ use crate::{
     cluster::{self, Error},
     gitops,
     plan::Subject,
-    reconcile::{Answer, BusyCheck, Command, Done, Probe, Read, Write, Written},
+    reconcile::{Answer, BusyCheck, Command, Done, Notice, Probe, Read, Write, Written},
     record::{Progress, Task},
     source::{KEY_SECRET, Key},
     strategy,
@@ -40,7 +40,7 @@ pub struct Executor {
 
 struct Shared {
     context: Context,
-    reporter: Reporter,
+    reporter: Arc<Reporter>,
     feeds: Feeds,
     reloads: strategy::reload::Args,
     snapshots: Snapshots,
@@ -61,13 +61,14 @@ impl Executor {
         };
         let shared = Arc::new(Shared {
             context: context.clone(),
-            reporter: Reporter::start(&args.notify, context, writes.clone())?,
+            reporter: Arc::new(Reporter::start(&args.notify, context, writes.clone())?),
             feeds: Feeds::start(&args.feeds, context)?,
             reloads: args.reload.clone(),
             snapshots: Snapshots::start(&args.snapshots, context, urgent),
             pretended: Mutex::default(),
             probe_failed: AtomicBool::new(false),
         });
+        copies::start(context, Arc::clone(&shared.reporter));
         let queue = |load| {
             let shared = Arc::clone(&shared);
             WorkQueue::start(load, move |(namespace, command)| {
@@ -86,6 +87,9 @@ impl Executor {
         match command {
             Command::Tell(subject, notice) => shared.reporter.tell(&subject, &notice),
             Command::Settled(subject) => {
+                if subject.workload.pins.is_some() {
+                    shared.context.stir_copies(&namespace);
+                }
                 if !shared.context.settings.dry_run {
                     shared.snapshots.settled(&subject);
                 }
@@ -140,6 +144,14 @@ impl Shared {
             }
             Command::DeleteStuckPod(subject, pod) => {
                 self.delete_stuck_pod(&subject, &pod).await;
+                return None;
+            }
+            Command::Copy(subject, pins, keys) => Done::Copied(
+                id(&subject),
+                copies::make(&self.context, &subject, pins, &keys).await,
+            ),
+            Command::EvictUnpinned(subject, pod) => {
+                self.evict_unpinned(&subject, &pod).await;
                 return None;
             }
             Command::Tell(..) | Command::Settled(_) => return None,
@@ -278,6 +290,18 @@ impl Shared {
         }
         self.may_write(&subject.workload.namespace)?;
         strategy::advance(&self.context.cluster, &self.reloads, subject, task).await
+    }
+
+    async fn evict_unpinned(&self, subject: &Arc<Subject>, pod: &Pod) {
+        let namespace = &subject.workload.namespace;
+        if self.may_write(namespace).is_ok() {
+            match strategy::evict_pod(&self.context.cluster, namespace, pod).await {
+                Ok(()) => self
+                    .reporter
+                    .tell(subject, &Notice::unpinned_pod(&pod.name)),
+                Err(error) => drop(self.failed("strategy", namespace, &error)),
+            }
+        }
     }
 
     async fn delete_stuck_pod(&self, subject: &Subject, pod: &Pod) {

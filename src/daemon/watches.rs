@@ -16,7 +16,7 @@ use crate::{
     cluster::{Event, Resource, Watch, lease},
     plan::Subject,
     policy::Scope,
-    source::{SourceId, SourceKind},
+    source::{COPY_PREFIX, SourceId, SourceKind},
     workload::{Kind, json},
 };
 
@@ -241,6 +241,11 @@ async fn sources(mut follower: Follower, kind: SourceKind) {
                 None => continue,
             },
         };
+        if let Input::Source { namespace, id, .. } = &input
+            && id.name().starts_with(COPY_PREFIX)
+        {
+            follower.context.stir_copies(namespace);
+        }
         follower.context.send(input).await;
     }
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::snapshot::{Place, Values};
 use crate::{
+    pin::Pin,
     record::Entry,
     source::{Content, EMPTY, Keyring, Reading, SourceId},
 };
@@ -18,6 +19,8 @@ pub type Found = Result<Option<Value>, String>;
 pub struct Config {
     pub sources: BTreeMap<SourceId, Found>,
     pub snapshots: BTreeMap<Place, Found>,
+    /// The pinned copies that exist.
+    pub copies: BTreeMap<Pin, Value>,
     pub keys: Keyring,
 }
 
@@ -46,6 +49,13 @@ impl Config {
             Some(Err(why)) => Reading::Failed(why.clone()),
             None => Reading::Unseen,
         }
+    }
+
+    /// What a pin's copy holds, if it exists and matches its digest.
+    pub fn copy(&self, pin: &Pin) -> Option<Values> {
+        let sound = |object: &&Value| pin.matches(object, self.keys.current.as_ref().ok());
+        let object = self.copies.get(pin).filter(sound)?;
+        Some(Values::read(pin.source.kind(), object))
     }
 
     /// Whether a source holds what `entry` describes. `None` if that cannot be told.

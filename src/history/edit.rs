@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
+    plan::Choice,
     record::Record,
     workload::{Kind, RECORD},
 };
@@ -21,6 +22,17 @@ pub struct Edit {
 }
 
 impl Edit {
+    /// Gives the new template, if there is one, these pins and no others.
+    pub fn pin(&mut self, choice: &Choice) {
+        let Some(template) = &mut self.template else {
+            return;
+        };
+        *template = super::template::with_pins(template, choice.pins());
+        if let Some(record) = &mut self.record {
+            choice.note_in(record);
+        }
+    }
+
     /// A merge patch that applies only to this version of `object`. It leaves nothing of the old template.
     pub fn patch(&self, kind: &Kind, object: &Value) -> Value {
         let mut patch = self

@@ -10,10 +10,8 @@ use crate::{
     plan::{Asker, Assessment, Resolved, Route, Subject},
     record::{self, By, Delivery, Digests, Record, Trigger, time::next_second},
     source::SourceId,
-    workload::Strategy,
+    workload::{RESTARTED_AT, Strategy},
 };
-
-const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 /// What `restamp restart` writes, and the strategy that this runs. `managed` is the policy and the sources of a workload
 /// that has a record. Without it, a `restart_at` in the edit is for the workload that owns the pods.

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::template::{self, Marks};
-use crate::workload::{Revisions, Workload, json::items, rollout, strings};
+use crate::{
+    pin::Pins,
+    workload::{Revisions, Workload, json::items, rollout, strings},
+};
 
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// StatefulSets use the first, and DaemonSets the second.
@@ -65,6 +68,7 @@ impl Revision {
                 let bare = json!({ "metadata": stored["metadata"], "spec": written["spec"] });
                 let labels = json!(strings(&written["labels"], &[hash_label]));
                 let bare = template::with_metadata(&bare, &labels, &written["annotations"]);
+                let bare = template::with_pins(&bare, &Pins::of(stored).unwrap_or_default());
                 let count = |field: &str| status[field].as_u64().unwrap_or_default();
                 (
                     metadata["annotations"][number_annotation]

@@ -10,8 +10,9 @@ use serde_json::{Map, Value, json};
 
 use super::delivery::{MANAGED_BY, VERSION};
 use crate::{
+    pin::NewCopy,
     record::Entry,
-    source::{Content, Keyring, Keys, SourceId, SourceKind},
+    source::{Content, Key, Keyring, Keys, SourceId, SourceKind},
     workload::json::items,
 };
 
@@ -156,6 +157,11 @@ impl Values {
     /// Whether this is the content behind `entry`. `None` if the digest's HMAC key is not at hand.
     pub fn matches(&self, id: &SourceId, entry: &Entry, keys: &Keyring) -> Option<bool> {
         entry.describes(id, &self.content(), keys)
+    }
+
+    /// A pinned copy of `id` that holds these values.
+    pub fn copy(&self, id: &SourceId, key: Option<&Key>) -> Result<NewCopy, String> {
+        NewCopy::new(id, Some(&Self::default().patch_to(id.kind(), self)), key)
     }
 
     /// The merge patch for the data of a source that holds these values, so that it holds `wanted`.

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
+    pin::Pins,
     plan, source,
-    workload::{STAMP, json::quantity, strings},
+    workload::{PINS, STAMP, json::quantity, strings},
 };
 
 /// Maps whose keys are the user's, and so mean nothing here.
@@ -92,18 +93,33 @@ pub fn with_stamp(template: &Value, stamp: Option<&str>) -> Value {
     )
 }
 
-/// Whether two templates make the same pods, whatever their stamps.
+pub fn with_pins(template: &Value, pins: &Pins) -> Value {
+    let mut annotations = strings(&template["metadata"]["annotations"], &[PINS]);
+    annotations.extend(pins.annotation().map(|pins| (PINS.to_owned(), pins)));
+    with_metadata(
+        template,
+        &template["metadata"]["labels"],
+        &json!(annotations),
+    )
+}
+
+/// `template` as its user wrote it.
+fn unmarked(template: &Value) -> Value {
+    with_pins(&with_stamp(template, None), &Pins::default())
+}
+
+/// Whether two templates make the same pods, whatever their stamps and pins.
 pub fn same(a: &Value, b: &Value) -> bool {
     meaning(a) == meaning(b)
 }
 
-/// `template` without its stamp, and without any field that is at its default.
+/// `template` without its stamp and pins, and without any field that is at its default.
 pub fn plain(template: &Value) -> Value {
-    tidy("", &with_stamp(template, None), false)
+    tidy("", &unmarked(template), false)
 }
 
 fn meaning(template: &Value) -> Value {
-    tidy("", &with_stamp(template, None), true)
+    tidy("", &unmarked(template), true)
 }
 
 /// `name` is the field that holds `value`, or the list that it is in.

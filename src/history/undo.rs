@@ -4,17 +4,20 @@
 //! the daemon, so that all of it is one rollout. A plan is made from what is live, so making it again after any step
 //! gives the steps that remain.
 
+mod repin;
 mod restore;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+pub use repin::Repin;
 pub use restore::Restore;
 
 use super::{Config, Edit, History, Past, Point, restart, revision::CHANGE_CAUSE, template};
 use crate::{
-    plan::{self, Assessment, Resolved},
+    pin::Pins,
+    plan::{self, Assessment, Pinned, Resolved},
     policy,
     record::{self, Digests, Record},
     source::{self, Reading, Readings, SourceId},
@@ -23,6 +26,8 @@ use crate::{
 
 /// What kubectl leaves alone, besides the annotations of the controller's own domain.
 const BOOKKEEPING: [&str; 2] = [LAST_APPLIED, "deprecated.deployment.rollback.to"];
+
+const UNDONE: &str = "`restamp undo` went back to earlier config";
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -55,8 +60,15 @@ impl Request {
         }
         // An edit that has not been delivered yet is the latest change, and so the one to undo.
         let present = history.present();
-        let edited =
-            |(id, entry): (&SourceId, _)| !self.keeps(id) && config.holds(id, entry) == Some(false);
+        let rejected = |id: &SourceId| {
+            let rejected = subject.stored.record().and_then(Record::rejected);
+            rejected
+                .zip(config.live(id).ok())
+                .is_some_and(|(rejected, live)| rejected.covers(id, &live.content(), &config.keys))
+        };
+        let edited = |(id, entry): (&SourceId, _)| {
+            !self.keeps(id) && config.holds(id, entry) == Some(false) && !rejected(id)
+        };
         if present.digests.into_iter().flatten().any(edited) {
             return Ok(present);
         }
@@ -68,6 +80,8 @@ impl Request {
 pub struct Plan {
     pub to: Point,
     pub restores: Vec<Restore>,
+    /// The sources that the pods will read through copies, and that are therefore not written.
+    pub repins: Vec<Repin>,
     /// The record to write before any source.
     pub marker: Option<Record>,
     /// What to write after them.
@@ -106,9 +120,26 @@ impl Plan {
                 "{why}; --template-only restores the template alone{futile}, and --keep SOURCE leaves one source as it is"
             )
         };
+        // The pins that the template has are being replaced, so they have no say in the digests.
+        let resolved = &Resolved {
+            pinned: Pinned::default(),
+            ..resolved.clone()
+        };
+        let repins = repin::plan(request, history, past, resolved, config);
+        let mut unwritten = request.clone();
+        unwritten.keep.extend(repin::sources(&repins));
+        let request = &unwritten;
         let restores = restore::plan(request, past, &recorded, resolved, config, &mut warnings)
             .map_err(offer)?;
-        let after = assess(&recorded, &restores, past, resolved, config);
+        let after = assess(&recorded, &restores, &repins, past, resolved, config);
+        let live = assess(&after.fresh, &restores, &[], past, resolved, config);
+        let pins = repin::choice(&repins);
+        let rejects = |record: &Record| {
+            let mut then = record.clone();
+            live.reject_changes(&mut then, pins.pins(), UNDONE);
+            then.rejected()
+                .is_some_and(|new| !record.rejected().is_some_and(|old| old.same_content(new)))
+        };
         let fits = fits(request, past, resolved, &after.fresh).map_err(offer)?;
         warnings.extend(after.missing().map(|missing| missing.to_string()));
 
@@ -120,7 +151,8 @@ impl Plan {
             restoring
         };
         let returns = fits && stale && template::stamp(past.template) != workload.stamp.as_deref();
-        if same && !restoring && !returns {
+        let repinning = (stale && !repins.is_empty()) || record.is_some_and(rejects);
+        if same && !restoring && !returns && !repinning {
             let id = workload.pod_owner().0;
             return Err(if fits {
                 format!(
@@ -147,6 +179,7 @@ impl Plan {
             to: past.point,
             marker: record.filter(|_| !restores.is_empty()).cloned(),
             restores,
+            repins,
             edit: Edit {
                 template: moves.then(|| template::with_stamp(past.template, stamp.as_deref())),
                 annotations: if moves {
@@ -159,7 +192,9 @@ impl Plan {
             strategy: None,
             lands_on: past
                 .revision
-                .filter(|_| moves && !restamp)
+                .filter(|_| {
+                    moves && !restamp && Pins::of(past.template).as_ref() == Ok(pins.pins())
+                })
                 .map(|revision| revision.name.clone()),
             warnings,
         };
@@ -175,6 +210,10 @@ impl Plan {
                 &after.fresh,
                 now,
             );
+        }
+        plan.edit.pin(&pins);
+        if let Some(record) = &mut plan.edit.record {
+            live.reject_changes(record, pins.pins(), UNDONE);
         }
         Ok(plan)
     }
@@ -222,16 +261,22 @@ impl Plan {
         let bare = |plan: &Self| plan.edit.template.as_ref().map(template::plain);
         bare(self) == bare(shown)
             && self
+                .repins
+                .iter()
+                .map(|repin| &repin.pin)
+                .eq(shown.repins.iter().map(|repin| &repin.pin))
+            && self
                 .restores
                 .iter()
                 .all(|restore| shown.restores.iter().any(|agreed| agreed.covers(restore)))
     }
 }
 
-/// The record's sources once the restores are made.
+/// The record's sources once the restores are made, and the pods read these copies.
 fn assess(
     recorded: &Digests,
     restores: &[Restore],
+    repins: &[Repin],
     past: &Past<'_>,
     resolved: &Resolved,
     config: &Config,
@@ -252,6 +297,9 @@ fn assess(
                 .and_then(|digests| digests.get(id))
                 .map(|entry| (id.clone(), entry.clone())),
         );
+    }
+    for repin in repins {
+        plan::read_through(&mut readings, &repin.pin.source, repin.values.content());
     }
     Assessment::new(resolved, &given, &readings, &config.keys, None)
 }

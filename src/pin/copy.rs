@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     source::{COPY_PREFIX, Content, Hash, Key, SourceId, SourceKind, hash, hex},
-    workload::MANAGED_BY,
+    workload::{MANAGED_BY, json::items},
 };
 
 /// The label on every copy, by which copies are listed.
@@ -75,8 +76,13 @@ impl Pin {
     ///
     /// A Secret's copy matches only under the key that it was made with.
     pub fn matches(&self, object: &Value, key: Option<&Key>) -> bool {
+        self.read(object, key).is_some()
+    }
+
+    /// The content of `object`, if it [matches](Self::matches).
+    pub fn read(&self, object: &Value, key: Option<&Key>) -> Option<Content> {
         self.content_of(object)
-            .is_some_and(|content| Digest::of(&self.source, &content, key) == Some(self.digest))
+            .filter(|content| Digest::of(&self.source, content, key) == Some(self.digest))
     }
 
     /// The content of `object`, if it has the form of this pin's copy and is there to stay.
@@ -159,5 +165,38 @@ impl NewCopy {
         self.pin
             .content_of(object)
             .is_some_and(|content| content.whole_hash() == self.whole_hash)
+    }
+}
+
+/// A copy, as far as its metadata tells. Only [`Pin::matches`] says whether its data is right.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedCopy {
+    pub namespace: String,
+    pub kind: SourceKind,
+    pub digest: Digest,
+    /// `None` if somebody has spoilt the annotation that names it.
+    pub source: Option<SourceId>,
+    pub uid: String,
+    pub created: Option<Timestamp>,
+    /// The UIDs of its owners.
+    pub owners: Vec<String>,
+}
+
+impl ListedCopy {
+    pub fn read(kind: SourceKind, object: &Value) -> Option<Self> {
+        let metadata = &object["metadata"];
+        let source = metadata["annotations"][SOURCE_ANNOTATION].as_str();
+        let created = metadata["creationTimestamp"].as_str();
+        Some(Self {
+            namespace: metadata["namespace"].as_str()?.to_owned(),
+            kind,
+            digest: Digest::from_copy_name(metadata["name"].as_str()?)?,
+            source: source.and_then(|name| SourceId::new(kind, name)),
+            uid: metadata["uid"].as_str()?.to_owned(),
+            created: created.and_then(|time| time.parse().ok()),
+            owners: items(&metadata["ownerReferences"])
+                .filter_map(|owner| owner["uid"].as_str().map(str::to_owned))
+                .collect(),
+        })
     }
 }

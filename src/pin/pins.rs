@@ -58,6 +58,11 @@ impl Pins {
         })
     }
 
+    /// The value of the annotation, which a template without pins does not have.
+    pub fn annotation(&self) -> Option<String> {
+        (!self.is_empty()).then(|| self.to_string())
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

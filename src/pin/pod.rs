@@ -6,11 +6,7 @@ use serde_json::Value;
 
 use super::Pins;
 use crate::source::{SourceId, SourceKind};
-
-/// The label on a pod that went through the pod step. A pod that has pins and lacks it reads live config.
-///
-/// Annotations have a limit on their size, so adding one could fail the pod's creation. Labels have none.
-pub const PINNED: (&str, &str) = ("restamp.dev/pinned", "true");
+pub use crate::workload::PINNED;
 
 /// Renames every reference to a pinned source, and marks the pod. A second pass changes nothing.
 pub fn rewrite(pod: &mut Value, pins: &Pins) {

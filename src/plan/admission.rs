@@ -3,17 +3,23 @@
 //! The outcome depends on the request and on the sources alone. A dry run therefore gets the same answer as a real
 //! request, and a second pass changes nothing.
 
+mod pins;
+
 use std::collections::BTreeSet;
 
 use json_patch::PatchOperation;
 use serde_json::Value;
 
-use super::{Assessment, Finding, Resolved, Subject};
+pub use pins::{Copies, Pinning};
+
+use self::pins::Intent;
+use super::{Finding, Pinned, Resolved, Subject};
 use crate::{
+    pin::Flags,
     policy::{Rules, Scope},
     record::{Halt, Record, Stored, stamp},
     source::{self, Keyring, Readings, SourceId},
-    workload::{Facts, Kind, Kinds, MANAGER, RECORD, STAMP, template},
+    workload::{Facts, Kind, Kinds, MANAGER, PINS, RECORD, STAMP, template},
 };
 
 #[derive(Clone, Copy)]
@@ -64,11 +70,12 @@ pub enum Step<T> {
 /// A request that replaces every pod, and waits for its namespace. It holds a summary, so the objects can be dropped.
 pub struct Opened {
     subject: Subject,
-    /// The request's object, cut down to the two places that a patch may touch.
+    /// The request's object, cut down to the places that a patch may touch.
     skeleton: Value,
     old: Option<Marks>,
     /// How the workload was doing before the request.
     old_facts: Option<Facts>,
+    intent: Intent,
 }
 
 /// A managed workload that waits for its sources.
@@ -80,6 +87,7 @@ pub struct Managed {
 #[derive(Clone, Default, PartialEq)]
 struct Marks {
     stamp: Option<String>,
+    pins: Option<String>,
     record: Option<String>,
 }
 
@@ -94,6 +102,9 @@ impl Marks {
             stamp: object
                 .pointer(kind.template)
                 .and_then(|template| annotation(template, STAMP)),
+            pins: object
+                .pointer(kind.template)
+                .and_then(|template| annotation(template, PINS)),
             record: annotation(object, RECORD),
         }
     }
@@ -113,7 +124,12 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
     }
     let mut subject = Subject::read(kind, object);
     let marks = old.map(|old| Marks::read(kind, old));
-    // What counts is the record as stored, not one that came with the request.
+    let mut intent = Intent::of(request, &subject, marks.as_ref());
+    // What counts is the record and the pins as stored, not what came with the request.
+    subject.workload.pins = marks
+        .as_ref()
+        .and_then(|old| old.pins.as_deref())
+        .map(Box::from);
     match &marks {
         Some(marks) => subject.stored = Stored::parse(marks.record.as_deref()),
         None if subject.stored.objection().is_none() => subject.stored = Stored::Absent,
@@ -126,13 +142,16 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
     let same = templates.is_some_and(|(old, new)| template::same(old, new));
     let replaces_pods =
         old.is_none() || !(same || kind.frozen || subject.workload.facts.partial.is_some());
+    intent.replaces_pods = replaces_pods;
+    let reads = replaces_pods || intent.returns();
     let opened = Opened {
         subject,
+        intent,
         skeleton: template::skeleton(object, kind.template),
         old: marks,
-        old_facts: old.filter(|_| replaces_pods).map(|old| kind.facts(old)),
+        old_facts: old.filter(|_| reads).map(|old| kind.facts(old)),
     };
-    if replaces_pods && opened.subject.stored.objection().is_none() {
+    if reads && opened.subject.stored.objection().is_none() {
         return Step::Next(opened);
     }
     let rules = Rules {
@@ -144,8 +163,7 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         .resolve(&Scope::enabled(), &rules, kinds, [].iter())
         .policy
         .problems;
-    let halt = opened.subject.stored.record().and_then(Record::halt);
-    warnings.extend(halt.map(halt_warning));
+    warnings.extend(opened.standing_warnings());
     Step::Done(opened.keep(Outcome::Kept, warnings))
 }
 
@@ -183,7 +201,13 @@ impl Opened {
                 return Step::Done(self.keep(Outcome::Degraded, vec![warning]));
             }
         };
-        let resolved = self.subject.resolve(&scope, rules, kinds, [].iter());
+        let mut resolved = self.subject.resolve(&scope, rules, kinds, [].iter());
+        // This is the very rollout that removes such pins.
+        let frozen = resolved.frozen_pins();
+        resolved
+            .policy
+            .problems
+            .retain(|problem| Some(problem) != frozen.as_ref());
         if resolved.policy.unmanaged.is_none() {
             return Step::Next(Managed {
                 opened: self,
@@ -191,6 +215,7 @@ impl Opened {
             });
         }
         Step::Done(match self.old {
+            Some(_) if !self.intent.replaces_pods => self.keep(Outcome::Kept, Vec::new()),
             Some(_) => self.write(
                 Outcome::Unmanaged,
                 Marks::default(),
@@ -224,7 +249,9 @@ impl Opened {
             warnings.push(format!(
                 "{STAMP} was overridden: a template rollback does not restore config; use `restamp undo`"
             ));
-        } else if overrides(|marks| &marks.stamp) || overrides(|marks| &marks.record) {
+        } else if overrides(|marks| &marks.stamp)
+            || (overrides(|marks| &marks.record) && !self.intent.returns())
+        {
             warnings.push(format!(
                 "{STAMP} and {RECORD} are restamp's to write; remove them from the manifest"
             ));
@@ -250,6 +277,16 @@ impl Opened {
                 "{STAMP} is left out, because the annotations would pass Kubernetes' size limit"
             ));
         }
+        if marks.pins != incoming.pins
+            && marks
+                .pins
+                .take_if(|pins| pins.len() > workload.pins_room)
+                .is_some()
+        {
+            warnings.push(format!(
+                "{PINS} is left out, because the annotations would pass Kubernetes' size limit"
+            ));
+        }
         let record = template::annotate(&self.skeleton, "", RECORD, marks.record.as_deref());
         let stamp = template::annotate(
             &self.skeleton,
@@ -257,12 +294,23 @@ impl Opened {
             STAMP,
             marks.stamp.as_deref(),
         );
+        let mut patch: Vec<_> = record
+            .into_iter()
+            .chain(stamp.filter(|_| workload.has_template))
+            .collect();
+        // The stamp's operation may have made the map that the pins go into.
+        let mut stamped = self.skeleton.clone();
+        if workload.has_template && json_patch::patch(&mut stamped, &patch).is_ok() {
+            patch.extend(template::annotate(
+                &stamped,
+                workload.id.kind.template,
+                PINS,
+                marks.pins.as_deref(),
+            ));
+        }
         Decision {
             outcome,
-            patch: record
-                .into_iter()
-                .chain(stamp.filter(|_| workload.has_template))
-                .collect(),
+            patch,
             warnings,
         }
     }
@@ -283,16 +331,31 @@ impl Managed {
         visible(&self.resolved)
     }
 
-    /// Stamps afresh. A source that could not be read keeps its old digest, so the daemon still sees its change.
+    /// [`Self::with_pins`] in an install that does not pin.
     pub fn with_sources(self, readings: &Readings, keys: &Keyring) -> Decision {
-        let Self { opened, resolved } = self;
+        let pinning = self.pinning(Flags::default(), readings, keys, Copies::new());
+        self.with_pins(readings, keys, &pinning)
+    }
+
+    /// Stamps afresh. A source that could not be read keeps its old digest, so the daemon still sees its change.
+    pub fn with_pins(self, readings: &Readings, keys: &Keyring, pinning: &Pinning) -> Decision {
+        let Self {
+            opened,
+            mut resolved,
+        } = self;
+        if let Some(decision) = pinning.leaves_as_it_is(&opened) {
+            return decision;
+        }
+        let flags = resolved.pin_flags(pinning.flags);
+        // The pins that the template had are being replaced, so they have no say in the digests.
+        resolved.pinned = Pinned::default();
         let mut record = opened
             .subject
             .stored
             .record()
             .cloned()
             .unwrap_or_else(Record::default);
-        let assessment = Assessment::new(&resolved, record.sources(), readings, keys, None);
+        let assessment = pinning.assess(&opened, &resolved, &record, readings, keys);
         let found = |test: fn(&Finding) -> bool| -> BTreeSet<_> {
             assessment
                 .findings
@@ -315,10 +378,10 @@ impl Managed {
         }
         let halt = record
             .halt()
-            .filter(|halt| assessment.changed.contains(&halt.source));
+            .filter(|halt| assessment.changed.contains(&halt.source) && !pinning.returns());
         warnings.extend(halt.map(halt_warning));
         let stamp = if resolved.policy.stamps() {
-            Some(stamp(&assessment.fresh))
+            Some(pinning.stamp(&opened, stamp(&assessment.fresh)))
         } else {
             opened.old.as_ref().and_then(|old| old.stamp.clone())
         };
@@ -327,6 +390,8 @@ impl Managed {
         }
         record.release(&assessment.fresh, &unseen);
         record.set_rules(&resolved.rules);
+        record.set_pin_flags(flags);
+        warnings.extend(pinning.note_in(&mut record, &resolved, readings, keys));
         let outcome = if failed.is_empty() {
             Outcome::Stamped
         } else {
@@ -336,6 +401,7 @@ impl Managed {
             outcome,
             Marks {
                 stamp,
+                pins: pinning.choice.pins().annotation(),
                 record: Some(record.encode()),
             },
             warnings,

@@ -4,11 +4,13 @@ use std::{collections::BTreeSet, fmt};
 
 use litemap::LiteMap;
 
-use super::Resolved;
+use super::{Pinned, Resolved};
 use crate::{
     policy::{Presence, value::quote},
     record::{Digests, Entry},
-    source::{Content, EMPTY, Keyring, Reading, Readings, Report, SourceId, SourceKind, Use, Via},
+    source::{
+        Content, EMPTY, Keyring, Keys, Reading, Readings, Report, SourceId, SourceKind, Use, Via,
+    },
 };
 
 /// Bounds a record when every pod reports something else.
@@ -53,6 +55,8 @@ pub struct Assessment {
     pub findings: LiteMap<SourceId, Finding>,
     /// The sources that are due for delivery.
     pub changed: BTreeSet<SourceId>,
+    /// The sources that have changed to rejected content. They are not due, and stay on their pins.
+    pub rejected: BTreeSet<SourceId>,
     /// What the record should say while the pods stay.
     pub kept: Digests,
     /// What it should say once they are replaced.
@@ -95,18 +99,27 @@ impl Assessment {
                 continue;
             }
             let old = recorded.get(id);
-            let Compared {
-                mut finding,
-                fresh,
-                comparable,
-            } = Source {
+            let source = Source {
                 id,
                 used,
                 old,
                 keys,
                 presence: resolved.policy.presence(id),
+            };
+            let mut compared = source.compare(reading);
+            let rejected = source.compare_pin(&resolved.pinned, reading, &mut compared);
+            let Compared {
+                mut finding,
+                fresh,
+                comparable,
+            } = compared;
+            if let Some(old) = old.filter(|_| rejected) {
+                all.rejected.insert(id.clone());
+                all.kept.insert(id.clone(), old.clone());
+                all.fresh.insert(id.clone(), old.clone());
+                all.findings.insert(id.clone(), finding);
+                continue;
             }
-            .compare(reading);
             let waits =
                 due.is_some_and(|due| due.sources.contains(id) && (due.forced || !comparable));
             if waits && matches!(finding, Finding::Same | Finding::New) {
@@ -153,6 +166,7 @@ impl Assessment {
         Self {
             findings,
             changed: self.changed.clone(),
+            rejected: self.rejected.clone(),
             ..Self::default()
         }
     }
@@ -208,6 +222,32 @@ impl Source<'_> {
                 }
             }
         }
+    }
+
+    /// Pods read the pinned copy, so a digest that may not describe the copy must not be adopted for
+    /// them. Returns whether the source has changed to content that is rejected.
+    fn compare_pin(&self, pinned: &Pinned, reading: &Reading, compared: &mut Compared) -> bool {
+        let absent = Content::default();
+        let content = match reading {
+            Reading::Present(content) => content,
+            Reading::Absent if compared.fresh.is_some() => &absent,
+            _ => return false,
+        };
+        // A release that missed the webhook leaves old pins on a template that may read more keys.
+        let reads_more = self
+            .old
+            .is_none_or(|old| !old.keys.includes(&self.used.keys));
+        // A key that moves to or from `binaryData` changes a pin, and no digest.
+        let reads_all = self.id.kind() == SourceKind::ConfigMap && self.used.keys == Keys::all();
+        if matches!(compared.finding, Finding::Same | Finding::New)
+            && (reads_more || reads_all || pinned.foreign || !compared.comparable)
+            && pinned.differs(self.id, content, self.keys)
+        {
+            compared.finding = Finding::Changed;
+        }
+        compared.finding == Finding::Changed
+            && !reads_more
+            && pinned.rejects(self.id, content, self.keys)
     }
 
     /// Recording an absence makes a deletion a change now, or a creation a change later.

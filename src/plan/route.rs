@@ -18,7 +18,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub strategy: Strategy,
-    /// Why a rollout takes the place of a reload.
+    /// Why a rollout takes the place of the workload's own strategy.
     pub fallback: Option<Fallback>,
     pub blocker: Option<Blocker>,
 }
@@ -45,6 +45,8 @@ pub enum Fallback {
     NoSidecar,
     /// Running pods do not see every change to this source.
     NotLive(SourceId),
+    /// The template still pins this source, so only a new template gives pods its change.
+    Pinned(SourceId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,13 +117,15 @@ impl Route {
     fn on_request(subject: &Subject, managed: Option<(&Resolved, &Assessment)>) -> Self {
         let workload = &subject.workload;
         let offered = workload.pod_owner().0.kind.strategies;
+        let repins = managed
+            .is_some_and(|(resolved, assessment)| pinned_change(resolved, assessment).is_some());
         let in_place = offered
             .iter()
-            .find(|strategy| strategy.traits().start == Start::RestartAt);
+            .find(|strategy| strategy.traits().start == Start::RestartAt && !repins);
         // A reload or a report has nothing to begin, so a rollout stands in for them.
         let own = managed
             .map(|(resolved, _)| resolved.policy.strategy)
-            .filter(|own| own.traits().can_wait());
+            .filter(|own| own.traits().can_wait() && !repins);
         let strategy = in_place.copied().or(own).unwrap_or(Strategy::Rollout);
         let blocker = if !offered.contains(&strategy) {
             Some(Blocker::NoLongRunningPods)
@@ -146,7 +150,13 @@ fn fallback(
     assessment: &Assessment,
     forced: Option<&str>,
 ) -> Option<Fallback> {
-    if !resolved.policy.strategy.traits().reloads() {
+    let traits = resolved.policy.strategy.traits();
+    if let Some(id) =
+        pinned_change(resolved, assessment).filter(|_| !traits.restamps() && !traits.reports())
+    {
+        return Some(Fallback::Pinned(id.clone()));
+    }
+    if !traits.reloads() {
         return None;
     }
     if !subject.workload.template_annotations.contains_key(RELOAD) {
@@ -168,6 +178,12 @@ fn fallback(
         .find(|id| !live(id))
         .cloned()
         .map(Fallback::NotLive)
+}
+
+/// A changed source that the template pins.
+fn pinned_change<'a>(resolved: &Resolved, assessment: &'a Assessment) -> Option<&'a SourceId> {
+    let pins = &resolved.pinned.pins;
+    assessment.changed.iter().find(|id| pins.get(id).is_some())
 }
 
 /// What the user's settings, or the last delivery, make a restart wait for.
@@ -274,6 +290,7 @@ impl fmt::Display for Fallback {
             Self::Forced(why) => f.write_str(why),
             Self::NoSidecar => write!(f, "its pod template has no {RELOAD}"),
             Self::NotLive(source) => write!(f, "{source} is not read through live volumes alone"),
+            Self::Pinned(source) => write!(f, "its pod template still pins {source}"),
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
+use super::Pinned;
 use crate::{
     policy::{Hold, Policy, Rules, Scope, Unlabelled, Wanted},
     record::{Stored, Undoing},
     reload::{Layout, own_files},
     source::{self, References, SourceId},
-    workload::{Kind, Kinds, RECORD, STAMP, Workload, strings},
+    workload::{Kind, Kinds, PINS, RECORD, STAMP, Workload, strings},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,7 +16,7 @@ pub struct Subject {
     pub workload: Workload,
     pub references: References,
     pub stored: Stored,
-    /// A hash of the template without its stamp.
+    /// A hash of the template without its stamp and pins.
     pub fingerprint: String,
     /// Why its pods get no sidecar though they ask for one. A warning about a pod would reach only its controller.
     no_sidecar: Option<String>,
@@ -28,13 +29,14 @@ pub struct Resolved {
     pub wanted: Wanted,
     /// The flags that the record must repeat. One that has no say here would only make it change.
     pub rules: Rules,
+    pub pinned: Pinned,
 }
 
-/// A short hash of a pod template without its stamp.
+/// A short hash of a pod template without its stamp and pins.
 pub fn fingerprint(template: &Value) -> String {
     let metadata = [
         strings(&template["metadata"]["labels"], &[]),
-        strings(&template["metadata"]["annotations"], &[STAMP]),
+        strings(&template["metadata"]["annotations"], &[STAMP, PINS]),
     ];
     source::hex(&source::hash_json(&(metadata, &template["spec"]))[..6])
 }
@@ -96,14 +98,18 @@ impl Subject {
         } else {
             rules.unlabelled
         };
-        Resolved {
+        let mut resolved = Resolved {
             policy,
             wanted: wanted.unwrap_or_default(),
             rules: Rules {
                 unlabelled,
                 ..rules.clone()
             },
-        }
+            pinned: Pinned::of(self),
+        };
+        let frozen = resolved.frozen_pins();
+        resolved.policy.problems.extend(frozen);
+        resolved
     }
 
     pub fn undoing(&self) -> Option<&Undoing> {

@@ -5,6 +5,7 @@ mod assessment;
 mod formats;
 mod judging;
 mod late_replies;
+mod pinning;
 mod policy;
 mod scheduling;
 mod simulation;
@@ -61,6 +62,7 @@ fn settings(flags: &[&str]) -> Settings {
         pacing,
         rules: Rules::default(),
         kinds: Kinds::default(),
+        pin: crate::pin::Flags::default(),
         dry_run: false,
     }
 }

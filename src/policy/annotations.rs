@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use super::{Choice, Hold, MAX_PROBLEMS, Pattern, Policy, Scope, Windows, value};
+use super::{
+    Choice, Hold, LIVE, MAX_PROBLEMS, ON_FAILURE, Pattern, Pinning, Policy, Scope, Windows, value,
+};
 use crate::{
     source::References,
     workload::{Annotations, PINS, RECORD, RENDERED_HASH, STAMP, Strategy, Workload, job::COPY_OF},
@@ -27,12 +29,12 @@ pub const HOLD: &str = "restamp.dev/hold";
 /// On a Namespace: the emergency stop of `restamp hold -A`.
 pub const STOP: &str = "restamp.dev/stopped";
 pub const ORDER: &str = "restamp.dev/order";
-/// On a source: whether it may be pinned.
+/// On a workload or a Namespace: whether to pin. On a source: whether it may be pinned.
 pub const PIN: &str = "restamp.dev/pin";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 12] = [
+const ON_WORKLOAD: [&str; 15] = [
     ENABLED,
     INCLUDE,
     EXCLUDE,
@@ -45,6 +47,9 @@ const ON_WORKLOAD: [&str; 12] = [
     WINDOW,
     HOLD,
     ORDER,
+    PIN,
+    LIVE,
+    ON_FAILURE,
 ];
 const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
 /// Written by restamp itself.
@@ -118,6 +123,7 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         order: reader.parse(ORDER, order).and_then(Result::ok),
         hold: None,
         windows: reader.windows(scope),
+        pinning: Pinning::read(&workload.annotations, scope, &mut reader.problems),
         problems: Vec::new(),
     };
     reader.holds(scope);

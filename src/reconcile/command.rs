@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use super::Notice;
 use crate::{
+    pin::{Pin, Pins},
     plan::Subject,
     policy::Scope,
     record::{Progress, Record, Task},
-    source::{Key, Reading, SourceId, SourceKind},
-    workload::{Pod, RECORD, STAMP, Strategy, WorkloadId, template},
+    source::{Key, Keyring, Reading, SourceId, SourceKind},
+    workload::{PINS, Pod, RECORD, STAMP, Strategy, WorkloadId, template},
 };
 
 #[derive(Debug)]
@@ -23,6 +24,10 @@ pub enum Command {
     Advance(Arc<Subject>, Task),
     /// Delete a pod that an earlier restart of ours left unready, and that blocks the fix.
     DeleteStuckPod(Arc<Subject>, Pod),
+    /// Make sure of the copies that a delivery is about to pin.
+    Copy(Arc<Subject>, Vec<Pin>, Box<Keyring>),
+    /// Evict a pod that missed the pod step, and so reads live config.
+    EvictUnpinned(Arc<Subject>, Pod),
     Tell(Arc<Subject>, Notice),
     /// The workload runs this template with the digests in its record, or is rolling to that.
     /// Nothing waits for this command.
@@ -38,6 +43,16 @@ pub enum Done {
     Pods(WorkloadId, Option<Vec<Pod>>),
     BusyCheck(WorkloadId, BusyCheck),
     Advanced(WorkloadId, Task, Result<Progress, String>),
+    Copied(WorkloadId, Copied),
+}
+
+/// The sources that a [`Command::Copy`] left without a copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Copied {
+    /// These no longer have the content that was to be pinned.
+    pub changed: Vec<SourceId>,
+    /// With the reason for each.
+    pub failed: Vec<(SourceId, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +94,8 @@ pub struct Write {
     pub subject: Arc<Subject>,
     pub record: Arc<Record>,
     pub stamp: Option<String>,
+    /// The pins that take the place of the template's, if it changes.
+    pub pins: Option<Pins>,
     pub restart_at: Option<Timestamp>,
     /// The annotation that marks another tool's pause. The write removes both.
     pub resumes: Option<String>,
@@ -95,6 +112,7 @@ impl Write {
             subject: Arc::clone(subject),
             record: Arc::new(record),
             stamp: None,
+            pins: None,
             restart_at: None,
             resumes: None,
             delivers: None,
@@ -112,6 +130,19 @@ impl Write {
                 &mut patch,
                 &template::annotation_patch(kind.template, STAMP, Some(stamp)),
             );
+        }
+        if let Some(pins) = self
+            .pins
+            .as_ref()
+            .filter(|pins| !pins.is_empty() || workload.pins.is_some())
+        {
+            // A merge would drop the null that removes the annotation.
+            let template = kind
+                .template
+                .split('/')
+                .skip(1)
+                .fold(&mut patch, |place, field| &mut place[field]);
+            template["metadata"]["annotations"][PINS] = pins.annotation().into();
         }
         if let Some(at) = self.restart_at {
             json_patch::merge(&mut patch, &kind.restart_patch(at));

@@ -104,6 +104,14 @@ impl NamespaceState {
         &self.failures
     }
 
+    /// The newest version of each workload.
+    pub fn subjects(&self) -> Vec<Arc<Subject>> {
+        self.workloads
+            .values()
+            .map(|state| Arc::clone(state.seen()))
+            .collect()
+    }
+
     /// Takes a version of a workload. One that is older than the known one is ignored, unless it
     /// was read `live`.
     pub fn apply(&mut self, subject: Subject, live: bool, now: Timestamp, settings: &Settings) {
@@ -180,6 +188,7 @@ impl NamespaceState {
             Done::Written(id, _)
             | Done::Pods(id, _)
             | Done::BusyCheck(id, _)
+            | Done::Copied(id, _)
             | Done::Advanced(id, ..) => (id.clone(), None),
         };
         let Some(state) = self.workloads.get_mut(&id) else {

@@ -27,6 +27,10 @@ pub enum NoticeKind {
     /// New pods may have got old content from kubelet's cache.
     MayBeCached,
     InvalidAnnotation,
+    /// A source that should have been pinned stays live.
+    NotPinned,
+    /// A copy that pods need is gone, and cannot be made again.
+    CopyLost,
 }
 
 impl NoticeKind {
@@ -45,6 +49,8 @@ impl NoticeKind {
             Self::Contested => "Contested",
             Self::MayBeCached => "MayBeCached",
             Self::InvalidAnnotation => "InvalidAnnotation",
+            Self::NotPinned => "NotPinned",
+            Self::CopyLost => "CopyLost",
         }
     }
 
@@ -177,6 +183,13 @@ impl Notice {
             format!("it is healthy again on {list}")
         };
         Self::new(NoticeKind::Recovered, message).about(sources)
+    }
+
+    pub fn unpinned_pod(name: &str) -> Self {
+        let message = format!(
+            "evicted pod {name}, which was made while the webhook was down, and so reads live config"
+        );
+        Self::new(NoticeKind::NotPinned, message)
     }
 
     pub(super) fn no_verdict() -> Self {

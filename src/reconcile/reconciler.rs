@@ -1,6 +1,9 @@
 //! Every namespace that a daemon serves, and what they share: the overall cap, and their failures.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -13,7 +16,7 @@ use super::{
 use crate::{
     plan::Subject,
     policy::Scope,
-    source::{KEY_SECRET, SourceId, SourceKind},
+    source::{KEY_SECRET, Keyring, SourceId, SourceKind},
     workload::Kind,
 };
 
@@ -249,6 +252,14 @@ impl Reconciler {
         let wakes = serving.filter_map(|state| if state.dirty { Some(now) } else { state.wake() });
         let can_feed_starved = !self.starved.is_empty() && self.free_places() > 0;
         wakes.chain(can_feed_starved.then_some(now)).min()
+    }
+
+    /// The workloads of a namespace, and its HMAC keys.
+    pub fn survey(&self, namespace: &str) -> (Vec<Arc<Subject>>, Keyring) {
+        let state = self.namespaces.get(namespace);
+        state
+            .map(|state| (state.subjects(), state.inputs.keys.clone()))
+            .unwrap_or_default()
     }
 
     /// A number that rises whenever the census may have changed.

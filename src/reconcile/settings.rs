@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::{
+    pin,
     policy::{Rules, value::duration},
     workload::Kinds,
 };
@@ -70,6 +71,7 @@ pub struct Settings {
     pub pacing: Pacing,
     pub rules: Rules,
     pub kinds: Kinds,
+    pub pin: pin::Flags,
     /// Whether writes go nowhere, so that the records live in memory.
     pub dry_run: bool,
 }

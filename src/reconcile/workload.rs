@@ -13,6 +13,7 @@ mod follow_up;
 mod gate;
 mod jam;
 mod judge;
+mod pins;
 mod probes;
 mod revert;
 mod task;
@@ -89,6 +90,7 @@ pub struct WorkloadState {
     unrecorded: Option<Box<Unrecorded>>,
     pods: ProbeCache<Vec<Pod>>,
     busy_check: ProbeCache<BusyCheck>,
+    pins: Option<Box<pins::PinState>>,
     /// The problems with its annotations that the user has been told of.
     told: Vec<String>,
     /// Notices that depend on no write, and go out with the next pass.
@@ -111,6 +113,7 @@ impl WorkloadState {
             unrecorded: None,
             pods: ProbeCache::default(),
             busy_check: ProbeCache::default(),
+            pins: None,
             told: Vec::new(),
             notices: Vec::new(),
         }
@@ -163,6 +166,7 @@ impl WorkloadState {
         if old.stored != new.stored
             || old.fingerprint != new.fingerprint
             || old.references != new.references
+            || old.workload.pins != new.workload.pins
         {
             self.seen_at = tick;
             self.changes.stop_confirming();
@@ -273,6 +277,7 @@ impl WorkloadState {
             Done::Advanced(_, task, result) => self
                 .notices
                 .extend(self.task.finish_step(&task, result, now)),
+            Done::Copied(_, copied) => self.copied(copied),
             Done::Read(..) => {}
         }
     }

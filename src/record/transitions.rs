@@ -216,12 +216,14 @@ impl Record {
             .chain(self.halt().map(|halt| &halt.source))
             .chain(looping.flat_map(|waiting| &waiting.sources))
             .cloned()
+            .chain(self.rejected_sources())
             .collect()
     }
 
     /// Ends this workload's part in the halts on `sources`. Returns whether it had one.
     pub fn proceed(&mut self, sources: &BTreeSet<SourceId>) -> bool {
         let had_part = !self.halts().is_disjoint(sources);
+        self.retain_rejected(|id| !sources.contains(id));
         if let Some(canary) = &mut self.canary
             && canary.blames()
             && canary.sources.keys().any(|id| sources.contains(id))

@@ -13,6 +13,7 @@ use crate::{
         Config, Edit, History,
         undo::{Plan, Request, Restore},
     },
+    pin::Pins,
     record::Stored,
     workload::{MANAGER, RECORD, WorkloadId, json::items},
 };
@@ -94,6 +95,13 @@ impl<'a> Undo<'a> {
                 .read_snapshots(&mut config, past.digests.into_iter().chain(delivered))
                 .await;
         }
+        let (then, now) = (
+            Pins::of(past.template).unwrap_or_default(),
+            history.subject.pins(),
+        );
+        session
+            .read_copies(&mut config, then.iter().chain(now.iter()))
+            .await;
         let plan = Plan::new(
             request,
             &history,
@@ -137,8 +145,24 @@ impl<'a> Undo<'a> {
     }
 
     async fn write(&mut self, draft: &Draft, dry_run: bool) -> anyhow::Result<Attempt> {
-        let Draft { history, plan, .. } = draft;
+        let Draft {
+            history,
+            plan,
+            config,
+        } = draft;
         let session = self.session;
+        for repin in plan.repins.iter().filter(|repin| repin.is_new) {
+            let id = &repin.pin.source;
+            let copy = repin
+                .values
+                .copy(id, config.keys.current.as_ref().ok())
+                .map_err(anyhow::Error::msg)?;
+            let made = session
+                .cluster
+                .ensure_copy(&session.namespace, &copy, dry_run)
+                .await;
+            made.with_context(|| format!("cannot make a copy of the earlier {id}"))?;
+        }
         let id = &history.subject.workload.id;
         let mut object = history.object.clone();
         if !dry_run

@@ -116,11 +116,13 @@ impl Keyring {
         }
     }
 
+    /// The newest first.
+    pub fn all(&self) -> impl Iterator<Item = &Key> {
+        self.current.iter().chain(&self.previous)
+    }
+
     pub fn find(&self, id: &str) -> Option<&Key> {
-        self.current
-            .iter()
-            .chain(&self.previous)
-            .find(|key| key.id == id)
+        self.all().find(|key| key.id == id)
     }
 }
 

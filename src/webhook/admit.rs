@@ -21,6 +21,7 @@ use tokio::{
 use super::{
     Args,
     body::{Body, Refusal},
+    copies::{Copier, Originals},
     inject, pod,
     review::{self, Heading, Review},
 };
@@ -48,6 +49,7 @@ pub struct Admitter {
     durations: Histogram,
     refusals: Counter,
     failed_reads: Counter,
+    failed_copies: Counter,
 }
 
 impl Admitter {
@@ -72,6 +74,7 @@ impl Admitter {
             ),
             refusals: metrics.errors("request"),
             failed_reads: metrics.errors("read"),
+            failed_copies: metrics.errors("copy"),
         }
     }
 
@@ -111,7 +114,7 @@ impl Admitter {
         drop(body);
         let decision = match step {
             Step::Done(decision) => decision,
-            Step::Next(opened) => self.stamp(opened, &heading.namespace, deadline).await,
+            Step::Next(opened) => Box::pin(self.stamp(opened, &heading, deadline)).await,
         };
 
         let operation = ["CREATE", "UPDATE"]
@@ -136,7 +139,8 @@ impl Admitter {
     }
 
     /// In a namespace that was managed last time, the sources are read together with it, which saves a round trip.
-    async fn stamp(&self, opened: Opened, namespace: &str, deadline: Instant) -> Decision {
+    async fn stamp(&self, opened: Opened, heading: &Heading, deadline: Instant) -> Decision {
+        let (namespace, originals) = (heading.namespace.as_str(), Originals::default());
         let (rules, kinds) = (&self.args.rules, &self.kinds);
         let known = self.managed().get(namespace).cloned();
         let expected = known
@@ -144,7 +148,7 @@ impl Admitter {
             .unwrap_or_default();
         let (scope, early) = tokio::join!(
             self.scope(namespace, deadline),
-            self.sources(namespace, &expected, deadline)
+            self.sources(namespace, &expected, &originals, deadline)
         );
         let managed = match opened.with_scope(scope, rules, kinds) {
             Step::Done(decision) => return decision,
@@ -154,9 +158,26 @@ impl Admitter {
         let (readings, keys) = if ids == expected {
             early
         } else {
-            self.sources(namespace, &ids, deadline).await
+            self.sources(namespace, &ids, &originals, deadline).await
         };
-        managed.with_sources(&readings, &keys)
+        let copier = Copier {
+            cluster: &self.cluster,
+            turns: &self.reads,
+            namespace,
+            keys: &keys,
+            deadline,
+            dry_run: heading.dry_run,
+        };
+        let named = copier.read(managed.named_copies(self.args.pin)).await;
+        let mut pinning = managed.pinning(self.args.pin, &readings, &keys, named);
+        for (id, why) in copier
+            .make(pinning.copies(), managed.old_pins(), &originals)
+            .await
+        {
+            self.failed_copies.inc();
+            pinning.copy_failed(&id, &why);
+        }
+        managed.with_pins(&readings, &keys, &pinning)
     }
 
     fn managed(&self) -> MutexGuard<'_, HashMap<String, Scope>> {
@@ -181,6 +202,7 @@ impl Admitter {
         &self,
         namespace: &str,
         ids: &[SourceId],
+        originals: &Originals,
         deadline: Instant,
     ) -> (Readings, Keyring) {
         let keyed = ids.iter().any(|id| id.kind().keyed());
@@ -197,8 +219,13 @@ impl Admitter {
             }
         };
         let read = |id: SourceId| async move {
+            let keep = |object| {
+                if self.args.pin.copies(id.kind()) {
+                    originals.keep(&id, object);
+                }
+            };
             let reading = self
-                .read(deadline, self.cluster.source(namespace, &id))
+                .read(deadline, self.cluster.source_with(namespace, &id, keep))
                 .await
                 .unwrap_or_else(Reading::Failed);
             (id, reading)

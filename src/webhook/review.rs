@@ -37,6 +37,7 @@ struct Request<'a, O> {
     namespace: Option<&'a RawValue>,
     sub_resource: Option<&'a RawValue>,
     options: Option<&'a RawValue>,
+    dry_run: Option<&'a RawValue>,
     object: Option<O>,
     old_object: Option<O>,
 }
@@ -56,6 +57,7 @@ pub struct Heading {
     pub namespace: String,
     pub sub_resource: String,
     pub field_manager: String,
+    pub dry_run: bool,
 }
 
 impl Heading {
@@ -132,6 +134,7 @@ impl<O> Request<'_, O> {
             namespace: text(&tree(self.namespace)),
             sub_resource: text(&tree(self.sub_resource)),
             field_manager: text(&tree(self.options)["fieldManager"]),
+            dry_run: tree(self.dry_run) == true,
         }
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Exits, Revisions, STAMP, Trouble, Workload,
+    Exits, PINNED, PINS, Revisions, STAMP, Trouble, Workload,
     facts::condition,
     json,
     trouble::{CRASH_LOOP, containers, started, time},
@@ -15,6 +15,9 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub stamp: Option<String>,
+    /// The pins that its template had, and whether it was pointed at their copies.
+    pub pins: Option<Box<str>>,
+    pub pinned: bool,
     /// The ControllerRevision that it was made from.
     pub revision: Option<String>,
     pub created: Timestamp,
@@ -47,6 +50,8 @@ impl Pod {
             name: metadata["name"].as_str()?.to_owned(),
             uid: metadata["uid"].as_str()?.to_owned(),
             stamp: metadata["annotations"][STAMP].as_str().map(str::to_owned),
+            pins: metadata["annotations"][PINS].as_str().map(Box::from),
+            pinned: metadata["labels"][PINNED.0] == PINNED.1,
             revision: metadata["labels"]["controller-revision-hash"]
                 .as_str()
                 .map(str::to_owned),

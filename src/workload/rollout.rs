@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Facts, Kind, Obstacle, Reference, Revisions, STAMP, Strategy, facts::count, json::quantity,
+    Facts, Kind, Obstacle, PINS, Reference, Revisions, STAMP, Strategy, facts::count,
+    json::quantity,
 };
 
 const HASH_LABEL: &str = "rollouts-pod-template-hash";
@@ -90,7 +91,7 @@ pub fn only_restamped(rollout: &Value, template: &Value, replica_sets: &[Value])
     ) && find(current).is_none_or(|current| current == stable)
 }
 
-/// A ReplicaSet's template without the stamp and without what the controller injects.
+/// A ReplicaSet's template without the stamp, the pins and what the controller injects.
 pub fn as_written(set: &Value) -> Value {
     let template = &set["spec"]["template"];
     let ephemeral: Value = set["metadata"]["annotations"][EPHEMERAL]
@@ -98,7 +99,7 @@ pub fn as_written(set: &Value) -> Value {
         .and_then(|text| serde_json::from_str(text).ok())
         .unwrap_or_default();
     let own = |field: &str| {
-        let mut map = super::strings(&template["metadata"][field], &[STAMP, HASH_LABEL]);
+        let mut map = super::strings(&template["metadata"][field], &[STAMP, PINS, HASH_LABEL]);
         map.retain(|key, _| ephemeral[field][key].is_null());
         map
     };

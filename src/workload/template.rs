@@ -3,7 +3,7 @@
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
 
-use super::{RECORD, STAMP};
+use super::{PINS, RECORD, RESTARTED_AT, STAMP};
 
 /// Kubernetes' limit on the keys and values of one object's annotations.
 pub(super) const ANNOTATION_LIMIT: usize = 256 * 1024;
@@ -13,6 +13,16 @@ const HEADROOM: usize = 256;
 /// How long a value of `key` may be among these annotations.
 pub fn room(annotations: &Value, key: &str) -> usize {
     ANNOTATION_LIMIT.saturating_sub(size(annotations, key) + key.len() + HEADROOM)
+}
+
+/// How long the pins may be among these annotations of a template, beside any stamp.
+pub(super) fn room_for_pins(annotations: &Value) -> usize {
+    const LONGEST_STAMP: usize = 40;
+    let stamp = annotations[STAMP]
+        .as_str()
+        .map_or(0, |stamp| STAMP.len() + stamp.len());
+    let others = size(annotations, PINS).saturating_sub(stamp);
+    ANNOTATION_LIMIT.saturating_sub(others + STAMP.len() + LONGEST_STAMP + PINS.len() + HEADROOM)
 }
 
 /// The size of these annotations, but for `skip`, as Kubernetes counts it.
@@ -27,25 +37,38 @@ pub(super) fn size(annotations: &Value, skip: &str) -> usize {
         .sum()
 }
 
-/// Whether two templates differ in nothing but the stamp.
+/// Whether two templates differ in nothing but the stamp and the pins.
 pub fn same(a: &Value, b: &Value) -> bool {
+    same_but_for(a, b, &[STAMP, PINS])
+}
+
+/// Whether they differ in no more than that and what `kubectl rollout restart` writes.
+pub fn same_but_restarted(a: &Value, b: &Value) -> bool {
+    same_but_for(a, b, &[STAMP, PINS, RESTARTED_AT])
+}
+
+fn same_but_for(a: &Value, b: &Value, annotations: &[&str]) -> bool {
     // An absent map, a null and an empty map all mean the same to a controller.
-    fn entries<'a>(map: &'a Value, skip: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    fn entries<'a>(
+        map: &'a Value,
+        skip: &'a [&str],
+    ) -> impl Iterator<Item = (&'a String, &'a Value)> {
         let filled = |value: &Value| {
             !value.is_null() && !value.as_object().is_some_and(serde_json::Map::is_empty)
         };
         map.as_object()
             .into_iter()
             .flatten()
-            .filter(move |(key, value)| *key != skip && filled(value))
+            .filter(move |(key, value)| !skip.contains(&key.as_str()) && filled(value))
     }
     let (meta_a, meta_b) = (&a["metadata"], &b["metadata"]);
-    entries(a, "metadata").eq(entries(b, "metadata"))
-        && entries(meta_a, "annotations").eq(entries(meta_b, "annotations"))
-        && entries(&meta_a["annotations"], STAMP).eq(entries(&meta_b["annotations"], STAMP))
+    entries(a, &["metadata"]).eq(entries(b, &["metadata"]))
+        && entries(meta_a, &["annotations"]).eq(entries(meta_b, &["annotations"]))
+        && entries(&meta_a["annotations"], annotations)
+            .eq(entries(&meta_b["annotations"], annotations))
 }
 
-/// `object` cut down to the way to its record and to the stamp at `pointer`. [`annotate`] answers the same for both.
+/// `object` cut down to the way to its record and to the stamp and pins at `pointer`. [`annotate`] answers the same for both.
 pub fn skeleton(object: &Value, pointer: &str) -> Value {
     fn cut(value: &Value, paths: &[&[&str]]) -> Value {
         match value {
@@ -62,12 +85,14 @@ pub fn skeleton(object: &Value, pointer: &str) -> Value {
             scalar => scalar.clone(),
         }
     }
-    let to_stamp: Vec<_> = pointer
-        .split('/')
-        .skip(1)
-        .chain(["metadata", "annotations", STAMP])
-        .collect();
-    cut(object, &[&["metadata", "annotations", RECORD], &to_stamp])
+    let to = |key| -> Vec<_> {
+        let template = pointer.split('/').skip(1);
+        template.chain(["metadata", "annotations", key]).collect()
+    };
+    cut(
+        object,
+        &[&["metadata", "annotations", RECORD], &to(STAMP), &to(PINS)],
+    )
 }
 
 /// The JSON Patch operation that sets or removes the annotation `key` on the object at `pointer`.

@@ -81,7 +81,7 @@ async fn a_copy_is_made_found_owned_and_deleted() {
         );
 
         for owner in owners.iter().map(owner_reference) {
-            assert!(cluster.add_copy_owner(name, pin, &owner).await.unwrap());
+            assert!(cluster.add_copy_owners(name, pin, &[owner]).await.unwrap());
         }
         let listed = cluster.list_copies(Some(name), kind).await.unwrap();
         let [listed] = &listed[..] else {
@@ -95,7 +95,7 @@ async fn a_copy_is_made_found_owned_and_deleted() {
         cluster.delete_copy(listed).await.unwrap();
         assert!(
             !cluster
-                .add_copy_owner(name, pin, &owner_reference(&owners[0]))
+                .add_copy_owners(name, pin, &[owner_reference(&owners[0])])
                 .await
                 .unwrap()
         );

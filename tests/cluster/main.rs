@@ -30,6 +30,7 @@ mod kinds;
 mod mounts;
 mod notify;
 mod operation;
+mod pinning;
 mod records;
 mod released;
 mod scope;

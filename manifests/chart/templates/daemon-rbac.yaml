@@ -73,7 +73,7 @@
   verbs: [create, patch, delete]
 # To see which copies a revision still names.
 - apiGroups: [apps]
-  resources: [replicasets]
+  resources: [replicasets, controllerrevisions]
   verbs: [list]
 {{- end }}
 {{- if or .Values.daemon.evictPods (include "restamp.pinning" .) }}

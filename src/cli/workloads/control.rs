@@ -1,5 +1,7 @@
 //! `restamp restart`, `pause`, `resume`, `scale` and `trigger`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -9,8 +11,9 @@ use crate::{
     cli::{CLI_MANAGER, Session, output},
     cluster::{self, Resource},
     history::restart,
-    plan::Assessment,
+    plan::{Assessment, Choice, Finding, Pinner},
     session::{TRIES, Target, contended, rehearsed},
+    source::{self, Keyring},
     workload::{MANAGER, Strategy, WorkloadId, job_from, json::items},
 };
 
@@ -84,11 +87,26 @@ async fn try_restart(
     let managed = resolved
         .zip(subject.stored.record())
         .zip(survey.sources.get(&session.namespace));
+    let (mut pins, mut withheld, mut keyring) =
+        (Choice::default(), BTreeSet::new(), Keyring::default());
     let managed = managed.map(|((resolved, record), (readings, keys))| {
-        (
+        let mut assessment = Assessment::new(resolved, record.sources(), readings, keys, None);
+        withheld = assessment.withhold_from_restart(&resolved.pinned.pins, record);
+        // A source that this user may not read is none the worse for that, so it keeps its pin.
+        let mut kept = assessment.withhold(&resolved.pinned.pins, |_, finding| {
+            matches!(finding, Finding::Failed(_))
+        });
+        kept.extend(withheld.iter().cloned());
+        let flags = record.pin_flags();
+        pins = Pinner {
+            flags,
             resolved,
-            Assessment::new(resolved, record.sources(), readings, keys, None),
-        )
+            readings,
+            keys,
+        }
+        .choose(&subject, &kept);
+        keyring = keys.clone();
+        (resolved, assessment)
     });
     let workload = &subject.workload;
     let template = workload
@@ -99,8 +117,13 @@ async fn try_restart(
     let assessed = managed
         .as_ref()
         .map(|(resolved, assessment)| (*resolved, assessment));
-    let (edit, strategy) = restart::plan(&subject, template, assessed, Timestamp::now())
+    let (mut edit, strategy) = restart::plan(&subject, template, assessed, Timestamp::now())
         .map_err(anyhow::Error::msg)?;
+    if edit.template.is_some() {
+        session.make_copies(&mut pins, &keyring, dry_run).await;
+        edit.pin(&pins);
+        output::warn_all(pins.warnings());
+    }
     let (written, object) = if edit.record.is_some() {
         (&workload.id, &template_owner)
     } else {
@@ -112,6 +135,12 @@ async fn try_restart(
         .is_none()
     {
         return Ok(None);
+    }
+    if !withheld.is_empty() {
+        output::warn(&format!(
+            "its pods restart on their pinned {}, because the change to it is rejected or halted; `restamp proceed` delivers it",
+            source::list(&withheld)
+        ));
     }
     if let Some(why) = workload
         .facts

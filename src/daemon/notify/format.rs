@@ -32,7 +32,9 @@ impl Topic {
             NoticeKind::Restarted => Some(Self::Restart),
             NoticeKind::Changed => Some(Self::Change),
             NoticeKind::Held | NoticeKind::Halted => Some(Self::Hold),
-            NoticeKind::Failed | NoticeKind::Recovered => Some(Self::Failure),
+            NoticeKind::Failed | NoticeKind::Recovered | NoticeKind::CopyLost => {
+                Some(Self::Failure)
+            }
             _ => None,
         }
     }

@@ -8,7 +8,7 @@ use super::{
     Comparison, Draft, Pass, View, WorkloadState, change::Change, echo::Sounding, gate::Gate,
 };
 use crate::{
-    plan::Route,
+    plan::{self, Choice, Route},
     reconcile::{
         Command, Notice, Write,
         staging::{Health, Turn, Versions},
@@ -45,14 +45,16 @@ impl WorkloadState {
             self.changes.stop_confirming();
             draft.note_wait(&change, &wait, gate.opens_at(pass.now), pass);
             self.save(draft, pass);
-        } else if self.confirm(&draft, gate.route.strategy, turn, pass) {
+        } else if self.confirm(&draft, gate.route.strategy, turn, pass)
+            && let Some(pins) = self.copy_first(&draft, gate.route.strategy, pass)
+        {
             let echo = Sounding::of(&draft, &change, pass)
                 .filter(|_| gate.route.strategy.traits().replaces_pods());
             draft
                 .record
                 .set_echo(echo.map(|echo| echo.delivered(pass.now)));
             self.begin_canary(&mut draft, gate.route.strategy, turn, versions, pass);
-            self.restart(draft, &gate.route, &change, pass);
+            self.restart(draft, &gate.route, &change, &pins, pass);
         } else if !self
             .writer
             .known()
@@ -89,7 +91,14 @@ impl WorkloadState {
             && (!needs_pods || self.pods.since(tick, subject, pass).is_some())
     }
 
-    fn restart(&mut self, draft: Draft, route: &Route, change: &Change, pass: &mut Pass<'_>) {
+    fn restart(
+        &mut self,
+        draft: Draft,
+        route: &Route,
+        change: &Change,
+        pins: &Choice,
+        pass: &mut Pass<'_>,
+    ) {
         let Draft {
             view,
             assessment,
@@ -138,14 +147,18 @@ impl WorkloadState {
         write.delivers = Some(route.strategy);
         match trigger {
             Trigger::Stamp => {
-                let pods = match self.pods.latest() {
-                    Some(pods) if workload.facts.stale > 0 => pods.as_slice(),
-                    _ => &[],
-                };
+                write.pin(pins);
+                let mut pods = self
+                    .pods
+                    .latest()
+                    .filter(|_| workload.facts.stale > 0)
+                    .cloned()
+                    .unwrap_or_default();
+                pods.retain(|pod| plan::reads_live(pod, &assessment.changed));
                 write.stamp = Some(unused_stamp(
                     &stamp(&assessment.fresh),
                     workload.stamp.as_deref(),
-                    pods,
+                    &pods,
                     since,
                 ));
             }
@@ -235,7 +248,16 @@ impl WorkloadState {
         }
 
         let to_resume = view.resolved.policy.resume.is_some();
-        if !self.changes.is_calm() || record.task().is_some() || may_be_jammed || to_resume {
+        // While content is rejected, the pods are listed for one that reads it all the same.
+        let rejects = self
+            .assessment()
+            .is_some_and(|assessment| !assessment.rejected.is_empty());
+        if !self.changes.is_calm()
+            || record.task().is_some()
+            || may_be_jammed
+            || to_resume
+            || rejects
+        {
             return;
         }
         if let Comparison::Open(tick, assessment) = &self.comparison {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Comparison, Pass, View, WorkloadState, gate::Gate};
+use super::{Comparison, Pass, View, WorkloadState, gate::Gate, pins};
 use crate::{
     plan::Assessment,
     reconcile::{Notice, inputs::Tick},
@@ -53,7 +53,8 @@ impl WorkloadState {
         if self.writer.is_busy() {
             return None;
         }
-        let record = self.updated_record(&view, &assessment);
+        let mut record = self.updated_record(&view, &assessment);
+        pins::update(&mut record, &view, &assessment, pass);
         let agrees = self.writer.known().is_some_and(|known| **known == record)
             && assessment.changed.is_empty()
             && !assessment.lost();
@@ -89,6 +90,7 @@ impl WorkloadState {
         self.begin_asked_canary(&mut draft, pass);
         self.follow_canary(&mut draft, pass);
         draft.may_be_jammed = self.clear_jam(&draft, pass);
+        self.evict_unpinned_pod(&draft, pass);
         if draft.assessment.changed.is_empty() {
             self.follow_revert(&draft, pass);
         } else if !self.restarted_by_others(&mut draft, pass) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{Draft, Pass, WorkloadState};
 use crate::{
-    plan::Finding,
+    plan::{self, Finding},
     reconcile::{Notice, wait::Flapping},
     record::stamp,
     source::SourceId,
@@ -37,10 +37,9 @@ impl WorkloadState {
             let Some(pods) = self.pods.since(tick, subject, pass) else {
                 return;
             };
-            if let Some(pod) = pods
-                .iter()
-                .find(|pod| pod.started_between(change.made(), reverted_at))
-            {
+            if let Some(pod) = pods.iter().find(|pod| {
+                plan::reads_live(pod, &sources) && pod.started_between(change.made(), reverted_at)
+            }) {
                 let why = format!("it was reverted, but pod {} started in between", pod.name);
                 self.force(sources, why, pass.now);
                 return pass.out.wake_at(pass.now);

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    plan::{Resolved, Subject},
+    plan::{Pinned, Resolved, Subject},
     policy::Scope,
     reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
     record::PodOwner,
@@ -26,8 +26,12 @@ impl View {
         inputs: &Inputs,
         settings: &Settings,
     ) -> Self {
-        let resolved =
+        let mut resolved =
             subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter());
+        // A dry run moves no pins, so a change would stay due for ever.
+        if settings.dry_run {
+            resolved.pinned = Pinned::default();
+        }
         let mut reads = Vec::new();
         if resolved.policy.unmanaged.is_none() {
             let sources = resolved.wanted.counted.keys();

@@ -15,7 +15,7 @@ use restamp::{
         self, inject,
         review::{self, Review},
     },
-    workload::{Kinds, MANAGER, RECORD, STAMP},
+    workload::{Kinds, MANAGER, PINS, RECORD, STAMP},
 };
 use serde_json::{Value, json};
 
@@ -59,12 +59,14 @@ pub fn check(body: &[u8]) -> bool {
     }
     let text = |field: &str| request["kind"][field].as_str().unwrap_or_default();
     if let Some(kind) = Kinds::default().get(text("group"), text("kind")) {
-        let bare =
-            |object: &Value| without(without(object.clone(), kind.template, STAMP), "", RECORD);
+        let bare = |object: &Value| {
+            let unstamped = without(object.clone(), kind.template, STAMP);
+            without(without(unstamped, kind.template, PINS), "", RECORD)
+        };
         assert_eq!(
             bare(&after),
             bare(before),
-            "only the stamp and the record change"
+            "only the stamp, the pins and the record change"
         );
 
         let (old, new) = (

@@ -16,7 +16,7 @@ use crate::{
     cluster::{self, Cluster, Resource, escape},
     manifest::{self, Object},
     source::{SourceKind, valid_name},
-    workload::{Kinds, LAST_APPLIED, RECORD, STAMP, json::items},
+    workload::{Kinds, LAST_APPLIED, PINS, RECORD, STAMP, json::items},
 };
 
 const SERVER_METADATA: [&str; 8] = [
@@ -30,9 +30,10 @@ const SERVER_METADATA: [&str; 8] = [
     "selfLink",
 ];
 /// Annotations that programs write for themselves, and that come along when an object is exported.
-pub const BOOKKEEPING: [&str; 6] = [
+pub const BOOKKEEPING: [&str; 7] = [
     RECORD,
     STAMP,
+    PINS,
     LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",

@@ -31,6 +31,9 @@ pub struct Report<'a> {
     template: String,
     annotations: &'a BTreeMap<String, Option<String>>,
     sources: Vec<Source<'a>>,
+    /// How the copies that the pods get differ from their sources, which are not written.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pinned: Vec<&'a SourceDiff>,
     /// The GitOps objects that are suspended first.
     suspends: Vec<String>,
     effect: String,
@@ -112,6 +115,12 @@ impl<'a> Report<'a> {
                 .unwrap_or_default(),
             annotations: &plan.edit.annotations,
             sources,
+            pinned: plan
+                .repins
+                .iter()
+                .map(|repin| &repin.diff)
+                .filter(|diff| !diff.keys.is_empty())
+                .collect(),
             suspends: owners.iter().map(Handle::to_string).collect(),
             effect,
             warnings,
@@ -139,6 +148,12 @@ impl<'a> Report<'a> {
             );
             let readers = source.other_readers.join(", ");
             lines.extend((!readers.is_empty()).then(|| format!("  also read by {readers}")));
+        }
+        for diff in &self.pinned {
+            lines.extend(source_lines(diff));
+            lines.push(
+                "  only its pods' pinned copy goes back; what it holds now is rejected".to_owned(),
+            );
         }
         lines.extend(
             self.suspends

@@ -358,6 +358,9 @@ impl Driver {
                 None
             }
             Command::Settled(_) => None,
+            Command::Copy(..) | Command::EvictUnpinned(..) => {
+                return Err("the daemon pins, although it was not allowed to".to_owned());
+            }
         })
     }
 

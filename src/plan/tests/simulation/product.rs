@@ -173,6 +173,8 @@ pub fn describe(command: &Command) -> String {
         Command::DeleteStuckPod(subject, pod) => {
             format!("{} delete pod {}", name(subject), pod.uid)
         }
+        Command::Copy(subject, pins, _) => format!("{} copy {pins:?}", name(subject)),
+        Command::EvictUnpinned(subject, pod) => format!("{} evict pod {}", name(subject), pod.uid),
         Command::Tell(subject, notice) => format!("{} {}", name(subject), event(notice)),
         Command::Settled(subject) => {
             format!("{} snapshot {}", name(subject), subject.workload.version)

@@ -1,0 +1,219 @@
+//! Looking after the copies that pins name: making them for a delivery, and tending them afterwards.
+//!
+//! Tending runs beside the reconciler, one namespace at a time, so no restart waits for it.
+
+mod sweep;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use super::{Context, report::Reporter};
+use crate::{
+    cluster::{Error, copies::CopyError},
+    pin::Pin,
+    plan::{Subject, collection},
+    reconcile::Copied,
+    source::{Keyring, SourceKind},
+};
+
+const KINDS: [SourceKind; 2] = [SourceKind::ConfigMap, SourceKind::Secret];
+const TRIES: u32 = 3;
+const RETRY: Duration = Duration::from_millis(500);
+/// A namespace is looked at this soon after something has happened, and then ever more rarely.
+const SOON: Duration = Duration::from_millis(500);
+const RARELY: Duration = Duration::from_mins(5);
+/// The daemon rests this many times as long as it took to tend a namespace, before it tends that one again.
+const REST: u32 = 4;
+
+/// Makes sure of the copies that a delivery to `subject` is about to pin.
+pub async fn make(context: &Context, subject: &Subject, pins: Vec<Pin>, keys: &Keyring) -> Copied {
+    let mut copied = Copied::default();
+    if context.settings.dry_run {
+        return copied;
+    }
+    for pin in pins {
+        let mut made = make_one(context, subject, &pin, keys).await;
+        for _ in 1..TRIES {
+            let passing = |code: u16| matches!(code, 409 | 429 | 500..);
+            if !matches!(&made, Err(CopyError::Api(error)) if error.code().is_none_or(passing)) {
+                break;
+            }
+            tokio::time::sleep(RETRY).await;
+            made = make_one(context, subject, &pin, keys).await;
+        }
+        match made {
+            Ok(()) => {}
+            Err(CopyError::Changed) => copied.changed.push(pin.source),
+            Err(error) => {
+                context.runtime.metrics.errors("copy").inc();
+                copied.failed.push((pin.source, error.to_string()));
+            }
+        }
+    }
+    copied
+}
+
+/// With the workload among its owners, a shared copy cannot go with the other readers.
+async fn make_one(
+    context: &Context,
+    subject: &Subject,
+    pin: &Pin,
+    keys: &Keyring,
+) -> Result<(), CopyError> {
+    let (cluster, namespace) = (&context.cluster, &subject.workload.namespace);
+    cluster
+        .ensure_pin(namespace, pin, keys.current.as_ref().ok(), false)
+        .await?;
+    if subject.pins().get(&pin.source) == Some(pin.digest) {
+        return Ok(());
+    }
+    let owner = [collection::owner_reference(&subject.workload)];
+    match cluster.add_copy_owners(namespace, pin, &owner).await {
+        Ok(false) => Err(Error::Other("the copy was deleted at once".to_owned()).into()),
+        // A copy without this owner still serves, and tending tries again.
+        Ok(true) | Err(_) => Ok(()),
+    }
+}
+
+/// When each namespace that has copies or pins is looked at next.
+#[derive(Clone, Default)]
+pub struct Agenda(Arc<(Mutex<BTreeMap<String, Visit>>, Notify)>);
+
+#[derive(Clone, Copy)]
+struct Visit {
+    due: Instant,
+    gap: Duration,
+    not_before: Instant,
+    /// Whether something has happened since the last look began.
+    stirred: bool,
+}
+
+impl Agenda {
+    fn visits(&self) -> MutexGuard<'_, BTreeMap<String, Visit>> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the namespace looked at soon, because a copy or a pin has come or gone.
+    pub fn stir(&self, namespace: &str) {
+        let now = Instant::now();
+        let first = Visit {
+            due: now + SOON,
+            gap: SOON,
+            not_before: now,
+            stirred: true,
+        };
+        let mut visits = self.visits();
+        let visit = visits.entry(namespace.to_owned()).or_insert(first);
+        visit.due = visit.due.min(first.due).max(visit.not_before);
+        (visit.gap, visit.stirred) = (SOON, true);
+        self.0.1.notify_one();
+    }
+
+    /// Waits for the next namespace that is due.
+    async fn next(&self) -> String {
+        loop {
+            let first = self
+                .visits()
+                .iter()
+                .map(|(name, visit)| (visit.due, name))
+                .min()
+                .map(|(due, name)| (due, name.clone()));
+            match first {
+                Some((due, name)) if due <= Instant::now() => {
+                    self.visits()
+                        .entry(name.clone())
+                        .and_modify(|visit| visit.stirred = false);
+                    return name;
+                }
+                Some((due, _)) => drop(tokio::time::timeout_at(due, self.0.1.notified()).await),
+                None => self.0.1.notified().await,
+            }
+        }
+    }
+
+    /// `within` is how soon the namespace needs another look, or `None` if it has nothing to tend.
+    fn visited(&self, namespace: &str, took: Duration, within: Option<Duration>) {
+        let mut visits = self.visits();
+        let Some(visit) = visits.get_mut(namespace) else {
+            return;
+        };
+        if within.is_none() && !visit.stirred {
+            visits.remove(namespace);
+            return;
+        }
+        if !visit.stirred {
+            visit.gap = (visit.gap * 2).min(RARELY);
+        }
+        let now = Instant::now();
+        visit.not_before = now + (took * REST).min(RARELY);
+        visit.due = (now + visit.gap.min(within.unwrap_or(RARELY))).max(visit.not_before);
+    }
+}
+
+pub fn start(context: &Context, reporter: Arc<Reporter>) {
+    if context.settings.pin.pinning && !context.settings.dry_run {
+        context.runtime.metrics.errors("copy");
+        tokio::spawn(find_copies(context.clone()));
+        tokio::spawn(tend(context.clone(), reporter));
+    }
+}
+
+/// The kinds of which this daemon makes copies.
+fn kinds(context: &Context) -> impl Iterator<Item = SourceKind> {
+    let settings = &context.settings;
+    KINDS
+        .into_iter()
+        .filter(|kind| settings.pin.copies(*kind) && settings.rules.reads(*kind))
+}
+
+/// A watch says nothing of copies that were left behind before it began.
+async fn find_copies(context: Context) {
+    loop {
+        for scope in &context.scopes {
+            for kind in kinds(&context) {
+                match context.cluster.list_copies(scope.as_deref(), kind).await {
+                    Ok(mut copies) => {
+                        copies
+                            .retain(|copy| !context.copies.visits().contains_key(&copy.namespace));
+                        for copy in copies {
+                            context.copies.stir(&copy.namespace);
+                        }
+                    }
+                    Err(error) => tracing::warn!("cannot list the pinned copies: {error}"),
+                }
+            }
+        }
+        tokio::time::sleep(RARELY).await;
+    }
+}
+
+async fn tend(context: Context, reporter: Arc<Reporter>) {
+    let mut memories = BTreeMap::<String, sweep::Memory>::new();
+    loop {
+        let namespace = context.copies.next().await;
+        let began = Instant::now();
+        let mut memory = memories.remove(&namespace).unwrap_or_default();
+        let mut within = Some(RARELY);
+        if context.leads(&namespace) {
+            let sweep = sweep::Sweep {
+                context: &context,
+                reporter: &reporter,
+                namespace: &namespace,
+            };
+            within = sweep.run(&mut memory).await.unwrap_or_else(|error| {
+                context.runtime.metrics.errors("copy").inc();
+                tracing::warn!(namespace, "cannot tend the pinned copies: {error}");
+                Some(RARELY)
+            });
+        }
+        context.copies.visited(&namespace, began.elapsed(), within);
+        if within.is_some() {
+            memories.insert(namespace, memory);
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! Which of a workload's sources are pinned, and why the others are live.
+//!
+//! [`Pinner::pin`] is the one rule. The webhook, the daemon, the commands and `status` all ask it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use litemap::LiteMap;
+
+use super::{Assessment, Finding, Resolved, Subject};
+use crate::{
+    pin::{Digest, Flags, Ineligible, Pin, Pins},
+    policy::{LIVE, PIN},
+    record::{Record, Rejected},
+    source::{self, Content, Keyring, Reading, Readings, SourceId, Via},
+    workload::{Pod, Strategy},
+};
+
+/// A reason is kept in the record, and may quote an admission policy.
+const MAX_REASON: usize = 200;
+
+/// Why pods read a source itself, and not a copy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Live {
+    #[error("neither the workload nor its namespace turns on {PIN}")]
+    NotAsked,
+    #[error("only the rollout strategy pins, and its strategy is {0}")]
+    Strategy(Strategy),
+    #[error("restamp is not running with --pinning")]
+    NotAllowed,
+    #[error("only ConfigMaps and Secrets are pinned")]
+    OtherKind,
+    #[error("its pods do not read it")]
+    NotRead,
+    #[error("{0}")]
+    LeftOut(String),
+    #[error("some of its keys are excluded")]
+    PartlyExcluded,
+    #[error("{LIVE} lists it")]
+    Listed,
+    #[error(transparent)]
+    Ineligible(#[from] Ineligible),
+    #[error("it is required, and does not exist")]
+    Absent,
+    #[error("it could not be read: {0}")]
+    Unreadable(String),
+    #[error("the pod template's annotations have no room for its pin")]
+    NoRoom,
+    #[error("it could not be copied: {0}")]
+    NoCopy(String),
+}
+
+impl Live {
+    /// Whether the source should have been pinned, so that somebody must be told.
+    pub fn is_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Absent | Self::Unreadable(_) | Self::NoRoom | Self::NoCopy(_)
+        )
+    }
+}
+
+/// The pins on a workload's template, with what its record says of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pinned {
+    pub pins: Pins,
+    /// Whether the record's digests were written for other pins.
+    pub(super) foreign: bool,
+    pub(super) rejected: Option<Box<Rejected>>,
+}
+
+impl Pinned {
+    pub(super) fn of(subject: &Subject) -> Self {
+        let (pins, record) = (subject.pins(), subject.stored.record());
+        Self {
+            foreign: !pins.is_empty() && !record.is_some_and(|record| record.describes_pins(&pins)),
+            rejected: record.and_then(Record::rejected).cloned().map(Box::new),
+            pins,
+        }
+    }
+
+    /// Whether `id` is pinned to other content than this.
+    pub(super) fn differs(&self, id: &SourceId, content: &Content, keys: &Keyring) -> bool {
+        self.pins.get(id).is_some_and(|pinned| {
+            // A Secret's pin outlasts the HMAC key that it was made with.
+            let mut candidates = keys.all().map(Some).chain([None]);
+            !candidates.any(|key| Digest::of(id, content, key) == Some(pinned))
+        })
+    }
+
+    pub(super) fn rejects(&self, id: &SourceId, content: &Content, keys: &Keyring) -> bool {
+        let covers = |rejected: &Rejected| rejected.covers(id, content, keys);
+        self.pins.get(id).is_some() && self.rejected.as_deref().is_some_and(covers)
+    }
+}
+
+impl Subject {
+    /// The pins on the template. The pod step ignores a value that it cannot parse, and so does this.
+    pub fn pins(&self) -> Pins {
+        let text = self.workload.pins.as_deref().unwrap_or_default();
+        text.parse().unwrap_or_default()
+    }
+}
+
+/// Whether `pod` reads one of `sources` itself, and so got whatever that held when a container started.
+pub fn reads_live(pod: &Pod, sources: &BTreeSet<SourceId>) -> bool {
+    let pins = pod.pins.as_deref().filter(|_| pod.pinned);
+    let Some(pins) = pins.and_then(|pins| pins.parse::<Pins>().ok()) else {
+        return true;
+    };
+    sources.iter().any(|id| pins.get(id).is_none())
+}
+
+/// Has `readings` show the content of a copy in place of its source's. Whether a source counts still goes by its own
+/// labels and annotations, which a copy does not have.
+pub fn read_through(readings: &mut Readings, id: &SourceId, mut copy: Content) {
+    if let Some(Reading::Present(source)) = readings.get(id) {
+        copy.labels.clone_from(&source.labels);
+        copy.marks.clone_from(&source.marks);
+    }
+    readings.insert(id.clone(), Reading::Present(copy.into()));
+}
+
+impl Resolved {
+    /// The flags that the record must repeat. A workload that has nothing to do with pinning has none.
+    pub fn pin_flags(&self, install: Flags) -> Flags {
+        if self.policy.pinning.on || !self.pinned.pins.is_empty() {
+            install
+        } else {
+            Flags::default()
+        }
+    }
+
+    /// Pins that no change will ever move, since restamp no longer follows their sources.
+    pub(super) fn frozen_pins(&self) -> Option<String> {
+        let followed = |id: &SourceId| {
+            self.policy.unmanaged.is_none() && !self.wanted.left_out.contains_key(id)
+        };
+        let frozen: Vec<_> = self
+            .pinned
+            .pins
+            .iter()
+            .map(|pin| pin.source)
+            .filter(|id| !followed(id))
+            .collect();
+        (!frozen.is_empty()).then(|| {
+            format!(
+                "its pods see no change to {} until the next rollout removes the pin",
+                source::list(&frozen)
+            )
+        })
+    }
+}
+
+/// All that the rule goes by.
+#[derive(Clone, Copy)]
+pub struct Pinner<'a> {
+    pub flags: Flags,
+    pub resolved: &'a Resolved,
+    pub readings: &'a Readings,
+    pub keys: &'a Keyring,
+}
+
+impl Pinner<'_> {
+    /// The pin that a rollout would give `id` now, or why it would stay live.
+    pub fn pin(&self, id: &SourceId) -> Result<Pin, Live> {
+        let required = self.wants(id)?;
+        let absent = Content::default();
+        let (content, exists) = match self.readings.get(id) {
+            Some(Reading::Present(content)) => (&**content, true),
+            Some(Reading::Absent) => (&absent, false),
+            Some(Reading::Failed(why)) => return Err(Live::Unreadable(why.clone())),
+            _ => return Err(Live::Unreadable("it was not looked at".to_owned())),
+        };
+        if let Some(why) = self
+            .resolved
+            .policy
+            .passes_over(id, content)
+            .filter(|_| exists)
+        {
+            return Err(Live::LeftOut(why));
+        }
+        self.flags.allow(id, content)?;
+        if required && !exists {
+            return Err(Live::Absent);
+        }
+        let key = self.keys.current.as_ref();
+        let digest = Digest::of(id, content, key.ok())
+            .ok_or_else(|| Live::Unreadable(key.err().cloned().unwrap_or_default()))?;
+        Ok(Pin {
+            source: id.clone(),
+            digest,
+        })
+    }
+
+    /// Whether `id` may be pinned to earlier content, for which the source need not exist any more.
+    pub fn may_return(&self, id: &SourceId) -> bool {
+        matches!(self.pin(id), Ok(_) | Err(Live::Absent))
+    }
+
+    /// Whether the workload may have pins at all.
+    pub fn is_on(&self) -> Result<(), Live> {
+        let policy = &self.resolved.policy;
+        if !policy.pinning.on || policy.unmanaged.is_some() {
+            Err(Live::NotAsked)
+        } else if !policy.strategy.traits().restamps() {
+            Err(Live::Strategy(policy.strategy))
+        } else if !self.flags.pinning {
+            Err(Live::NotAllowed)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The part of the rule that needs no reading. It returns whether pods need the source to exist.
+    fn wants(&self, id: &SourceId) -> Result<bool, Live> {
+        self.is_on()?;
+        let Resolved { policy, wanted, .. } = self.resolved;
+        if id.kind().plural().is_none() {
+            return Err(Live::OtherKind);
+        }
+        let Some(used) = wanted.counted.get(id) else {
+            return Err(wanted
+                .left_out
+                .get(id)
+                .cloned()
+                .map_or(Live::NotRead, Live::LeftOut));
+        };
+        if used
+            .via
+            .iter()
+            .all(|via| matches!(via, Via::Include | Via::Pattern))
+        {
+            Err(Live::NotRead)
+        } else if policy.exclude.iter().any(|pattern| pattern.matches(id)) {
+            Err(Live::PartlyExcluded)
+        } else if policy
+            .pinning
+            .live
+            .iter()
+            .any(|pattern| pattern.matches(id))
+        {
+            Err(Live::Listed)
+        } else if !self.flags.copies(id.kind()) {
+            Err(Ineligible::KindIsOff.into())
+        } else {
+            Ok(used.required)
+        }
+    }
+
+    /// The pins of a rollout that begins now. The sources in `kept` stay on the pins that they have.
+    pub fn choose(&self, subject: &Subject, kept: &BTreeSet<SourceId>) -> Choice {
+        let mut room = subject.workload.pins_room;
+        let mut choice = Choice::default();
+        for id in self.resolved.wanted.counted.keys() {
+            let old = self
+                .resolved
+                .pinned
+                .pins
+                .get(id)
+                .filter(|_| kept.contains(id));
+            let pin = match old {
+                Some(digest) => Ok(Pin {
+                    source: id.clone(),
+                    digest,
+                }),
+                None => self.pin(id),
+            };
+            let pinned = pin.and_then(|pin| {
+                let size = format!("{id}={},", pin.digest).len();
+                room = room.checked_sub(size).ok_or(Live::NoRoom)?;
+                choice.pins.insert(pin).map_err(|_| Live::NoRoom)
+            });
+            match pinned {
+                Ok(()) => choice.kept.extend(old.map(|_| id.clone())),
+                Err(why) if why.is_failure() => drop(choice.failed.insert(id.clone(), why)),
+                Err(_) => {}
+            }
+        }
+        choice
+    }
+}
+
+/// The pins for one rollout. Whoever writes them first makes sure of [`Choice::copies`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Choice {
+    pins: Pins,
+    /// The sources that stay on a copy of earlier content.
+    kept: BTreeSet<SourceId>,
+    failed: BTreeMap<SourceId, Live>,
+}
+
+impl Choice {
+    pub fn pins(&self) -> &Pins {
+        &self.pins
+    }
+
+    /// The copies to make from what the sources hold now, unless they exist.
+    pub fn copies(&self) -> Vec<Pin> {
+        self.pins
+            .iter()
+            .filter(|pin| !self.kept.contains(&pin.source))
+            .collect()
+    }
+
+    /// Pins a source to a copy of earlier content.
+    pub fn return_to(&mut self, pin: Pin) {
+        let id = pin.source.clone();
+        if self.pins.insert(pin).is_ok() {
+            self.failed.remove(&id);
+            self.kept.insert(id);
+        }
+    }
+
+    pub fn leave_live(&mut self, id: &SourceId) {
+        self.pins.remove(id);
+        self.kept.remove(id);
+    }
+
+    /// Leaves a source live, because its copy could not be made.
+    pub fn copy_failed(&mut self, id: &SourceId, why: &str) {
+        self.leave_live(id);
+        self.failed.insert(id.clone(), Live::NoCopy(why.to_owned()));
+    }
+
+    /// One sentence for each reason why sources stay live against the workload's wish.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for (id, why) in &self.failed {
+            by_reason.entry(why.to_string()).or_default().push(id);
+        }
+        let sentence = |(why, ids): (String, Vec<_>)| {
+            format!(
+                "{} stays live until the next rollout: {why}",
+                source::list(ids)
+            )
+        };
+        by_reason.into_iter().map(sentence).collect()
+    }
+
+    /// Has `record` say that these pins are going on the template.
+    pub fn note_in(&self, record: &mut Record) {
+        let reason = |why: &Live| why.to_string().chars().take(MAX_REASON).collect();
+        let failed: LiteMap<_, _> = self
+            .failed
+            .iter()
+            .map(|(id, why)| (id.clone(), reason(why)))
+            .collect();
+        record.pin(&self.pins, failed);
+    }
+}
+
+impl Assessment {
+    /// Leaves the pinned sources that `pick` picks as the pods have them, and returns those.
+    pub fn withhold(
+        &mut self,
+        pins: &Pins,
+        pick: impl Fn(&SourceId, &Finding) -> bool,
+    ) -> BTreeSet<SourceId> {
+        let mut withheld = BTreeSet::new();
+        for (id, finding) in &self.findings {
+            if let Some(entry) = self
+                .kept
+                .get(id)
+                .filter(|_| pins.get(id).is_some() && pick(id, finding))
+            {
+                self.fresh.insert(id.clone(), entry.clone());
+                self.changed.remove(id);
+                withheld.insert(id.clone());
+            }
+        }
+        withheld
+    }
+
+    /// What a plain restart must not take with it: content that is rejected, or pinned and halted.
+    pub fn withhold_from_restart(&mut self, pins: &Pins, record: &Record) -> BTreeSet<SourceId> {
+        let halted = record.halt().is_some();
+        let mut withheld = self.withhold(pins, |_, finding| halted && *finding == Finding::Changed);
+        withheld.extend(self.rejected.iter().cloned());
+        withheld
+    }
+
+    /// Rejects what the `returned` sources hold now, where this assessment found it to differ from their copies.
+    pub fn reject_changes(
+        &self,
+        record: &mut Record,
+        returned: &Pins,
+        reason: &str,
+    ) -> BTreeSet<SourceId> {
+        let differs = |id: &SourceId| {
+            returned.get(id).is_some() && self.findings.get(id) == Some(&Finding::Changed)
+        };
+        let mut rejected = BTreeSet::new();
+        for (id, entry) in self.fresh.iter().filter(|(id, _)| differs(id)) {
+            record.reject(id, entry, reason);
+            rejected.insert(id.clone());
+        }
+        // Content that the pods get again is no longer rejected.
+        record.retain_rejected(|id| rejected.contains(id));
+        rejected
+    }
+}

@@ -1,0 +1,81 @@
+//! The annotations that turn pinning on, keep sources live, and say what follows a failure.
+
+use super::{MAX_PROBLEMS, PIN, Pattern, Scope, value};
+use crate::workload::Annotations;
+
+pub const LIVE: &str = "restamp.dev/live";
+pub const ON_FAILURE: &str = "restamp.dev/on-failure";
+
+/// What a workload and its namespace ask of pinning. The install and each source have a say too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pinning {
+    pub on: bool,
+    /// The sources that are meant to change under the pod.
+    pub live: Vec<Pattern>,
+    pub on_failure: OnFailure,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFailure {
+    /// Go back to earlier pins, if a pinned source changed.
+    #[default]
+    Rollback,
+    Halt,
+}
+
+impl Pinning {
+    /// An invalid value adds to `problems`. It never freezes a source, and never causes a rollback.
+    pub(super) fn read(own: &Annotations, scope: &Scope, problems: &mut Vec<String>) -> Self {
+        let mut on = match setting(PIN, own, scope, value::boolean) {
+            None => false,
+            Some(Ok(on)) => on,
+            Some(Err(problem)) => {
+                problems.push(problem);
+                false
+            }
+        };
+        let action = |text: &str| {
+            let chosen = value::choice(text, &["rollback", "halt"])?;
+            Ok([OnFailure::Rollback, OnFailure::Halt][chosen])
+        };
+        let on_failure = match setting(ON_FAILURE, own, scope, action) {
+            None => OnFailure::default(),
+            Some(Ok(action)) => action,
+            Some(Err(problem)) => {
+                problems.push(problem);
+                OnFailure::Halt
+            }
+        };
+        let mut live = Vec::new();
+        for entry in own.get(LIVE).into_iter().flat_map(|text| value::list(text)) {
+            match Pattern::parse(entry) {
+                Ok(pattern) => live.push(pattern),
+                Err(error) => {
+                    on = false;
+                    if problems.len() < MAX_PROBLEMS {
+                        problems.push(format!("{LIVE}: {error}; nothing is pinned"));
+                    }
+                }
+            }
+        }
+        Self {
+            on,
+            live,
+            on_failure,
+        }
+    }
+}
+
+/// The workload's own value of `key`, or else its namespace's.
+fn setting<T>(
+    key: &str,
+    own: &Annotations,
+    scope: &Scope,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Option<Result<T, String>> {
+    let (text, whose) = match own.get(key) {
+        Some(text) => (text.as_str(), ""),
+        None => (scope.setting(key)?, "its namespace's "),
+    };
+    Some(parse(text).map_err(|error| format!("{whose}{key}: {error}")))
+}

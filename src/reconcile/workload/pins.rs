@@ -1,0 +1,193 @@
+//! The daemon's part in pinning one workload: copies before pins, and pods that missed the pod step.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, View, WorkloadState};
+use crate::{
+    plan::{Assessment, Choice, Finding, Pinner},
+    reconcile::{Command, Copied, Notice, NoticeKind, Read, Write, timing::Repeats},
+    record::{Cause, Record, time::after},
+    source::SourceId,
+    workload::{Pod, Strategy},
+};
+
+/// How often the pods are listed while pins and sources differ.
+const UNPINNED_POLL: Duration = Duration::from_secs(10);
+/// The wait after a first eviction. It doubles, because replacements are unpinned too while the webhook is down.
+const EVICTION_GAP: Duration = Duration::from_secs(5);
+const MAX_EVICTION_GAP: Duration = Duration::from_mins(10);
+
+#[derive(Default)]
+enum Copying {
+    #[default]
+    Idle,
+    Asked(Choice),
+    Answered(Choice, Copied),
+}
+
+/// Few workloads are copying or evicting at any time, so this is boxed where it is kept.
+#[derive(Default)]
+pub struct PinState {
+    copying: Copying,
+    evictions: Repeats,
+}
+
+impl WorkloadState {
+    /// The pins for a delivery by `strategy`, once their copies exist. `None` until then.
+    pub(super) fn copy_first(
+        &mut self,
+        draft: &Draft,
+        strategy: Strategy,
+        pass: &mut Pass<'_>,
+    ) -> Option<Choice> {
+        let view = &draft.view;
+        if !strategy.traits().restamps() {
+            return Some(Choice::default());
+        }
+        let pinner = Pinner {
+            flags: pass.settings.pin,
+            resolved: &view.resolved,
+            readings: &pass.inputs.readings,
+            keys: &pass.inputs.keys,
+        };
+        let mut choice = pinner.choose(&view.subject, &draft.assessment.rejected);
+        let copies = choice.copies();
+        if copies.is_empty() {
+            return Some(choice);
+        }
+        let state = self.pins.get_or_insert_default();
+        match std::mem::take(&mut state.copying) {
+            asked @ Copying::Asked(_) => state.copying = asked,
+            Copying::Answered(asked, copied) if asked == choice && copied.changed.is_empty() => {
+                for (id, why) in &copied.failed {
+                    choice.copy_failed(id, why);
+                }
+                return Some(choice);
+            }
+            // The new content begins its own quiet period.
+            Copying::Answered(asked, copied) if asked == choice => {
+                self.changes.stop_confirming();
+                for id in copied.changed {
+                    pass.inputs.touch(&Read::Source(id));
+                }
+            }
+            Copying::Idle | Copying::Answered(..) => {
+                let keys = Box::new(pass.inputs.keys.clone());
+                pass.out
+                    .commands
+                    .push(Command::Copy(Arc::clone(&view.subject), copies, keys));
+                state.copying = Copying::Asked(choice);
+            }
+        }
+        None
+    }
+
+    pub(super) fn copied(&mut self, copied: Copied) {
+        if let Some(state) = &mut self.pins
+            && let Copying::Asked(choice) = std::mem::take(&mut state.copying)
+        {
+            state.copying = Copying::Answered(choice, copied);
+        }
+    }
+
+    /// A pod that was made while the webhook was down reads the very content that is being kept from the others.
+    pub(super) fn evict_unpinned_pod(&mut self, draft: &Draft, pass: &mut Pass<'_>) {
+        let View {
+            subject, resolved, ..
+        } = &*draft.view;
+        let Assessment {
+            changed, rejected, ..
+        } = &*draft.assessment;
+        let lasting = |cause| matches!(cause, Cause::Halt | Cause::Hold | Cause::Backoff);
+        let stopped = draft
+            .record
+            .waiting()
+            .and_then(|waiting| waiting.cause.known())
+            .is_some_and(lasting);
+        let pinned = |id: &SourceId| resolved.pinned.pins.get(id).is_some();
+        let differs = !rejected.is_empty() || (stopped && changed.iter().any(pinned));
+        if !differs || !pass.settings.pin.pinning || resolved.policy.hold.is_some() {
+            return;
+        }
+        self.pods.poll(UNPINNED_POLL, subject, pass);
+        let evictions = self
+            .pins
+            .as_ref()
+            .map(|state| state.evictions)
+            .unwrap_or_default();
+        let desired = subject.workload.facts.desired;
+        let Some(pod) = self
+            .pods
+            .latest()
+            .and_then(|pods| next_unpinned(pods, desired))
+            .cloned()
+        else {
+            return;
+        };
+        if pass.now < next_eviction(evictions) {
+            return pass.out.wake_at(next_eviction(evictions));
+        }
+        self.pins
+            .get_or_insert_default()
+            .evictions
+            .add(pass.now, MAX_EVICTION_GAP * 2);
+        self.pods.forget();
+        pass.out
+            .commands
+            .push(Command::EvictUnpinned(Arc::clone(subject), pod));
+        pass.out.wake_at(after(pass.now, EVICTION_GAP));
+    }
+}
+
+fn next_eviction(evictions: Repeats) -> Timestamp {
+    let Some(earlier) = evictions.count.checked_sub(1) else {
+        return Timestamp::MIN;
+    };
+    let gap = EVICTION_GAP.saturating_mul(2_u32.saturating_pow(earlier));
+    after(evictions.last, gap.min(MAX_EVICTION_GAP))
+}
+
+/// A pod that serves goes only while all the others serve too.
+fn next_unpinned(pods: &[Pod], desired: u64) -> Option<&Pod> {
+    if pods.iter().any(|pod| pod.terminating) {
+        return None;
+    }
+    let whole = pods.len() as u64 >= desired && pods.iter().all(|pod| pod.ready);
+    let unpinned = pods.iter().filter(|pod| pod.pins.is_some() && !pod.pinned);
+    unpinned
+        .min_by_key(|pod| (pod.ready, pod.created))
+        .filter(|pod| whole || !pod.ready)
+}
+
+/// Brings up to date what the record says of pinning, which restarts nothing.
+pub(super) fn update(record: &mut Record, view: &View, assessment: &Assessment, pass: &Pass<'_>) {
+    let pins = &view.resolved.pinned.pins;
+    record.set_pin_flags(view.resolved.pin_flags(pass.settings.pin));
+    if pass.settings.dry_run {
+        return;
+    }
+    // Until every source has been compared with its pin, the digests may describe other content.
+    let agrees = |id: &SourceId| {
+        matches!(
+            assessment.findings.get(id),
+            None | Some(Finding::Same | Finding::New | Finding::LeftOut(_))
+        )
+    };
+    if pins.iter().all(|pin| agrees(&pin.source)) {
+        record.adopt_pins(pins);
+    }
+    record.retain_rejected(|id| pins.get(id).is_some() && !agrees(id));
+}
+
+impl Write {
+    /// Puts the pins into the same patch as the stamp and the record.
+    pub(super) fn pin(&mut self, choice: &Choice) {
+        choice.note_in(Arc::make_mut(&mut self.record));
+        self.pins = Some(choice.pins().clone());
+        let warnings = choice.warnings().into_iter();
+        self.notices
+            .extend(warnings.map(|warning| Notice::new(NoticeKind::NotPinned, warning)));
+    }
+}

@@ -1,0 +1,151 @@
+//! The parts of a record that go with the pins on the template, and the content that was rejected.
+
+use std::collections::BTreeSet;
+
+use litemap::LiteMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Later, Record, as_map};
+use crate::{
+    pin::{Flags, Pins},
+    source::{self, Content, Keyring, SourceId},
+};
+
+/// Bounds a record whose source is given one bad value after another.
+const MAX_REJECTED: usize = 8;
+
+/// Only a workload that asks for pinning in an install that allows it, or that has pins, has this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pinning {
+    /// The install's flags, so that `status` and the commands need none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    allowed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    secrets: bool,
+    /// A short hash of the pins that the record's digests describe. With the webhook down, somebody
+    /// can put other pins on the template.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pins: String,
+    /// The sources that the last rollout left live against the workload's wish, and why.
+    #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
+    failed: LiteMap<SourceId, String>,
+    #[serde(flatten)]
+    later: Later,
+}
+
+/// Content that restamp does not deliver to this workload, whose pods stay on their pins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejected {
+    /// The digests of each source's rejected content, newest last.
+    #[serde(with = "as_map")]
+    sources: LiteMap<SourceId, Vec<Entry>>,
+    /// What led to the latest rejection, in words. No decision depends on them.
+    pub reason: String,
+    #[serde(flatten)]
+    later: Later,
+}
+
+impl Rejected {
+    pub fn sources(&self) -> impl Iterator<Item = &SourceId> {
+        self.sources.keys()
+    }
+
+    /// Whether both reject the same, for whatever reasons.
+    pub fn same_content(&self, other: &Self) -> bool {
+        self.sources == other.sources
+    }
+
+    pub fn covers(&self, id: &SourceId, content: &Content, keys: &Keyring) -> bool {
+        let mut entries = self.sources.get(id).into_iter().flatten();
+        entries.any(|entry| entry.describes(id, content, keys) == Some(true))
+    }
+}
+
+fn short_hash(pins: &Pins) -> String {
+    if pins.is_empty() {
+        return String::new();
+    }
+    source::hex(&source::hash([pins.to_string()])[..6])
+}
+
+impl Record {
+    /// The flags of the install, as far as they concern this workload.
+    pub fn pin_flags(&self) -> Flags {
+        let pinning = self.pinning.as_deref();
+        Flags {
+            pinning: pinning.is_some_and(|pinning| pinning.allowed),
+            pin_secrets: pinning.is_some_and(|pinning| pinning.secrets),
+        }
+    }
+
+    /// Whether the record's digests were written together with these pins.
+    pub fn describes_pins(&self, pins: &Pins) -> bool {
+        self.pinning.as_ref().map_or("", |pinning| &pinning.pins) == short_hash(pins)
+    }
+
+    /// Why the last rollout could not pin `id`.
+    pub fn pin_failure(&self, id: &SourceId) -> Option<&str> {
+        self.pinning.as_ref()?.failed.get(id).map(String::as_str)
+    }
+
+    pub fn rejected(&self) -> Option<&Rejected> {
+        self.rejected.as_deref()
+    }
+
+    pub fn set_pin_flags(&mut self, flags: Flags) {
+        self.edit_pinning(|pinning| {
+            pinning.allowed = flags.pinning;
+            pinning.secrets = flags.pinning && flags.pin_secrets;
+        });
+    }
+
+    /// Records that the digests describe `pins`, which the template has already.
+    pub fn adopt_pins(&mut self, pins: &Pins) {
+        self.edit_pinning(|pinning| pinning.pins = short_hash(pins));
+    }
+
+    /// Records that a rollout begins with `pins`, and without those that `failed`.
+    pub fn pin(&mut self, pins: &Pins, failed: LiteMap<SourceId, String>) {
+        self.edit_pinning(|pinning| pinning.failed = failed);
+        self.adopt_pins(pins);
+        // Pods read a live source whatever is said of its content.
+        self.retain_rejected(|id| pins.get(id).is_some());
+    }
+
+    fn edit_pinning(&mut self, edit: impl FnOnce(&mut Pinning)) {
+        let mut pinning = self.pinning.take().map(|old| *old).unwrap_or_default();
+        edit(&mut pinning);
+        self.pinning = (pinning != Pinning::default()).then(|| Box::new(pinning));
+    }
+
+    /// Rejects the content that `entry` describes.
+    pub fn reject(&mut self, id: &SourceId, entry: &Entry, reason: &str) {
+        let rejected = self.rejected.get_or_insert_default();
+        reason.clone_into(&mut rejected.reason);
+        let mut entries = rejected.sources.remove(id).unwrap_or_default();
+        entries.retain(|known| known != entry);
+        if entries.len() >= MAX_REJECTED {
+            entries.remove(0);
+        }
+        entries.push(entry.clone());
+        rejected.sources.insert(id.clone(), entries);
+    }
+
+    /// Ends the rejections of the sources that `keep` does not pick.
+    pub fn retain_rejected(&mut self, keep: impl Fn(&SourceId) -> bool) {
+        if let Some(rejected) = &mut self.rejected {
+            rejected.sources.retain(|id, _| keep(id));
+        }
+        self.rejected
+            .take_if(|rejected| rejected.sources.is_empty());
+    }
+
+    pub(super) fn rejected_sources(&self) -> BTreeSet<SourceId> {
+        self.rejected()
+            .into_iter()
+            .flat_map(Rejected::sources)
+            .cloned()
+            .collect()
+    }
+}

@@ -1,0 +1,156 @@
+//! The webhook's reads and writes of copies. Whatever fails leaves a source live, and the request allowed.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, PoisonError},
+};
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    cluster::{Cluster, Error, copies::CopyError},
+    pin::{NewCopy, Pin, Pins},
+    plan::admission::Copies,
+    source::{Keyring, SourceId},
+};
+
+/// How many bytes of its sources one request keeps, so as to copy them without a second read.
+const KEPT_BYTES: usize = 2 << 20;
+const CONCURRENT: usize = 8;
+
+/// The sources as they were read and hashed. It holds Secrets' values, and so has no `Debug`.
+#[derive(Default)]
+pub struct Originals(Mutex<(BTreeMap<SourceId, Value>, usize)>);
+
+impl Originals {
+    pub fn keep(&self, id: &SourceId, mut object: Value) {
+        object["metadata"] = Value::Null;
+        let values = ["data", "binaryData"]
+            .into_iter()
+            .filter_map(|field| object[field].as_object());
+        let size: usize = values
+            .flatten()
+            .map(|(key, value)| key.len() + value.as_str().map_or(0, str::len))
+            .sum();
+        let (objects, total) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if *total + size <= KEPT_BYTES {
+            *total += size;
+            objects.insert(id.clone(), object);
+        }
+    }
+
+    fn take(&self, id: &SourceId) -> Option<Value> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .remove(id)
+    }
+}
+
+/// One request's way to the copies of its namespace.
+pub struct Copier<'a> {
+    pub cluster: &'a Cluster,
+    /// Shared with the reads of all requests.
+    pub turns: &'a Semaphore,
+    pub namespace: &'a str,
+    pub keys: &'a Keyring,
+    pub deadline: Instant,
+    pub dry_run: bool,
+}
+
+impl Copier<'_> {
+    /// The content of each of these copies that exists and matches its pin.
+    pub async fn read(&self, pins: Vec<Pin>) -> Copies {
+        let read = |pin: Pin| async move {
+            let key = self.keys.current.as_ref().ok();
+            let content = self
+                .in_time(self.cluster.read_copy(self.namespace, &pin, key))
+                .await;
+            Some((pin.source, content.ok()??))
+        };
+        let found: Vec<_> = stream::iter(pins)
+            .map(read)
+            .buffer_unordered(CONCURRENT)
+            .collect()
+            .await;
+        found.into_iter().flatten().collect()
+    }
+
+    /// Makes sure of these copies, and returns why some are not there. `had` are the template's old pins.
+    pub async fn make(
+        &self,
+        pins: Vec<Pin>,
+        had: &Pins,
+        originals: &Originals,
+    ) -> Vec<(SourceId, String)> {
+        let make = |pin: Pin| async move {
+            let is_new = had.get(&pin.source) != Some(pin.digest);
+            let error = self
+                .in_time(self.make_one(&pin, is_new, originals))
+                .await
+                .err()?;
+            // Whoever gets the warning need not learn the name of the webhook's account.
+            let why = match error {
+                CopyError::Api(error) if error.is_forbidden() => {
+                    "the webhook may not create the copy".to_owned()
+                }
+                error => error.to_string(),
+            };
+            Some((pin.source, why))
+        };
+        let failures: Vec<_> = stream::iter(pins)
+            .map(make)
+            .buffer_unordered(CONCURRENT)
+            .collect()
+            .await;
+        failures.into_iter().flatten().collect()
+    }
+
+    async fn make_one(
+        &self,
+        pin: &Pin,
+        is_new: bool,
+        originals: &Originals,
+    ) -> Result<(), CopyError> {
+        let (cluster, key) = (self.cluster, self.keys.current.as_ref().ok());
+        let kept = originals
+            .take(&pin.source)
+            .and_then(|original| NewCopy::new(&pin.source, Some(&original), key).ok());
+        match kept.filter(|copy| copy.pin() == pin) {
+            Some(copy) if is_new => {
+                cluster
+                    .create_copy(self.namespace, &copy, self.dry_run)
+                    .await
+            }
+            Some(copy) => {
+                cluster
+                    .ensure_copy(self.namespace, &copy, self.dry_run)
+                    .await
+            }
+            None => {
+                cluster
+                    .ensure_pin(self.namespace, pin, key, self.dry_run)
+                    .await
+            }
+        }
+    }
+
+    async fn in_time<T, E: From<Error>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let in_turn = async {
+            let _permit = self.turns.acquire().await;
+            call.await
+        };
+        timeout_at(self.deadline, in_turn)
+            .await
+            .unwrap_or_else(|_| Err(Error::Timeout.into()))
+    }
+}

@@ -1,0 +1,102 @@
+//! `restamp restart` and `restamp undo` on pinned sources.
+
+use restamp_kit::{Namespace, Object, until};
+
+use super::{
+    PIN, app, colour, daemon, is_rejected, namespace, release, undone, wait_for_colour, webhook,
+};
+
+fn wait_for_deliveries(ns: &Namespace, count: usize) {
+    until("the deliveries to be saved", || {
+        let all = ns.list("apps/v1", "ControllerRevision");
+        all.iter()
+            .filter(|it| it.annotation("restamp.dev/saved").is_some())
+            .count()
+            >= count
+    });
+}
+
+fn version(ns: &Namespace, source: &Object) -> String {
+    ns.get(source)["metadata"]["resourceVersion"].to_string()
+}
+
+#[test]
+fn restart_pins_what_the_sources_hold_unless_that_is_rejected() {
+    let ns = namespace();
+    let _servers = (daemon(&ns), webhook(&ns));
+    let (config, web) = app(&ns);
+    undone(&ns, &config, &web);
+    let output = ns.restamp(&["restart", "deploy/web"]).output();
+    assert!(
+        output.status.success() && output.stderr.contains("rejected"),
+        "{output}"
+    );
+    assert_eq!(colour(&ns, &web).as_deref(), Some("red"));
+    ns.expect_rollouts(&[(&web, 4)]);
+
+    ns.restamp(&["hold", "deploy/web"]).succeed();
+    ns.set(&config, "colour", "blue");
+    ns.restamp(&["restart", "deploy/web"]).succeed();
+    assert_eq!(colour(&ns, &web).as_deref(), Some("blue"));
+    ns.restamp(&["unhold", "deploy/web"]).succeed();
+    ns.expect_rollouts(&[(&web, 5)]);
+}
+
+#[test]
+fn undo_returns_to_the_old_copy_and_leaves_the_source_to_its_owner() {
+    let ns = namespace();
+    let _servers = (daemon(&ns), webhook(&ns));
+    let (config, web) = app(&ns);
+    // An undo that wrote this source would have to find and suspend its Kustomization.
+    let flux = restamp_kit::json!({"kustomize.toolkit.fluxcd.io/name": "shop", "kustomize.toolkit.fluxcd.io/namespace": ns.name()});
+    ns.patch(&config, &restamp_kit::json!({"metadata": {"labels": flux}}));
+    release(&ns, &web);
+    wait_for_deliveries(&ns, 1);
+    ns.set(&config, "colour", "green");
+    ns.wait_for_rollouts(&web, 2);
+    let before = version(&ns, &config);
+
+    let output = ns.restamp(&["undo", "deploy/web", "--yes"]).output();
+    assert!(
+        output.status.success() && output.stdout.contains("pinned copy"),
+        "{output}"
+    );
+    ns.expect_rollouts(&[(&web, 3)]);
+    assert_eq!(colour(&ns, &web).as_deref(), Some("red"));
+    assert_eq!(
+        (ns.revisions(&web).len(), version(&ns, &config)),
+        (2, before)
+    );
+    assert!(is_rejected(&ns, &web));
+
+    ns.restamp(&["undo", "deploy/web", "--yes"]).succeed();
+    assert_eq!(colour(&ns, &web).as_deref(), Some("green"));
+    assert!(!is_rejected(&ns, &web));
+
+    // An edit that has not been delivered is undone by rejecting it.
+    ns.restamp(&["hold", "deploy/web"]).succeed();
+    ns.set(&config, "colour", "blue");
+    ns.restamp(&["undo", "deploy/web", "--yes"]).succeed();
+    ns.restamp(&["unhold", "deploy/web"]).succeed();
+    ns.expect_rollouts(&[(&web, 4)]);
+    assert_eq!(ns.get(&config)["data"]["colour"], "blue");
+}
+
+#[test]
+fn undo_to_a_revision_from_before_pinning_copies_its_snapshot() {
+    let ns = crate::namespace();
+    let _servers = (daemon(&ns), webhook(&ns));
+    let (config, web) = app(&ns);
+    release(&ns, &web);
+    wait_for_deliveries(&ns, 1);
+    ns.annotate(&web, PIN, Some("true"));
+    ns.set(&config, "colour", "green");
+    wait_for_colour(&ns, &web, "green");
+    ns.wait_for_rollouts(&web, 2);
+    let before = version(&ns, &config);
+
+    ns.restamp(&["undo", "deploy/web", "--yes"]).succeed();
+    ns.expect_rollouts(&[(&web, 3)]);
+    assert_eq!(colour(&ns, &web).as_deref(), Some("red"));
+    assert_eq!(version(&ns, &config), before);
+}
