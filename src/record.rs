@@ -8,6 +8,7 @@ mod canary;
 mod delivery;
 mod digests;
 mod echo;
+mod fallback;
 mod format;
 mod judging;
 mod pinning;
@@ -22,6 +23,7 @@ pub use canary::{Canary, Verdict};
 pub use delivery::{Progress, Restart, Task, Undoing};
 pub use digests::{Digests, Entry, changed, stamp};
 pub use echo::Echo;
+pub use fallback::{Earlier, Fallback};
 pub use format::{Later, Open, Stored, as_map};
 pub use judging::{Failure, Trial};
 pub use pinning::Rejected;
@@ -64,6 +66,8 @@ pub struct Record {
     pinning: Option<Box<pinning::Pinning>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     rejected: Option<Box<Rejected>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fallback: Option<Box<Fallback>>,
     #[serde(default, skip_serializing_if = "StoredRules::is_empty")]
     rules: StoredRules,
     #[serde(flatten)]

@@ -18,7 +18,8 @@ use crate::{
     pin::Pin,
     plan::{Subject, collection},
     reconcile::Copied,
-    source::{Keyring, SourceKind},
+    record::Earlier,
+    source::{Keyring, SourceId, SourceKind},
 };
 
 const KINDS: [SourceKind; 2] = [SourceKind::ConfigMap, SourceKind::Secret];
@@ -78,6 +79,51 @@ async fn make_one(
         // A copy without this owner still serves, and tending tries again.
         Ok(true) | Err(_) => Ok(()),
     }
+}
+
+/// Finds the copies that a rollback of `subject` is about to pin. One that was never made, or is gone,
+/// is made from its snapshot.
+pub async fn find_earlier(
+    context: &Context,
+    subject: &Subject,
+    sources: &BTreeMap<SourceId, Earlier>,
+    keys: &Keyring,
+) -> Copied {
+    let (cluster, namespace) = (&context.cluster, &subject.workload.namespace);
+    let find = async |id: &SourceId, earlier: &Earlier| -> Result<Option<Pin>, CopyError> {
+        if let Some(digest) = earlier.pin {
+            let pin = Pin {
+                source: id.clone(),
+                digest,
+            };
+            let object = cluster.copy_object(namespace, &pin).await?;
+            let mut candidates = keys.all().map(Some).chain([None]);
+            if object.is_some_and(|object| candidates.any(|key| pin.matches(&object, key))) {
+                return Ok(Some(pin));
+            }
+        }
+        let key = keys.current.as_ref().ok();
+        let Some(copy) = cluster
+            .copy_of_snapshot(namespace, id, &earlier.entry, keys, key)
+            .await?
+        else {
+            return Ok(None);
+        };
+        cluster.ensure_copy(namespace, &copy, false).await?;
+        Ok(Some(copy.pin().clone()))
+    };
+    let mut copied = Copied::default();
+    for (id, earlier) in sources {
+        match find(id, earlier).await {
+            Ok(Some(pin)) => copied.found.push(pin),
+            Ok(None) => copied.failed.push((
+                id.clone(),
+                "that content has neither a copy nor a snapshot".to_owned(),
+            )),
+            Err(error) => copied.failed.push((id.clone(), error.to_string())),
+        }
+    }
+    copied
 }
 
 /// When each namespace that has copies or pins is looked at next.

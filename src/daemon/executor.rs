@@ -150,6 +150,10 @@ impl Shared {
                 id(&subject),
                 copies::make(&self.context, &subject, pins, &keys).await,
             ),
+            Command::CopyEarlier(subject, sources, keys) => Done::Copied(
+                id(&subject),
+                copies::find_earlier(&self.context, &subject, &sources, &keys).await,
+            ),
             Command::EvictUnpinned(subject, pod) => {
                 self.evict_unpinned(&subject, &pod).await;
                 return None;

@@ -22,6 +22,7 @@ pub struct Gauges {
     workloads: Family<[(&'static str, String); 1], Gauge>,
     halted: Gauge,
     broken: Gauge,
+    rolled_back: Gauge,
     /// In seconds since the epoch, or `i64::MAX` if every change is delivered.
     oldest: Arc<AtomicI64>,
     /// When the last census was, and how many passes the reconciler had made by then.
@@ -62,6 +63,10 @@ impl Gauges {
                 "restamp_broken_workloads",
                 "Workloads that failed after a change of config, and have not recovered",
             ),
+            rolled_back: gauge(
+                "restamp_rolled_back_workloads",
+                "Workloads that stay on earlier config because a change was rejected",
+            ),
             oldest,
             last: None,
         }
@@ -86,6 +91,7 @@ impl Gauges {
         }
         self.halted.set(number(census.halted));
         self.broken.set(number(census.broken));
+        self.rolled_back.set(number(census.rolled_back));
         self.oldest.store(
             census.oldest.map_or(i64::MAX, Timestamp::as_second),
             Ordering::Relaxed,

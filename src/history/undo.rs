@@ -27,8 +27,6 @@ use crate::{
 /// What kubectl leaves alone, besides the annotations of the controller's own domain.
 const BOOKKEEPING: [&str; 2] = [LAST_APPLIED, "deprecated.deployment.rollback.to"];
 
-const UNDONE: &str = "`restamp undo` went back to earlier config";
-
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub to: Option<Point>,
@@ -134,12 +132,6 @@ impl Plan {
         let after = assess(&recorded, &restores, &repins, past, resolved, config);
         let live = assess(&after.fresh, &restores, &[], past, resolved, config);
         let pins = repin::choice(&repins);
-        let rejects = |record: &Record| {
-            let mut then = record.clone();
-            live.reject_changes(&mut then, pins.pins(), UNDONE);
-            then.rejected()
-                .is_some_and(|new| !record.rejected().is_some_and(|old| old.same_content(new)))
-        };
         let fits = fits(request, past, resolved, &after.fresh).map_err(offer)?;
         warnings.extend(after.missing().map(|missing| missing.to_string()));
 
@@ -151,20 +143,10 @@ impl Plan {
             restoring
         };
         let returns = fits && stale && template::stamp(past.template) != workload.stamp.as_deref();
-        let repinning = (stale && !repins.is_empty()) || record.is_some_and(rejects);
+        let repinning = (stale && !repins.is_empty())
+            || record.is_some_and(|record| repin::rejects_more(record, &live, &pins));
         if same && !restoring && !returns && !repinning {
-            let id = workload.pod_owner().0;
-            return Err(if fits {
-                format!(
-                    "nothing to undo: {id} already has the template and config of {}",
-                    past.point
-                )
-            } else {
-                format!(
-                    "nothing to undo: {id} already has the template of {}, and only config differs",
-                    past.point
-                )
-            });
+            return Err(nothing_to_undo(history, past, fits));
         }
 
         // The stamp stands for content, so the old one would be a lie about config that stays as it is.
@@ -213,7 +195,7 @@ impl Plan {
         }
         plan.edit.pin(&pins);
         if let Some(record) = &mut plan.edit.record {
-            live.reject_changes(record, pins.pins(), UNDONE);
+            live.reject_changes(record, pins.pins(), repin::UNDONE);
         }
         Ok(plan)
     }
@@ -228,8 +210,11 @@ impl Plan {
         now: Timestamp,
     ) {
         let mut subject = history.subject.clone();
-        let restored = due.clone();
-
+        // A pinned source still holds what it did, so its other readers stay halted.
+        let restored = &due - &repin::sources(&self.repins);
+        if restored != due {
+            record.ask_for_canary(fresh, &subject.workload.facts, true);
+        }
         if let Some(template) = &self.edit.template {
             subject.fingerprint = plan::fingerprint(template);
         }
@@ -269,6 +254,17 @@ impl Plan {
                 .restores
                 .iter()
                 .all(|restore| shown.restores.iter().any(|agreed| agreed.covers(restore)))
+    }
+}
+
+fn nothing_to_undo(history: &History, past: &Past<'_>, fits: bool) -> String {
+    let (id, point) = (history.subject.workload.pod_owner().0, past.point);
+    if fits {
+        format!("nothing to undo: {id} already has the template and config of {point}")
+    } else {
+        format!(
+            "nothing to undo: {id} already has the template of {point}, and only config differs"
+        )
     }
 }
 

@@ -171,6 +171,11 @@ impl Assessment {
         }
     }
 
+    /// Whether the source holds other content than the workload was last given.
+    pub fn is_behind(&self, id: &SourceId) -> bool {
+        self.changed.contains(id) || self.rejected.contains(id)
+    }
+
     /// Whether something that the pods have read has gone or turned unreadable.
     pub fn lost(&self) -> bool {
         self.findings.values().any(|finding| {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::Subject;
 use crate::{
     pin::{Digest, ListedCopy, Pin, Pins},
-    record::time::after,
+    record::{Record, time::after},
     workload::{Workload, json::items},
 };
 
@@ -90,6 +90,10 @@ impl Names {
         let owner = owner_reference(workload);
         let owner = Some(&owner).filter(|_| !workload.deleting);
         self.add(subject.pins().iter(), !workload.deleting, owner, None);
+        // A rollback may come after the controller has dropped the revision.
+        if let Some(fallback) = subject.stored.record().and_then(Record::fallback) {
+            self.add(fallback.pins(), false, owner, None);
+        }
     }
 
     /// Takes a ReplicaSet or a ControllerRevision. One that has been orphaned owns its copies itself.

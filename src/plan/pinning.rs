@@ -290,6 +290,15 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// The pins that a template has.
+    pub fn keeping(pins: &Pins) -> Self {
+        Self {
+            pins: pins.clone(),
+            kept: pins.iter().map(|pin| pin.source).collect(),
+            failed: BTreeMap::new(),
+        }
+    }
+
     pub fn pins(&self) -> &Pins {
         &self.pins
     }

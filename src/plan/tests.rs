@@ -7,6 +7,7 @@ mod judging;
 mod late_replies;
 mod pinning;
 mod policy;
+mod rollback;
 mod scheduling;
 mod simulation;
 mod status;

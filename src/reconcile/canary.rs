@@ -53,10 +53,12 @@ pub struct Observation<'a> {
     pub began: Timestamp,
     /// Whether a delivery in several steps is still going on.
     pub delivering: bool,
-    /// Whether one of the canary's sources has changed again.
+    /// Whether one of the canary's sources has changed again, or holds rejected content.
     pub behind: bool,
     /// Whether the workload has been given back the content that it was healthy on.
     pub reverted: bool,
+    /// Whether its pins keep it on earlier content, in place of content that is rejected.
+    pub turned_back: bool,
     pub periods: Periods,
 }
 
@@ -69,6 +71,8 @@ pub enum Judgement {
     /// The soak has ended. The failure window ends at this time.
     Passed(Timestamp),
     Failed(Failure),
+    /// A culprit is healthy on earlier content, which clears it and not the content that broke it.
+    Rested,
     /// The content has outlasted the failure window.
     Good,
     /// The timeout has passed, and the pods are no evidence either way.
@@ -82,6 +86,11 @@ impl Observation<'_> {
         match self.canary.verdict.known() {
             Some(Verdict::Running) => self.judge_rollout(soak, now),
             Some(Verdict::Failed) => self.judge_soak(soak, now).unwrap_or(Judgement::Stands),
+            // A culprit that rests recovers once its source is back to what it has.
+            Some(Verdict::Passed) if self.canary.blames() && self.behind => Judgement::Stands,
+            Some(Verdict::Passed) if self.canary.blames() => {
+                self.judge_soak(soak, now).unwrap_or(Judgement::Stands)
+            }
             Some(Verdict::Passed) => self.judge_window(),
             Some(Verdict::Excused) | None => Judgement::Stands,
         }
@@ -176,14 +185,17 @@ impl Observation<'_> {
             soak.since = exits.fold(soak.since, |since, exit| since.max(exit.min(look.at)));
         }
         // Only health on the current content clears a culprit.
-        if self.canary.failure.is_some() && self.behind {
+        let rests = self.canary.failure.is_some() && self.behind;
+        if rests && !self.turned_back {
             return Some(Judgement::Undecided(None));
         }
         let end = after(soak.since, self.soak_length());
-        Some(if self.has_looked_since(end) {
-            Judgement::Passed(after(soak.since, self.periods.failure_window))
-        } else {
+        Some(if !self.has_looked_since(end) {
             Judgement::Undecided(Some(end))
+        } else if rests {
+            Judgement::Rested
+        } else {
+            Judgement::Passed(after(soak.since, self.periods.failure_window))
         })
     }
 

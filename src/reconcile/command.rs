@@ -1,6 +1,9 @@
 //! What the scheduler asks to have done, and what comes back.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -10,7 +13,7 @@ use crate::{
     pin::{Pin, Pins},
     plan::Subject,
     policy::Scope,
-    record::{Progress, Record, Task},
+    record::{Earlier, Progress, Record, Task},
     source::{Key, Keyring, Reading, SourceId, SourceKind},
     workload::{PINS, Pod, RECORD, STAMP, Strategy, WorkloadId, template},
 };
@@ -26,6 +29,8 @@ pub enum Command {
     DeleteStuckPod(Arc<Subject>, Pod),
     /// Make sure of the copies that a delivery is about to pin.
     Copy(Arc<Subject>, Vec<Pin>, Box<Keyring>),
+    /// Find the copies that a rollback is about to pin, or make them from snapshots.
+    CopyEarlier(Arc<Subject>, BTreeMap<SourceId, Earlier>, Box<Keyring>),
     /// Evict a pod that missed the pod step, and so reads live config.
     EvictUnpinned(Arc<Subject>, Pod),
     Tell(Arc<Subject>, Notice),
@@ -46,12 +51,14 @@ pub enum Done {
     Copied(WorkloadId, Copied),
 }
 
-/// The sources that a [`Command::Copy`] left without a copy.
+/// What came of a [`Command::Copy`] or a [`Command::CopyEarlier`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Copied {
+    /// The copies of earlier content, in the order of their sources.
+    pub found: Vec<Pin>,
     /// These no longer have the content that was to be pinned.
     pub changed: Vec<SourceId>,
-    /// With the reason for each.
+    /// The sources that are left without a copy, with the reason for each.
     pub failed: Vec<(SourceId, String)>,
 }
 

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::{Answer, Command, Read, command::Out, staging::Version, timing::retry_delay};
 use crate::{
+    plan::Condemned,
     policy::Scope,
     record::{Entry, time::after},
     source::{Content, EMPTY, Keyring, Keys, Reading, Readings, SourceId, SourceKind},
@@ -60,6 +61,8 @@ pub struct Inputs {
     pub names: BTreeSet<SourceId>,
     /// Whether `scope` or `names` has changed, and with it every policy.
     pub outdated: bool,
+    /// What the records said of failures at the end of the last pass.
+    pub condemned: Condemned,
     freshness: BTreeMap<Read, Freshness>,
 }
 

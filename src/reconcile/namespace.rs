@@ -15,8 +15,7 @@ use super::{
     workload::{Draft, Judged, Pass, WorkloadState},
 };
 use crate::{
-    plan::{Assessment, State, Subject},
-    record::Canary,
+    plan::{Assessment, Condemned, State, Subject},
     source::SourceKind,
     workload::WorkloadId,
 };
@@ -37,6 +36,8 @@ pub enum Role {
 pub struct Census {
     pub states: BTreeMap<State, usize>,
     pub halted: usize,
+    /// The workloads that stay on earlier pins because content was rejected.
+    pub rolled_back: usize,
     /// The workloads that a change has broken, and that have not recovered.
     pub broken: usize,
     /// When the oldest undelivered change was first seen.
@@ -240,11 +241,29 @@ impl NamespaceState {
             self.deliver(drafts, staged, &versions, outside, &mut out, now);
             self.failures = self.find_failures(outside.namespace, &versions);
             self.note_looks(&mut out);
+            self.note_condemned(&mut out, now);
         }
         self.inputs.issue(now, &mut out);
         self.dirty = false;
         self.wake = out.wake;
         out
+    }
+
+    /// Has every workload looked at again once a content has broken enough readers for all to go back.
+    fn note_condemned(&mut self, out: &mut Out, now: Timestamp) {
+        let records = self.workloads.values().filter_map(|state| state.record());
+        let condemned = Condemned::among(records);
+        if condemned != self.inputs.condemned {
+            self.inputs.condemned = condemned;
+            for state in self.workloads.values_mut().filter(|state| {
+                state
+                    .record()
+                    .is_some_and(|record| record.fallback().is_some())
+            }) {
+                state.forget_view();
+                out.wake_at(now);
+            }
+        }
     }
 
     /// Counts the workloads that are being judged, and wakes for those that are idle until their next look.
@@ -408,14 +427,14 @@ impl NamespaceState {
             let Some(canary) = record.canary().filter(|canary| canary.blames()) else {
                 continue;
             };
-            for (source, digest) in &canary.sources {
+            for source in canary.sources.keys() {
                 let before = record.watch().and_then(|watch| watch.before(source));
                 if before.is_some_and(|before| self.inputs.holds(source, before)) {
                     continue;
                 }
                 let failed_on = versions
                     .get(source)
-                    .filter(|version| canary.failed() && version.digest == *digest);
+                    .filter(|version| record.failed_on(source) == Some(&version.digest));
                 failures.push(Failure {
                     source: source.clone(),
                     namespace: namespace.to_owned(),
@@ -439,7 +458,9 @@ impl NamespaceState {
             let Some(record) = workload.record() else {
                 continue;
             };
-            census.broken += usize::from(record.canary().is_some_and(Canary::blames));
+            census.broken += usize::from(record.is_broken());
+            census.rolled_back +=
+                usize::from(!assessment.rejected.is_empty() || record.has_rolled_back());
             if state == State::Current {
                 continue;
             }

@@ -22,6 +22,7 @@ pub enum NoticeKind {
     Halted,
     Failed,
     Recovered,
+    RolledBack,
     /// Another writer keeps removing the stamp or the record.
     Contested,
     /// New pods may have got old content from kubelet's cache.
@@ -46,6 +47,7 @@ impl NoticeKind {
             Self::Halted => "Halted",
             Self::Failed => "RestartFailed",
             Self::Recovered => "Recovered",
+            Self::RolledBack => "RolledBack",
             Self::Contested => "Contested",
             Self::MayBeCached => "MayBeCached",
             Self::InvalidAnnotation => "InvalidAnnotation",
@@ -183,6 +185,27 @@ impl Notice {
             format!("it is healthy again on {list}")
         };
         Self::new(NoticeKind::Recovered, message).about(sources)
+    }
+
+    pub(super) fn rolled_back(sources: &Sources, reason: &str) -> Self {
+        let message = format!(
+            "{reason}; its pods went back to the earlier content, and the new is rejected. Mend or revert {}, or run `restamp proceed`",
+            source::list(sources)
+        );
+        Self::new(NoticeKind::RolledBack, message).about(sources)
+    }
+
+    pub(super) fn rollback_failed(sources: &Sources, failure: &str) -> Self {
+        let message = format!(
+            "after it was rolled back to the earlier {}, {failure}; it goes back no further",
+            source::list(sources)
+        );
+        Self::new(NoticeKind::Failed, message).about(sources)
+    }
+
+    pub(super) fn no_way_back(source: &SourceId, why: &str) -> Self {
+        let message = format!("it cannot be rolled back to the earlier {source}: {why}");
+        Self::new(NoticeKind::Failed, message).about(&[source.clone()].into())
     }
 
     pub fn unpinned_pod(name: &str) -> Self {

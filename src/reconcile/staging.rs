@@ -13,7 +13,7 @@ use litemap::LiteMap;
 
 use super::wait::Wait;
 use crate::{
-    record::{Canary, Entry, Halt, Unjudged, Watch},
+    record::{Canary, Entry, Halt, Record, Unjudged, Watch},
     source::{Hash, SourceId, Use},
     workload::WorkloadId,
 };
@@ -49,6 +49,8 @@ pub struct Reader<'a> {
     pub uses: &'a LiteMap<SourceId, Use>,
     pub canary: Option<&'a Canary>,
     pub watch: Option<&'a Watch>,
+    pub record: Option<&'a Record>,
+    pub held: bool,
     /// A release whose canary has yet to begin.
     pub unjudged: Option<&'a Unjudged>,
     /// Whether the workload has the canary's content, and may be about to fail on it.
@@ -156,6 +158,16 @@ impl<'a> Stage<'a> {
         for (reader, candidate) in candidates {
             // A culprit is broken already, and only its restart can show that a fix works.
             if reader.canary.is_some_and(Canary::blames) {
+                let wait = self
+                    .halt_of_rolled_back(&evidence, reader, candidate)
+                    .map(Wait::Halted);
+                staged.turns.insert(
+                    reader.id.clone(),
+                    Turn {
+                        wait,
+                        fallback_canary: false,
+                    },
+                );
                 continue;
             }
             let fallback_canary = !evidence.is_repair(candidate)
@@ -181,6 +193,53 @@ impl<'a> Stage<'a> {
             );
         }
         staged
+    }
+
+    /// Culprits that were rolled back are healthy again, so only one of them tries the next content.
+    fn halt_of_rolled_back(
+        &self,
+        evidence: &Evidence<'a>,
+        reader: &Reader<'a>,
+        candidate: &Candidate,
+    ) -> Option<Halt> {
+        let is_back = |reader: &Reader<'_>, id: &SourceId| {
+            reader
+                .record
+                .is_some_and(|record| record.is_rolled_back(id))
+        };
+        let untried =
+            |id: &&SourceId| is_back(reader, id) && evidence.passed_for(id, reader).is_none();
+        candidate.sources.iter().filter(untried).find_map(|source| {
+            let culprits = self.readers.iter().filter(|other| {
+                other
+                    .canary
+                    .is_some_and(|canary| canary.blames() && canary.sources.contains_key(source))
+            });
+            // The choice must not depend on who is due, or each would take its turn at a flapping source.
+            let first = culprits.min_by_key(|other| {
+                let failed_on = other.record.and_then(|record| record.failed_on(source));
+                let present = self
+                    .versions
+                    .get(source)
+                    .map(|version| version.digest.as_str());
+                let failed_on_this = failed_on.is_some() && failed_on == present;
+                (
+                    !failed_on_this,
+                    other.held,
+                    is_back(other, source),
+                    failed_on.is_none(),
+                    other.id,
+                )
+            })?;
+            let stored = candidate.halt.as_ref();
+            (first.id != reader.id).then(|| Halt {
+                since: stored.map_or(self.now, |halt| halt.since),
+                source: source.clone(),
+                culprit: first.id.to_string(),
+                namespace: None,
+                later: stored.map(|halt| halt.later.clone()).unwrap_or_default(),
+            })
+        })
     }
 
     fn is_fallback_canary(

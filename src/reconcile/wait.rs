@@ -74,6 +74,8 @@ pub enum Wait {
     NamespaceCap,
     OverallCap,
     Halted(Halt),
+    /// A halt on a source that the template pins, so that no new pod reads it either.
+    HaltedOnPins(Halt),
 }
 
 impl Wait {
@@ -95,7 +97,7 @@ impl Wait {
             | Self::Order(_)
             | Self::NamespaceCap
             | Self::OverallCap => Cause::Staging,
-            Self::Halted(_) => Cause::Halt,
+            Self::Halted(_) | Self::HaltedOnPins(_) => Cause::Halt,
         }
     }
 
@@ -117,7 +119,7 @@ impl Wait {
 
     pub fn halt(&self) -> Option<&Halt> {
         match self {
-            Self::Halted(halt) => Some(halt),
+            Self::Halted(halt) | Self::HaltedOnPins(halt) => Some(halt),
             _ => None,
         }
     }
@@ -144,12 +146,15 @@ impl fmt::Display for Wait {
             Self::Order(order) => write!(f, "readers of order {order} go before it"),
             Self::NamespaceCap => f.write_str("--max-concurrent other workloads are restarting"),
             Self::OverallCap => f.write_str("--max-concurrent-total other workloads are restarting"),
-            Self::Halted(halt) => {
+            Self::Halted(halt) | Self::HaltedOnPins(halt) => {
                 write!(f, "halted: {} broke {}", halt.source, halt.culprit)?;
                 if let Some(namespace) = &halt.namespace {
                     write!(f, " in {namespace}, as in other namespaces")?;
                 }
-                f.write_str("; revert it, because pods that start for other reasons still read it")
+                f.write_str(match self {
+                    Self::HaltedOnPins(_) => "; its pods stay on their pinned copy",
+                    _ => "; revert it, because pods that start for other reasons still read it",
+                })
             }
         }
     }

@@ -16,6 +16,7 @@ mod judge;
 mod pins;
 mod probes;
 mod revert;
+mod rollback;
 mod task;
 mod unrecorded;
 mod view;
@@ -361,6 +362,8 @@ impl WorkloadState {
             uses: &resolved.wanted.counted,
             canary: canary.filter(|_| !stalled),
             watch,
+            record,
+            held: resolved.policy.hold.is_some(),
             unjudged,
             in_doubt: record.is_some_and(|record| self.is_in_doubt(record)),
             active: restarting && !stalled && canary.is_some_and(Canary::running),

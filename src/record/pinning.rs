@@ -42,6 +42,9 @@ pub struct Rejected {
     sources: LiteMap<SourceId, Vec<Entry>>,
     /// What led to the latest rejection, in words. No decision depends on them.
     pub reason: String,
+    /// Whether the sources have moved on to other content. What was rejected stays so, in case it comes back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     #[serde(flatten)]
     later: Later,
 }
@@ -93,6 +96,19 @@ impl Record {
         self.rejected.as_deref()
     }
 
+    /// Whether some content of `id` is rejected, which need not be what it holds now.
+    pub fn has_rejected(&self, id: &SourceId) -> bool {
+        self.rejected()
+            .is_some_and(|rejected| rejected.sources.contains_key(id))
+    }
+
+    /// Records whether no source holds rejected content any more.
+    pub fn set_superseded(&mut self, superseded: bool) {
+        if let Some(rejected) = &mut self.rejected {
+            rejected.superseded = superseded;
+        }
+    }
+
     pub fn set_pin_flags(&mut self, flags: Flags) {
         self.edit_pinning(|pinning| {
             pinning.allowed = flags.pinning;
@@ -123,6 +139,7 @@ impl Record {
     pub fn reject(&mut self, id: &SourceId, entry: &Entry, reason: &str) {
         let rejected = self.rejected.get_or_insert_default();
         reason.clone_into(&mut rejected.reason);
+        rejected.superseded = false;
         let mut entries = rejected.sources.remove(id).unwrap_or_default();
         entries.retain(|known| known != entry);
         if entries.len() >= MAX_REJECTED {

@@ -36,6 +36,8 @@ pub enum By {
         edited: Timestamp,
         streak: u32,
     },
+    /// The daemon, going back to earlier pins.
+    Rollback,
     /// `restamp restart` or `restamp undo`.
     Command,
 }
@@ -119,6 +121,11 @@ impl Record {
                 if let Some(last) = last.as_ref().filter(|_| self.task.is_some()) {
                     restart.sources.extend(last.sources.iter().cloned());
                 }
+            }
+            // The way back neither ends a source's back-off nor adds to it.
+            By::Rollback => {
+                restart.streak = last.as_ref().map_or(0, |last| last.streak);
+                self.echo = None;
             }
             By::Command => {
                 // The daemon tells deliveries apart by their times, and the command's clock may be

@@ -23,13 +23,22 @@ struct Post {
 
 /// A receiver, or a proxy, that gives these status lines and headers in turn and then repeats the last. An empty one
 /// is never answered.
-struct Inbox {
-    url: String,
+pub struct Inbox {
+    pub url: String,
     posts: Arc<Mutex<Vec<Post>>>,
 }
 
 impl Inbox {
-    fn new(answers: &[&str]) -> Self {
+    pub fn bodies(&self) -> Vec<String> {
+        self.posts
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|post| post.body.clone())
+            .collect()
+    }
+
+    pub fn new(answers: &[&str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let inbox = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),

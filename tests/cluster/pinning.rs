@@ -4,6 +4,7 @@ mod admission;
 mod collection;
 mod commands;
 mod delivery;
+mod rollback;
 
 use restamp_kit::{
     Namespace, Object, Reply, Server, Value, Webhook, config_map, deployment, eventually, json,

@@ -28,6 +28,12 @@ groups:
         annotations:
           summary: "{{ $value }} workloads failed after a change of their config."
           description: Revert or fix the change. `restamp status -A` names the source and the pods.
+      - alert: RestampRolledBack
+        expr: max by (namespace) (restamp_rolled_back_workloads) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads run earlier config, because a change was rejected."
+          description: Deploy tools say that all is in sync, and the next release takes the rejected config. Revert or fix it. `restamp status -A` names the source.
       - alert: RestampHalted
         expr: max by (namespace) (restamp_halted_workloads) > 0
         for: 1m

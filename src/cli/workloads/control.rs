@@ -122,6 +122,9 @@ async fn try_restart(
     if edit.template.is_some() {
         session.make_copies(&mut pins, &keyring, dry_run).await;
         edit.pin(&pins);
+        if let (Some(record), Some(before)) = (&mut edit.record, subject.stored.record()) {
+            record.note_fallback(before, workload, &subject.pins(), pins.pins());
+        }
         output::warn_all(pins.warnings());
     }
     let (written, object) = if edit.record.is_some() {

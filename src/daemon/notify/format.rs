@@ -22,7 +22,7 @@ pub enum Topic {
     Change,
     /// A change that is held or halted
     Hold,
-    /// A restart that cannot be made or that broke the workload, and its recovery
+    /// A restart that cannot be made or that broke the workload, its rollback, and its recovery
     Failure,
 }
 
@@ -32,9 +32,10 @@ impl Topic {
             NoticeKind::Restarted => Some(Self::Restart),
             NoticeKind::Changed => Some(Self::Change),
             NoticeKind::Held | NoticeKind::Halted => Some(Self::Hold),
-            NoticeKind::Failed | NoticeKind::Recovered | NoticeKind::CopyLost => {
-                Some(Self::Failure)
-            }
+            NoticeKind::Failed
+            | NoticeKind::Recovered
+            | NoticeKind::RolledBack
+            | NoticeKind::CopyLost => Some(Self::Failure),
             _ => None,
         }
     }

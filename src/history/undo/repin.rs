@@ -6,10 +6,12 @@ use super::Request;
 use crate::{
     history::{Config, History, Past, diff::SourceDiff, snapshot::Values},
     pin::{Pin, Pins},
-    plan::{Choice, Pinner, Resolved},
+    plan::{Assessment, Choice, Pinner, Resolved},
     record::Record,
     source::{Readings, SourceId},
 };
+
+pub(super) const UNDONE: &str = "`restamp undo` went back to earlier config";
 
 /// One source that the pods will read through a copy.
 #[derive(Debug, PartialEq)]
@@ -120,4 +122,12 @@ pub(super) fn sources(repins: &[Repin]) -> BTreeSet<SourceId> {
         .iter()
         .map(|repin| repin.pin.source.clone())
         .collect()
+}
+
+/// Whether going back to `pins` rejects content that `record` does not yet. `live` compares them with the sources.
+pub(super) fn rejects_more(record: &Record, live: &Assessment, pins: &Choice) -> bool {
+    let mut then = record.clone();
+    live.reject_changes(&mut then, pins.pins(), UNDONE);
+    then.rejected()
+        .is_some_and(|new| !record.rejected().is_some_and(|old| old.same_content(new)))
 }

@@ -74,7 +74,7 @@ impl Opened {
                 ),
                 None => halt_warning(halt),
             });
-        let rejection = record.rejected().filter(|_| record.waiting().is_none()).map(|rejected| {
+        let rejection = record.rejected().filter(|rejected| !rejected.superseded).map(|rejected| {
             format!(
                 "its pods do not run what {} holds, because that is rejected; mend it, or run `restamp proceed`",
                 source::list(rejected.sources())

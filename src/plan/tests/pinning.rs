@@ -18,13 +18,13 @@ use crate::{
     workload::{Kinds, PINS, RECORD, Strategy},
 };
 
-const ON: Flags = Flags {
+pub(super) const ON: Flags = Flags {
     pinning: true,
     pin_secrets: true,
 };
 
 /// A Deployment that asks for pinning, and reads these keys of `configmap/app`.
-fn web(keys: &[&str]) -> Value {
+pub(super) fn web(keys: &[&str]) -> Value {
     let variable =
         |key: &&str| json!({"valueFrom": {"configMapKeyRef": {"name": "app", "key": key}}});
     let mut web = deployment(
@@ -35,11 +35,11 @@ fn web(keys: &[&str]) -> Value {
     web
 }
 
-fn holding(values: &[(&str, &str)]) -> Readings {
+pub(super) fn holding(values: &[(&str, &str)]) -> Readings {
     [(id("configmap/app"), present(values))].into()
 }
 
-fn resolve(object: &Value) -> Resolved {
+pub(super) fn resolve(object: &Value) -> Resolved {
     subject(object).resolve(
         &Scope::enabled(),
         &Rules::default(),
@@ -48,7 +48,7 @@ fn resolve(object: &Value) -> Resolved {
     )
 }
 
-fn assess(object: &Value, readings: &Readings) -> Assessment {
+pub(super) fn assess(object: &Value, readings: &Readings) -> Assessment {
     let subject = subject(object);
     let recorded = subject
         .stored
@@ -64,7 +64,7 @@ fn assess(object: &Value, readings: &Readings) -> Assessment {
 }
 
 /// A request that names no field manager. Any copy that it names holds `copy`.
-fn admit(
+pub(super) fn admit(
     object: &Value,
     old: Option<&Value>,
     readings: &Readings,

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 
 use super::{
     Comparison, Draft, Pass, View, WorkloadState, change::Change, echo::Sounding, gate::Gate,
+    rollback::Turning,
 };
 use crate::{
+    pin::Pins,
     plan::{self, Choice, Route},
     reconcile::{
         Command, Notice, Write,
@@ -32,6 +34,11 @@ impl WorkloadState {
         if let Some(until) = self.writer.paused_until(pass.now) {
             return pass.out.wake_at(until);
         }
+        match self.turning(&draft, pass) {
+            Turning::No => {}
+            Turning::Soon => return self.save(draft, pass),
+            Turning::Now(rollback, pins) => return self.roll_back(draft, &rollback, &pins, pass),
+        }
         let (Some(gate), Some(change)) = (draft.gate.take(), self.changes.current().cloned())
         else {
             self.changes.stop_confirming();
@@ -41,7 +48,7 @@ impl WorkloadState {
             }
             return self.save(draft, pass);
         };
-        if let Some(wait) = wait_to_report(&gate, turn) {
+        if let Some(wait) = wait_to_report(&gate, turn, &draft.view.resolved.pinned.pins) {
             self.changes.stop_confirming();
             draft.note_wait(&change, &wait, gate.opens_at(pass.now), pass);
             self.save(draft, pass);
@@ -197,7 +204,12 @@ impl WorkloadState {
         draft.record.begin_canary(&Trial {
             changed: &draft.assessment.changed,
             before: &before,
-            whole: &|id| Some(versions.get(id)?.digest.clone()),
+            whole: &|id| {
+                let version = versions
+                    .get(id)
+                    .filter(|_| !draft.assessment.rejected.contains(id))?;
+                Some(version.digest.clone())
+            },
             template: &draft.view.subject.fingerprint,
             release: false,
             timeout: periods.rollout_timeout,
@@ -257,6 +269,7 @@ impl WorkloadState {
             || may_be_jammed
             || to_resume
             || rejects
+            || self.is_turning()
         {
             return;
         }
@@ -286,7 +299,7 @@ impl WorkloadState {
         Some(resume.mark.clone())
     }
 
-    fn send(&mut self, write: Write, pass: &mut Pass<'_>) {
+    pub(super) fn send(&mut self, write: Write, pass: &mut Pass<'_>) {
         // A whole cluster's adoptions can wait in the queue, so each lets go of its assessment.
         if self.writer.known().is_none() {
             self.comparison = Comparison::Outdated;
@@ -300,9 +313,12 @@ impl WorkloadState {
 }
 
 /// What the change waits for, if it may not go now.
-fn wait_to_report(gate: &Gate, turn: &Turn) -> Option<Wait> {
+fn wait_to_report(gate: &Gate, turn: &Turn, pins: &Pins) -> Option<Wait> {
     match (gate.wait(), &turn.wait) {
         // A halt is the news, however long the workload would wait anyway.
+        (_, Some(Wait::Halted(halt))) if pins.get(&halt.source).is_some() => {
+            Some(Wait::HaltedOnPins(halt.clone()))
+        }
         (_, Some(halted @ Wait::Halted(_))) => Some(halted.clone()),
         (Some(own), _) => Some(own.clone()),
         (None, _) if gate.route.strategy.traits().reports() => Some(Wait::Notified),
@@ -312,7 +328,12 @@ fn wait_to_report(gate: &Gate, turn: &Turn) -> Option<Wait> {
 
 /// The stamp `base`, with a suffix if it would leave the template as it is, or would return to a
 /// revision that has a pod which started on other content.
-fn unused_stamp(base: &str, current: Option<&str>, pods: &[Pod], since: Timestamp) -> String {
+pub(super) fn unused_stamp(
+    base: &str,
+    current: Option<&str>,
+    pods: &[Pod],
+    since: Timestamp,
+) -> String {
     let tainted = |stamp: &str| {
         pods.iter().any(|pod| {
             pod.stamp.as_deref() == Some(stamp) && pod.started_between(since, Timestamp::MAX)

@@ -132,7 +132,7 @@ impl WorkloadState {
         // A source that has changed again holds content that this workload has not tried.
         let whole = |id: &SourceId| {
             let version = pass.inputs.version(id)?;
-            (!draft.assessment.changed.contains(id)).then_some(version.digest)
+            (!draft.assessment.is_behind(id)).then_some(version.digest)
         };
         draft.record.begin_canary(&Trial {
             changed: &changed,
@@ -182,9 +182,14 @@ impl WorkloadState {
                 record.fail(&failure);
                 let released = record.watch().is_some_and(|watch| watch.release)
                     || delivered_template(record) != Some(&subject.fingerprint);
-                let notice = Notice::failed(&sources(record), &failure.words, released, staged);
+                let notice = if record.has_rolled_back() {
+                    Notice::rollback_failed(&sources(record), &failure.words)
+                } else {
+                    Notice::failed(&sources(record), &failure.words, released, staged)
+                };
                 draft.notices.push(notice);
             }
+            Judgement::Rested => record.rest(),
             Judgement::Good => record.end_watch(),
             Judgement::Stalled => {
                 draft.notices.push(Notice::no_verdict());
@@ -226,7 +231,12 @@ impl WorkloadState {
             behind: canary
                 .sources
                 .keys()
-                .any(|id| draft.assessment.changed.contains(id)),
+                .any(|id| draft.assessment.is_behind(id)),
+            turned_back: record.has_rolled_back()
+                || canary
+                    .sources
+                    .keys()
+                    .any(|id| draft.assessment.rejected.contains(id)),
             reverted: canary.sources.keys().any(|id| is_back(id) == Some(true)),
             periods: draft.view.periods(settings),
         };

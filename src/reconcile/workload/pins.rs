@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Draft, Pass, View, WorkloadState};
+use super::{Draft, Pass, View, WorkloadState, rollback::Attempt};
 use crate::{
-    plan::{Assessment, Choice, Finding, Pinner},
+    plan::{Assessment, Choice, Finding},
     reconcile::{Command, Copied, Notice, NoticeKind, Read, Write, timing::Repeats},
-    record::{Cause, Record, time::after},
+    record::{Cause, Record, Rejected, time::after},
     source::SourceId,
     workload::{Pod, Strategy},
 };
@@ -19,18 +19,20 @@ const UNPINNED_POLL: Duration = Duration::from_secs(10);
 const EVICTION_GAP: Duration = Duration::from_secs(5);
 const MAX_EVICTION_GAP: Duration = Duration::from_mins(10);
 
+/// The copies of one write: those of a choice, or with `None` those of a rollback.
 #[derive(Default)]
-enum Copying {
+pub enum Copying {
     #[default]
     Idle,
-    Asked(Choice),
-    Answered(Choice, Copied),
+    Asked(Option<Choice>),
+    Answered(Option<Choice>, Copied),
 }
 
 /// Few workloads are copying or evicting at any time, so this is boxed where it is kept.
 #[derive(Default)]
 pub struct PinState {
-    copying: Copying,
+    pub(super) copying: Copying,
+    pub(super) rollback: Option<Attempt>,
     evictions: Repeats,
 }
 
@@ -46,13 +48,9 @@ impl WorkloadState {
         if !strategy.traits().restamps() {
             return Some(Choice::default());
         }
-        let pinner = Pinner {
-            flags: pass.settings.pin,
-            resolved: &view.resolved,
-            readings: &pass.inputs.readings,
-            keys: &pass.inputs.keys,
-        };
-        let mut choice = pinner.choose(&view.subject, &draft.assessment.rejected);
+        let mut choice = view
+            .pinner(pass)
+            .choose(&view.subject, &draft.assessment.rejected);
         let copies = choice.copies();
         if copies.is_empty() {
             return Some(choice);
@@ -60,14 +58,16 @@ impl WorkloadState {
         let state = self.pins.get_or_insert_default();
         match std::mem::take(&mut state.copying) {
             asked @ Copying::Asked(_) => state.copying = asked,
-            Copying::Answered(asked, copied) if asked == choice && copied.changed.is_empty() => {
+            Copying::Answered(Some(asked), copied)
+                if asked == choice && copied.changed.is_empty() =>
+            {
                 for (id, why) in &copied.failed {
                     choice.copy_failed(id, why);
                 }
                 return Some(choice);
             }
             // The new content begins its own quiet period.
-            Copying::Answered(asked, copied) if asked == choice => {
+            Copying::Answered(Some(asked), copied) if asked == choice => {
                 self.changes.stop_confirming();
                 for id in copied.changed {
                     pass.inputs.touch(&Read::Source(id));
@@ -78,7 +78,7 @@ impl WorkloadState {
                 pass.out
                     .commands
                     .push(Command::Copy(Arc::clone(&view.subject), copies, keys));
-                state.copying = Copying::Asked(choice);
+                state.copying = Copying::Asked(Some(choice));
             }
         }
         None
@@ -178,13 +178,31 @@ pub(super) fn update(record: &mut Record, view: &View, assessment: &Assessment, 
     if pins.iter().all(|pin| agrees(&pin.source)) {
         record.adopt_pins(pins);
     }
-    record.retain_rejected(|id| pins.get(id).is_some() && !agrees(id));
+    // While a culprit tries other content, the content before that must not come back.
+    let rejected = record.rejected().into_iter().flat_map(Rejected::sources);
+    let is_tried = |id: &SourceId| {
+        let watched = record
+            .watch()
+            .is_some_and(|watch| watch.sources.contains_key(id));
+        watched && record.fallback().is_some() && !record.is_rolled_back(id)
+    };
+    let lasting: Vec<_> = rejected
+        .filter(|id| pins.get(id).is_some() && (!agrees(id) || is_tried(id)))
+        .cloned()
+        .collect();
+    record.retain_rejected(|id| lasting.contains(id));
+    record.set_superseded(assessment.rejected.is_empty());
+    record.tidy_fallback(&view.subject.fingerprint);
 }
 
 impl Write {
     /// Puts the pins into the same patch as the stamp and the record.
     pub(super) fn pin(&mut self, choice: &Choice) {
-        choice.note_in(Arc::make_mut(&mut self.record));
+        let (record, subject) = (Arc::make_mut(&mut self.record), &self.subject);
+        choice.note_in(record);
+        if let Some(before) = subject.stored.record() {
+            record.note_fallback(before, &subject.workload, &subject.pins(), choice.pins());
+        }
         self.pins = Some(choice.pins().clone());
         let warnings = choice.warnings().into_iter();
         self.notices

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::Pass;
 use crate::{
-    plan::{Pinned, Resolved, Subject},
+    plan::{Pinned, Pinner, Resolved, Subject},
     policy::Scope,
     reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
     record::PodOwner,
@@ -56,6 +57,15 @@ impl View {
             .iter()
             .filter(|read| !matches!(read, Read::Names(_)))
             .chain([&Read::Scope])
+    }
+
+    pub(super) fn pinner<'a>(&'a self, pass: &'a Pass<'_>) -> Pinner<'a> {
+        Pinner {
+            flags: pass.settings.pin,
+            resolved: &self.resolved,
+            readings: &pass.inputs.readings,
+            keys: &pass.inputs.keys,
+        }
     }
 
     pub(super) fn debounce(&self, settings: &Settings) -> Duration {

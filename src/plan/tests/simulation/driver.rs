@@ -358,7 +358,7 @@ impl Driver {
                 None
             }
             Command::Settled(_) => None,
-            Command::Copy(..) | Command::EvictUnpinned(..) => {
+            Command::Copy(..) | Command::CopyEarlier(..) | Command::EvictUnpinned(..) => {
                 return Err("the daemon pins, although it was not allowed to".to_owned());
             }
         })

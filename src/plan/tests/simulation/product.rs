@@ -174,6 +174,9 @@ pub fn describe(command: &Command) -> String {
             format!("{} delete pod {}", name(subject), pod.uid)
         }
         Command::Copy(subject, pins, _) => format!("{} copy {pins:?}", name(subject)),
+        Command::CopyEarlier(subject, sources, _) => {
+            format!("{} find copies of {}", name(subject), json!(sources))
+        }
         Command::EvictUnpinned(subject, pod) => format!("{} evict pod {}", name(subject), pod.uid),
         Command::Tell(subject, notice) => format!("{} {}", name(subject), event(notice)),
         Command::Settled(subject) => {

@@ -1,0 +1,176 @@
+//! Taking a workload back to earlier pins. That waits for no window, timer or turn, and only for a hold.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Draft, Pass, WorkloadState, deliver::unused_stamp, pins::Copying};
+use crate::{
+    plan::{Choice, Rollback},
+    reconcile::{Command, Notice, Read, Write, inputs::Tick},
+    record::{By, Delivery, Failure, Trial, time::after},
+    source::{self, SourceId},
+    workload::Strategy,
+};
+
+/// How long until a rollback is tried again whose copies could not be had.
+const RETRY: Duration = Duration::from_secs(15);
+
+pub enum Turning {
+    No,
+    /// The copies or the namespace have yet to be read. Nothing else is delivered meanwhile.
+    Soon,
+    Now(Rollback, Choice),
+}
+
+/// A rollback that is being prepared.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    /// The tick from which a read of the namespace shows any hold.
+    began: Tick,
+    /// When to try again, after the copies could not be had.
+    retry: Option<Timestamp>,
+}
+
+impl WorkloadState {
+    pub(super) fn turning(&mut self, draft: &Draft, pass: &mut Pass<'_>) -> Turning {
+        let view = Arc::clone(&draft.view);
+        let due = Rollback::due(
+            &view.subject,
+            &draft.record,
+            view.pinner(pass),
+            &pass.inputs.condemned,
+        );
+        let Some(rollback) = due.filter(|_| view.resolved.policy.hold.is_none()) else {
+            if let Some(state) = &mut self.pins {
+                state.rollback = None;
+            }
+            return Turning::No;
+        };
+        let state = self.pins.get_or_insert_default();
+        let attempt = state.rollback.get_or_insert(Attempt {
+            began: pass.inputs.tick(),
+            retry: None,
+        });
+        if let Some(retry) = attempt.retry.filter(|retry| *retry > pass.now) {
+            pass.out.wake_at(retry);
+            return Turning::No;
+        }
+        if !pass.inputs.fresh([&Read::Scope], attempt.began) {
+            return Turning::Soon;
+        }
+        match std::mem::take(&mut state.copying) {
+            asked @ Copying::Asked(_) => state.copying = asked,
+            Copying::Answered(None, copied)
+                if rollback
+                    .sources
+                    .keys()
+                    .eq(copied.found.iter().map(|pin| &pin.source)) =>
+            {
+                let mut choice = Choice::keeping(&view.resolved.pinned.pins);
+                for pin in copied.found {
+                    choice.return_to(pin);
+                }
+                return Turning::Now(rollback, choice);
+            }
+            Copying::Answered(None, copied) if !copied.failed.is_empty() => {
+                let told = attempt.retry.replace(after(pass.now, RETRY)).is_some();
+                let untold = copied.failed.iter().filter(|_| !told);
+                self.notices
+                    .extend(untold.map(|(id, why)| Notice::no_way_back(id, why)));
+                pass.out.wake_at(pass.now);
+                return Turning::No;
+            }
+            Copying::Idle | Copying::Answered(..) => {
+                let keys = Box::new(pass.inputs.keys.clone());
+                pass.out.commands.push(Command::CopyEarlier(
+                    Arc::clone(&view.subject),
+                    rollback.sources,
+                    keys,
+                ));
+                state.copying = Copying::Asked(None);
+            }
+        }
+        Turning::Soon
+    }
+
+    /// One patch, of the stamp, the pins and the record.
+    pub(super) fn roll_back(
+        &mut self,
+        draft: Draft,
+        rollback: &Rollback,
+        pins: &Choice,
+        pass: &mut Pass<'_>,
+    ) {
+        let Draft {
+            view,
+            mut record,
+            mut notices,
+            ..
+        } = draft;
+        let (subject, workload) = (&view.subject, &view.subject.workload);
+        let sources: BTreeSet<SourceId> = rollback.sources.keys().cloned().collect();
+        if !rollback.own {
+            record.fail(&Failure {
+                words: "two of its other readers failed".to_owned(),
+                began: Timestamp::MIN,
+                lasted: Duration::ZERO,
+            });
+        }
+        let failure = record
+            .canary()
+            .and_then(|canary| canary.failure.clone())
+            .unwrap_or_default();
+        let reason = format!("after {} changed, {failure}", source::list(&sources));
+        for pin in pins
+            .pins()
+            .iter()
+            .filter(|pin| sources.contains(&pin.source))
+        {
+            record.turn_back(&pin, rollback.own, &reason);
+        }
+
+        let (before, fresh) = (record.sources().clone(), rollback.digests(&record));
+        record.begin_canary(&Trial {
+            changed: &sources,
+            before: &before,
+            // The workload no longer has what the sources hold, so it can vouch for none of that.
+            whole: &|_| None,
+            template: &subject.fingerprint,
+            release: false,
+            timeout: view.periods(pass.settings).rollout_timeout,
+            staged: pass.settings.pacing.staged(),
+            now: pass.now,
+        });
+        let stamp = unused_stamp(
+            &Rollback::stamp(&record, &fresh),
+            workload.stamp.as_deref(),
+            &[],
+            pass.now,
+        );
+        let delivery = Delivery {
+            workload,
+            template: &subject.fingerprint,
+            strategy: Strategy::Rollout,
+            changed: sources.clone(),
+            fresh: &fresh,
+            now: pass.now,
+        };
+        record.deliver(By::Rollback, delivery);
+        record.adopt_pins(pins.pins());
+
+        notices.push(Notice::rolled_back(&sources, &reason));
+        let mut write = Write::of_record(subject, record, notices);
+        write.stamp = Some(stamp);
+        write.pins = Some(pins.pins().clone());
+        write.delivers = Some(Strategy::Rollout);
+        self.send(write, pass);
+    }
+
+    /// Whether a rollback has yet to be made, so that the workload must not go idle.
+    pub(super) fn is_turning(&self) -> bool {
+        self.pins
+            .as_ref()
+            .is_some_and(|state| state.rollback.is_some())
+    }
+}

@@ -1,0 +1,225 @@
+//! The part of a record that says where a rollback would go, and the transitions of a rollback.
+//!
+//! A workload that was rolled back stays a culprit for as long as its source differs from its pins.
+//! So the other readers stay halted, and the next content goes to that workload first.
+
+use jiff::Timestamp;
+use litemap::LiteMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Canary, Entry, Later, Record, Verdict, as_map, stamp};
+use crate::{
+    pin::{Digest, Pin, Pins},
+    source::SourceId,
+    workload::Workload,
+};
+
+/// What the workload was healthy on, with its present template, before changes that are not good yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fallback {
+    /// A short hash of that template. Earlier config may not suit another one.
+    pub template: String,
+    /// The stamp that the template had then, by which a rollback finds that revision again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+    /// The stamp of the digests then, which the template's may differ from.
+    pub content: String,
+    #[serde(with = "as_map")]
+    pub sources: LiteMap<SourceId, Earlier>,
+    #[serde(flatten)]
+    pub later: Later,
+}
+
+/// One source as the workload was healthy on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Earlier {
+    pub entry: Entry,
+    /// `None` if the source was live then, so that a copy must be made from its snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Digest>,
+    /// After a rollback: the digest of the whole content that this workload itself failed on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_on: Option<String>,
+    #[serde(flatten)]
+    pub later: Later,
+}
+
+impl Fallback {
+    /// The copies that a rollback would need.
+    pub fn pins(&self) -> impl Iterator<Item = Pin> {
+        self.sources.iter().filter_map(|(id, earlier)| {
+            Some(Pin {
+                source: id.clone(),
+                digest: earlier.pin?,
+            })
+        })
+    }
+}
+
+impl Record {
+    pub fn fallback(&self) -> Option<&Fallback> {
+        self.fallback.as_deref()
+    }
+
+    fn earlier(&self, id: &SourceId) -> Option<&Earlier> {
+        self.fallback()?.sources.get(id)
+    }
+
+    /// Whether the workload is a culprit that has been taken back to earlier content of `id`.
+    pub fn is_rolled_back(&self, id: &SourceId) -> bool {
+        let blamed = |canary: &Canary| canary.blames() && canary.sources.contains_key(id);
+        let is_back = |earlier: &Earlier| {
+            self.sources
+                .get(id)
+                .and_then(|has| earlier.entry.agrees_with(has))
+                == Some(true)
+        };
+        self.canary().is_some_and(blamed)
+            && self.has_rejected(id)
+            && self.earlier(id).is_some_and(is_back)
+    }
+
+    /// Whether some source [is rolled back](Self::is_rolled_back).
+    pub fn has_rolled_back(&self) -> bool {
+        let mut rejected = self
+            .rejected()
+            .into_iter()
+            .flat_map(super::Rejected::sources);
+        rejected.any(|id| self.is_rolled_back(id))
+    }
+
+    /// Whether a change has broken the workload, and neither a rollback nor anything else has mended it.
+    pub fn is_broken(&self) -> bool {
+        self.canary()
+            .is_some_and(|canary| canary.blames() && !canary.passed())
+    }
+
+    /// The digest of the whole content of `id` that broke this workload, if it is a culprit.
+    pub fn failed_on(&self, id: &SourceId) -> Option<&str> {
+        let canary = self.canary().filter(|canary| canary.blames())?;
+        let tried = canary.sources.get(id)?;
+        let digest = if self.is_rolled_back(id) {
+            self.earlier(id)?.failed_on.as_ref()
+        } else {
+            canary.failed().then_some(tried)
+        };
+        digest
+            .map(String::as_str)
+            .filter(|digest| !digest.is_empty())
+    }
+
+    /// Notes the way back from the delivery that has just made this record out of `before`. `had` are
+    /// the template's pins until now, and `pins` the new ones.
+    pub fn note_fallback(&mut self, before: &Self, workload: &Workload, had: &Pins, pins: &Pins) {
+        let Some(restart) = self.restart.clone() else {
+            return;
+        };
+        self.retain_fallback(&restart.template, |id| !before.is_good(id, restart.at));
+        for id in restart.sources.iter().filter(|id| pins.get(id).is_some()) {
+            let Some(entry) = before.sources.get(id) else {
+                continue;
+            };
+            if self.earlier(id).is_some() || !before.was_healthy_on(id, workload) {
+                continue;
+            }
+            let fallback = self.fallback.get_or_insert_with(|| {
+                Box::new(Fallback {
+                    template: restart.template.clone(),
+                    stamp: workload.stamp.clone(),
+                    content: stamp(&before.sources),
+                    ..Fallback::default()
+                })
+            });
+            let earlier = Earlier {
+                entry: entry.clone(),
+                pin: had.get(id),
+                ..Earlier::default()
+            };
+            fallback.sources.insert(id.clone(), earlier);
+        }
+        self.tidy_fallback(&restart.template);
+    }
+
+    /// Whether what the workload has of `id` had outlasted its failure window by `now`.
+    fn is_good(&self, id: &SourceId, now: Timestamp) -> bool {
+        let passed = self
+            .canary()
+            .is_some_and(|canary| canary.passed() && !canary.blames());
+        let until = self.watch().and_then(|watch| watch.sources.get(id)?.until);
+        passed && until.is_some_and(|until| until <= now)
+    }
+
+    fn was_healthy_on(&self, id: &SourceId, workload: &Workload) -> bool {
+        let facts = &workload.facts;
+        let untried = self
+            .unjudged()
+            .is_some_and(|unjudged| unjudged.before.contains_key(id));
+        !untried
+            && self
+                .canary()
+                .is_none_or(|canary| match canary.verdict.known() {
+                    Some(Verdict::Passed) => true,
+                    Some(Verdict::Running) => !canary.blames() && !canary.sources.contains_key(id),
+                    Some(Verdict::Excused) => facts.serving() && facts.ready >= facts.desired,
+                    Some(Verdict::Failed) | None => false,
+                })
+    }
+
+    /// Forgets the ways back that no failure could call for any more. `template` is the present one.
+    pub fn tidy_fallback(&mut self, template: &str) {
+        let Some(fallback) = self.fallback() else {
+            return;
+        };
+        let judged = |id: &&SourceId| {
+            self.watch().is_some_and(|watch| watch.sources.contains_key(id))
+                || self.unjudged().is_some_and(|unjudged| unjudged.before.contains_key(id))
+                // A culprit's other changes are no evidence for other readers, but may need taking back too.
+                || (self.is_broken() && self.watch().is_some())
+        };
+        let kept: Vec<_> = fallback.sources.keys().filter(judged).cloned().collect();
+        self.retain_fallback(template, |id| kept.contains(id));
+    }
+
+    fn retain_fallback(&mut self, template: &str, keep: impl Fn(&SourceId) -> bool) {
+        if let Some(fallback) = &mut self.fallback {
+            fallback.sources.retain(|id, _| keep(id));
+        }
+        self.fallback
+            .take_if(|fallback| fallback.template != template || fallback.sources.is_empty());
+    }
+
+    /// Rejects what the workload has of the source of `pin`, to which it is about to go back. Unless
+    /// the failure is its `own`, it only follows other readers.
+    pub fn turn_back(&mut self, pin: &Pin, own: bool, reason: &str) {
+        let id = &pin.source;
+        if let Some(entry) = self.sources.get(id).cloned() {
+            self.reject(id, &entry, reason);
+        }
+        let tried = self
+            .canary()
+            .and_then(|canary| canary.sources.get(id))
+            .cloned();
+        if let Some(earlier) = self
+            .fallback
+            .as_mut()
+            .and_then(|fallback| fallback.sources.get_mut(id))
+        {
+            earlier.pin = Some(pin.digest);
+            earlier.failed_on = tried.filter(|_| own);
+        }
+    }
+
+    /// Records that a culprit is healthy on earlier content. It stays a culprit for what it rejects,
+    /// and its health clears the other sources that it was blamed with.
+    pub fn rest(&mut self) {
+        let rejected = self.rejected_sources();
+        self.retain_judged(|id| rejected.contains(id));
+        if let Some(canary) = &mut self.canary {
+            canary.verdict = Verdict::Passed.into();
+            for (_, digest) in canary.sources.iter_mut() {
+                digest.clear();
+            }
+        }
+    }
+}
