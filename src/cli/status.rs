@@ -163,7 +163,9 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
         }
         let workloads = &survey.workloads;
         let open = followed.open(workloads);
-        let failed = workloads.iter().find(|it| it.status.state == State::Failed);
+        let failed = workloads
+            .iter()
+            .find(|it| matches!(it.status.state, State::Failed | State::RolledBack));
         let ends = if args.wait {
             open.is_empty() || failed.is_some() || Instant::now() >= deadline
         } else {

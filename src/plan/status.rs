@@ -11,6 +11,7 @@ mod daemon;
 mod health;
 mod judge;
 mod owners;
+mod pins;
 mod sight;
 
 use jiff::Timestamp;
@@ -18,6 +19,7 @@ use serde::Serialize;
 
 pub use config::{Config, Doubt};
 pub use owners::{OtherPod, Owners};
+pub use pins::PinStatus;
 pub use sight::{Presence, Refusal, Refused, SeenPod, Sight};
 
 use super::{Asker, Assessment, Blocker, Due, Finding, Resolved, Route, Subject};
@@ -37,16 +39,19 @@ pub enum State {
     Rolling,
     Held,
     Failed,
+    /// Its pods stay on earlier config, because what a source holds is rejected.
+    RolledBack,
     Unmanaged,
 }
 
 impl State {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Current,
         Self::Pending,
         Self::Rolling,
         Self::Held,
         Self::Failed,
+        Self::RolledBack,
         Self::Unmanaged,
     ];
 
@@ -88,6 +93,8 @@ pub struct SourceStatus {
     pub via: Vec<Via>,
     #[serde(flatten)]
     pub keys: Keys,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<PinStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -172,6 +179,7 @@ impl Status {
             record,
             assessment,
             readings,
+            keys,
         };
         let pods = sight.pods.and_then(Result::ok).unwrap_or_default();
         let configs: Vec<_> = pods.iter().map(|pod| evidence.config_of(pod)).collect();
@@ -194,13 +202,14 @@ impl Status {
             reasons.extend(probation(record, health, now));
         }
         reasons.extend(daemon::hindrances(&evidence, sight, now));
-        let (sources, left_out) = source_statuses(resolved, assessment);
+        let (sources, left_out) = source_statuses(&evidence);
         let unknown = unknown_sources(resolved, assessment);
         if !unknown.is_empty() {
             reasons.push(format!("unknown: {}", source::list(unknown)));
         }
         let mut reason = reasons.join("; ");
         let mut warnings = resolved.policy.problems.clone();
+        warnings.extend(evidence.pin_warnings());
         for problem in warnings.iter().take(3) {
             if !reason.contains(problem) && !problem.ends_with(&reason) {
                 reason = format!("{reason}; {problem}");
@@ -296,7 +305,11 @@ fn outlook(state: State, record: &Record, health: &Health<'_>) -> Outlook {
         State::Current if health.is_short() || is_soaking(record, health) => Outlook::Open,
         State::Current if record.unjudged().is_some() => Outlook::Unjudged,
         State::Current => Outlook::Fine,
-        State::Pending | State::Rolling | State::Held | State::Failed => Outlook::Open,
+        // An undo ends in this state. A wait that did not ask for it fails on the state itself.
+        State::RolledBack if !health.is_short() => Outlook::Fine,
+        State::Pending | State::Rolling | State::Held | State::Failed | State::RolledBack => {
+            Outlook::Open
+        }
     }
 }
 
@@ -335,16 +348,15 @@ fn unknown_sources<'a>(resolved: &Resolved, assessment: &'a Assessment) -> Vec<&
 }
 
 /// The sources that count, and those that are left out.
-fn source_statuses(
-    resolved: &Resolved,
-    assessment: &Assessment,
-) -> (Vec<SourceStatus>, Vec<SourceStatus>) {
+fn source_statuses(evidence: &Evidence<'_>) -> (Vec<SourceStatus>, Vec<SourceStatus>) {
+    let (resolved, assessment) = (evidence.resolved, evidence.assessment);
     let (mut counted, mut left_out) = (Vec::new(), Vec::new());
     for (id, finding) in &assessment.findings {
         let used = resolved.wanted.counted.get(id);
-        let changed = assessment.changed.contains(id);
+        let changed = assessment.is_behind(id);
         let note = match finding {
             _ if resolved.policy.unmanaged.is_some() => None,
+            _ if assessment.rejected.contains(id) => Some("rejected".to_owned()),
             Finding::Same | Finding::Changed => None,
             Finding::New => Some("not recorded yet".to_owned()),
             Finding::Missing { what, .. } => Some(what.to_string()),
@@ -367,6 +379,7 @@ fn source_statuses(
                 .flat_map(|used| used.via.iter().copied())
                 .collect(),
             keys: used.map(|used| used.keys.clone()).unwrap_or_default(),
+            pin: evidence.pin_status(id),
         });
     }
     (counted, left_out)

@@ -111,7 +111,7 @@ pub fn explain(workload: &Surveyed, item: &Item<'_>) -> String {
         let rows = status
             .left_out
             .iter()
-            .map(|source| vec![source_name(source), source.note.clone().unwrap_or_default()]);
+            .map(|source| vec![source_name(source), notes(source)]);
         sections.push(output::table(&["LEFT OUT", "WHY"], rows));
     }
     sections.join("\n\n")
@@ -128,6 +128,20 @@ fn pod_row(pod: &PodStatus) -> Vec<String> {
 
 fn source_name(source: &SourceStatus) -> String {
     format!("{}/{}", source.kind.name(), source.name)
+}
+
+fn notes(source: &SourceStatus) -> String {
+    let pin = source
+        .pin
+        .as_ref()
+        .filter(|pin| pin.pinned || pin.why != source.note);
+    let notes: Vec<_> = source
+        .note
+        .clone()
+        .into_iter()
+        .chain(pin.map(ToString::to_string))
+        .collect();
+    notes.join("; ")
 }
 
 fn source_row(source: &SourceStatus) -> Vec<String> {
@@ -155,6 +169,6 @@ fn source_row(source: &SourceStatus) -> Vec<String> {
         keys,
         via.join(","),
         changed.to_owned(),
-        source.note.clone().unwrap_or_default(),
+        notes(source),
     ]
 }

@@ -97,7 +97,7 @@ impl Args {
         id: &WorkloadId,
         rolled: bool,
     ) -> anyhow::Result<()> {
-        let mut failed = 0;
+        let (mut failed, mut was_rolled_back) = (0, None);
         let (mut surroundings, mut patience) = (Surroundings::default(), Patience::default());
         let look = async || {
             let namespace = Some(session.namespace.as_str());
@@ -110,8 +110,11 @@ impl Args {
                 .with_context(|| format!("{id} is gone"))?;
             let (facts, status) = (&workload.subject.workload.facts, &workload.status);
             let given_up = facts.failure.as_ref().filter(|_| facts.observed);
+            // An undo leaves the workload rolled back, which is a failure only if it happens later.
+            let rolled_back = status.state == State::RolledBack;
+            let went_back = !*was_rolled_back.get_or_insert(rolled_back) && rolled_back;
             let failure = given_up
-                .or((status.state == State::Failed).then_some(&status.reason))
+                .or((status.state == State::Failed || went_back).then_some(&status.reason))
                 .filter(|_| rolled);
             failed = if failure.is_some() { failed + 1 } else { 0 };
             let ready = status.ready.unwrap_or_default();

@@ -11,7 +11,7 @@ use super::SeenPod;
 use crate::{
     plan::{Assessment, Finding, Resolved, Subject},
     record::Record,
-    source::{Readings, SourceId},
+    source::{Keyring, Readings, SourceId},
     workload::{Pod, Start, Traits},
 };
 use source::Source;
@@ -50,6 +50,7 @@ pub(super) struct Evidence<'a> {
     pub record: &'a Record,
     pub assessment: &'a Assessment,
     pub readings: &'a Readings,
+    pub keys: &'a Keyring,
 }
 
 impl Evidence<'_> {
@@ -65,11 +66,12 @@ impl Evidence<'_> {
         } else {
             Config::Current
         };
-        if seen.pod.starts.is_empty() {
-            return overall;
-        }
+        let started = !seen.pod.starts.is_empty();
         self.sources()
-            .map(|source| source.config_of(seen))
+            .filter_map(|source| {
+                let pinned = self.pinned_config(&seen.pod, source.id);
+                pinned.or_else(|| started.then(|| source.config_of(seen)))
+            })
             .fold(overall, Config::max)
     }
 

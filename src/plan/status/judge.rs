@@ -56,6 +56,10 @@ impl Case<'_> {
             return is(State::Pending, "it has no record yet", next).and(health.complaints(false));
         };
         let judgement = match self.undelivered(record) {
+            other if !self.assessment.rejected.is_empty() => {
+                let waits = other.into_iter().flat_map(|other| other.reasons);
+                self.rolled_back(record).and(waits)
+            }
             Some(judgement) => judgement.and(health.complaints(false)),
             None => self
                 .failed(record)
@@ -63,6 +67,30 @@ impl Case<'_> {
                 .unwrap_or_else(|| self.at_rest(record)),
         };
         judgement.and(health.rejected())
+    }
+
+    /// The workload's pins keep rejected content from it, which must not hide that it fails even so.
+    fn rolled_back(&self, record: &Record) -> Judgement {
+        let sources = source::list(&self.assessment.rejected);
+        let rejection =
+            format!("what {sources} holds is rejected, and its pods are pinned to earlier content");
+        let failure = record
+            .canary()
+            .filter(|canary| canary.failed())
+            .and_then(|canary| canary.failure.as_ref());
+        if let Some(failure) = failure.filter(|_| record.has_rolled_back()) {
+            let reason = format!("its rollback has failed too: {failure}");
+            return is(State::Failed, reason, "nothing, until it recovers").and([rejection]);
+        }
+        if let Some(failed) = self.failed(record) {
+            return failed.and([rejection]);
+        }
+        let next = format!(
+            "nothing, until {sources} changes or is reverted, or `restamp proceed`; a release takes it as it is"
+        );
+        is(State::RolledBack, rejection, next)
+            .and(record.rejected().map(|rejected| rejected.reason.clone()))
+            .and(self.health.complaints(false))
     }
 
     /// A change that waits, or a source that new pods would lack.
@@ -183,7 +211,9 @@ impl Case<'_> {
                 .iter()
                 .all(|start| start.as_second() < it.at.as_second())
         });
-        *config == Config::Stale || (under_way && is_older) || (!facts.observed && is_replaced)
+        // No delivery is coming for a pod that is stale because content is rejected.
+        let awaits_change = *config == Config::Stale && self.assessment.rejected.is_empty();
+        awaits_change || (under_way && is_older) || (!facts.observed && is_replaced)
     }
 
     /// The old pods that keep a StatefulSet from updating, since it waits for every pod to be ready.

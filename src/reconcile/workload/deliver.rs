@@ -147,6 +147,7 @@ impl WorkloadState {
             assessment
                 .changed
                 .iter()
+                .filter(|id| pins.pins().get(id).is_none())
                 .find(is_immutable)
                 .map(Notice::may_be_cached),
         );

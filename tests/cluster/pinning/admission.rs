@@ -1,12 +1,12 @@
 //! Each row of the webhook's table.
 
 use restamp_kit::{
-    Object, config_map, daemon_set, deployment, eventually, json, rule, secret, stateful_set,
+    Object, config_map, daemon_set, deployment, eventually, rule, secret, stateful_set,
 };
 
 use super::{
     FLAGS, PIN, app, colour, copies, copy_of, daemon, fill_quota, is_rejected, namespace, pins,
-    record, register, release, undone, wait_for_colour, webhook,
+    register, release, undone, wait_for_colour, webhook,
 };
 
 #[test]
@@ -87,6 +87,18 @@ fn only_what_may_be_pinned_is() {
         assert_eq!(pins(&ns.create(&other)), None);
     }
     ns.expect_rollouts(&[(&web, 1)]);
+
+    let told = ns.restamp(&["status", "deploy/web"]).succeed().stdout;
+    let line = |name: &str| told.lines().find(|line| line.starts_with(name)).unwrap();
+    assert!(line("secret/willing").ends_with("pinned"), "{told}");
+    assert!(
+        line("secret/silent").contains("live: a Secret is pinned only if"),
+        "{told}"
+    );
+    assert!(
+        line("configmap/listed").contains("live: restamp.dev/live lists it"),
+        "{told}"
+    );
 }
 
 #[test]
@@ -225,8 +237,5 @@ fn a_release_succeeds_and_warns_when_no_copy_can_be_made() {
     );
     assert!(reply.warns(&["configmap/absent stays live", "does not exist"]));
     assert_eq!([pins(&ns.get(&web)), pins(&ns.get(&late))], [None, None]);
-    assert_ne!(
-        record(&ns, &web)["pinning"]["failed"]["configmap/settings"],
-        json!(null)
-    );
+    assert!(ns.status(&web)["reason"].to_string().contains("quota"));
 }

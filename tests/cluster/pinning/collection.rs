@@ -16,6 +16,10 @@ fn a_copy_stays_while_a_revision_or_a_pod_names_it_and_goes_afterwards() {
     let _servers = (daemon(&ns), webhook(&ns));
     let (config, web) = app(&ns);
     let web = web.replicas(1).with("/spec/revisionHistoryLimit", 1);
+    // The record names the way back for as long as a change is watched.
+    let web = web
+        .annotate("restamp.dev/soak", "0s")
+        .annotate("restamp.dev/failure-window", "0s");
     release(&ns, &web);
     ns.finish_rollout(&web);
     let pod = ns.list("v1", "Pod").pop().unwrap();

@@ -56,7 +56,9 @@ fn undo_returns_to_the_old_copy_and_leaves_the_source_to_its_owner() {
     ns.wait_for_rollouts(&web, 2);
     let before = version(&ns, &config);
 
-    let output = ns.restamp(&["undo", "deploy/web", "--yes"]).output();
+    let output = ns
+        .restamp(&["undo", "deploy/web", "--yes", "--wait"])
+        .output();
     assert!(
         output.status.success() && output.stdout.contains("pinned copy"),
         "{output}"

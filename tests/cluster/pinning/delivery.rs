@@ -20,6 +20,10 @@ fn turning_pinning_on_and_off_restarts_nothing_and_counts_from_the_next_rollout(
     });
     ns.expect_rollouts(&[(&web, 1)]);
     assert_eq!(colour(&ns, &web), None);
+    assert_eq!(
+        ns.status(&web)["sources"][0]["pin"]["why"],
+        "it is pinned from the next rollout"
+    );
 
     ns.set(&config, "colour", "green");
     wait_for_colour(&ns, &web, "green");

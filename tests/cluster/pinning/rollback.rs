@@ -126,6 +126,16 @@ fn the_first_reader_goes_back_loudly_and_the_fix_reaches_each_reader_once() {
     });
     assert!(release(&ns, &a).warns(&["configmap/settings", "rejected"]));
 
+    let status = ns.wait_for_state(&a, "RolledBack");
+    assert_eq!(status["pods"][0]["config"], "stale");
+    assert_eq!(status["sources"][0]["pin"]["pinned"], true);
+    assert_eq!(ns.status(&b)["state"], "Held");
+    let waited = ns.restamp(&["status", "deploy/a", "--wait"]).output();
+    assert!(
+        !waited.status.success() && waited.stderr.contains("rejected"),
+        "{waited}"
+    );
+
     // All of it is in the record.
     drop(daemon);
     let _daemon = staged(&ns, &[]);
@@ -266,6 +276,7 @@ fn a_rollback_obeys_a_hold_ignores_windows_and_makes_no_second_hop() {
     crash(&ns, &web);
     ns.wait_for_event(&web, "RestartFailed", "CrashLoopBackOff");
     ns.expect_rollouts(&[(&web, 3)]);
+    assert_eq!(ns.status(&web)["pods"][0]["config"], "rejected");
 
     ns.restamp(&["unhold", "deploy/web"]).succeed();
     wait_for_colour(&ns, &web, "red");

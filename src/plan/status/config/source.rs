@@ -238,11 +238,12 @@ impl Source<'_> {
         }
     }
 
-    /// Whether this workload has failed on what the source holds now.
+    /// Whether this workload has failed on what the source holds now, or has rejected it.
     fn live_content_failed(&self) -> bool {
         let canary = self.all.record.canary();
-        canary.is_some_and(|it| it.failed() && it.sources.contains_key(self.id))
-            && (!self.is_changed() || self.is_forced())
+        let failed = canary.is_some_and(|it| it.failed() && it.sources.contains_key(self.id));
+        (failed && (!self.is_changed() || self.is_forced()))
+            || self.all.assessment.rejected.contains(self.id)
     }
 
     /// Whether a container started while the source held what a halt or a failure is about.
@@ -297,7 +298,8 @@ impl Source<'_> {
                 .is_some_and(|it| it.before.contains_key(self.id));
         // One that was edited in place and made immutable afterwards was watched at the time.
         let made_anew = |content: &Content| content.immutable && content.written <= content.created;
-        has_changed && self.content().is_some_and(made_anew)
+        let pinned = self.all.resolved.pinned.pins.get(self.id).is_some();
+        has_changed && !pinned && self.content().is_some_and(made_anew)
     }
 }
 

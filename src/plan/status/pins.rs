@@ -1,0 +1,114 @@
+//! What `status` says of pinning: whether each source is pinned, and what a pod has through its pins.
+
+use serde::Serialize;
+
+use super::{Config, Doubt, config::Evidence};
+use crate::{
+    pin::{Digest, Pins},
+    plan::{Finding, Live, Pinner},
+    source::{Content, Reading, SourceId},
+    workload::Pod,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct PinStatus {
+    /// Whether the template pins the source.
+    pub pinned: bool,
+    /// The name of the copy that new pods read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy: Option<String>,
+    /// Why the source is live, or will be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
+}
+
+impl std::fmt::Display for PinStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if self.pinned { "pinned" } else { "live" })?;
+        self.why.iter().try_for_each(|why| write!(f, ": {why}"))
+    }
+}
+
+impl Evidence<'_> {
+    /// `None` for a workload that has nothing to do with pinning.
+    pub(super) fn pin_status(&self, id: &SourceId) -> Option<PinStatus> {
+        let (resolved, record) = (self.resolved, self.record);
+        let pins = &resolved.pinned.pins;
+        if !resolved.policy.pinning.on && pins.is_empty() {
+            return None;
+        }
+        let pinner = Pinner {
+            flags: record.pin_flags(),
+            resolved,
+            readings: self.readings,
+            keys: self.keys,
+        };
+        let why = match (pins.get(id), pinner.pin(id)) {
+            (Some(_), _) if !pinner.flags.pinning => Some(format!(
+                "{}, so new pods may read it live",
+                Live::NotAllowed
+            )),
+            (Some(_), Err(why)) if !why.is_failure() => {
+                Some(format!("only until the next rollout, since {why}"))
+            }
+            (Some(_), _) => None,
+            (None, Err(why)) if !why.is_failure() => Some(why.to_string()),
+            (None, next) => match (record.pin_failure(id), next) {
+                (Some(why), _) => Some(why.to_owned()),
+                (None, Ok(_)) => Some("it is pinned from the next rollout".to_owned()),
+                (None, Err(why)) => Some(why.to_string()),
+            },
+        };
+        Some(PinStatus {
+            pinned: pins.get(id).is_some(),
+            copy: pins.get(id).map(Digest::copy_name),
+            why,
+        })
+    }
+
+    /// The sources that the last rollout should have pinned, and why it did not.
+    pub(super) fn pin_warnings(&self) -> impl Iterator<Item = String> {
+        let counted = self.resolved.wanted.counted.keys();
+        counted.filter_map(|id| {
+            Some(format!(
+                "{id} is not pinned: {}",
+                self.record.pin_failure(id)?
+            ))
+        })
+    }
+
+    /// What `pod` has of `id`, if it reads a copy. That holds whenever its containers started.
+    pub(super) fn pinned_config(&self, pod: &Pod, id: &SourceId) -> Option<Config> {
+        let pins: Pins = pod.pins.as_deref().filter(|_| pod.pinned)?.parse().ok()?;
+        let has = pins.get(id)?;
+        let absent = Content::default();
+        let content = match self.readings.get(id) {
+            Some(Reading::Present(content)) => Some(&**content),
+            Some(Reading::Absent) => Some(&absent),
+            _ => None,
+        };
+        let mut keys = self.keys.all().map(Some).chain([None]);
+        let is_live = content
+            .is_some_and(|content| keys.any(|key| Digest::of(id, content, key) == Some(has)));
+        // Pins differ for keys that no pod reads, and stamps do not.
+        let is_latest = self.resolved.pinned.pins.get(id) == Some(has)
+            || pod.stamp == self.subject.workload.stamp;
+        let rejected = self.assessment.rejected.contains(id);
+        let blamed = self
+            .record
+            .canary()
+            .is_some_and(|it| it.failed() && it.sources.contains_key(id));
+        let latest_failed = blamed && !rejected && !self.record.is_rolled_back(id);
+        Some(match self.assessment.findings.get(id) {
+            _ if (is_live && rejected && !is_latest) || (is_latest && latest_failed) => {
+                Config::Rejected(id.clone())
+            }
+            _ if is_live => Config::Current,
+            Some(Finding::Same | Finding::New) if is_latest => Config::Current,
+            Some(Finding::Failed(_) | Finding::Unseen) => {
+                Config::Unknown(Doubt::Unreadable(id.clone()))
+            }
+            _ => Config::Stale,
+        })
+    }
+}
