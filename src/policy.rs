@@ -19,7 +19,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use annotations::{
-    ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, WATCH_FILES, WINDOW,
+    ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, VALIDATE, WATCH_FILES, WINDOW,
 };
 pub use choice::{Choice, Presence};
 use dialects::Verdict;

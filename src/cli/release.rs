@@ -2,6 +2,7 @@
 
 mod apply;
 mod argocd;
+mod check;
 mod flux;
 mod stamp;
 
@@ -23,6 +24,8 @@ pub enum Command {
     Apply(apply::Args),
     /// Write a hash of each workload's config into its manifest; this needs no cluster
     Stamp(stamp::Args),
+    /// Check the JSON, YAML, TOML and certificates in ConfigMaps and Secrets; this needs no cluster
+    Check(check::Args),
     /// Operate an Argo CD Application, with no Argo CD login
     #[command(subcommand)]
     Argocd(argocd::Verb),
@@ -35,6 +38,7 @@ impl Command {
     pub async fn run(self, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
         match self {
             Self::Apply(args) => return Box::pin(apply::run(args, cluster)).await,
+            Self::Check(args) => return check::run(&args),
             Self::Stamp(args) => stamp::run(args)?,
             Self::Argocd(verb) => Box::pin(verb.run(cluster)).await?,
             Self::Flux(verb) => Box::pin(verb.run(cluster)).await?,

@@ -31,6 +31,8 @@ pub const STOP: &str = "restamp.dev/stopped";
 pub const ORDER: &str = "restamp.dev/order";
 /// On a workload or a Namespace: whether to pin. On a source: whether it may be pinned.
 pub const PIN: &str = "restamp.dev/pin";
+/// On a source: `false` skips its static checks.
+pub const VALIDATE: &str = "restamp.dev/validate";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 

@@ -1,6 +1,7 @@
-//! A source reduced to hashes. Values are dropped as soon as they have been hashed.
+//! A source reduced to hashes. Values are dropped as soon as they have been hashed and checked.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
@@ -11,15 +12,46 @@ use litemap::LiteMap;
 use serde_json::Value;
 
 use super::{EMPTY, Hash, Key, Keys, SourceId, SourceKind, compact, hash, hex};
+use crate::check;
 
 /// Annotations that steer restamp are single words. Longer ones may hold a copy of the values.
 const MAX_MARK: usize = 16;
+
+/// Each key of a ConfigMap or Secret, and the bytes that a pod would read from it.
+fn values(kind: SourceKind, object: &Value) -> Result<BTreeMap<&str, Cow<'_, [u8]>>, String> {
+    let (encoded, plain) = if kind == SourceKind::Secret {
+        ("data", "stringData")
+    } else {
+        ("binaryData", "data")
+    };
+    let mut values = BTreeMap::new();
+    for (key, value) in entries(object, encoded) {
+        // Kubernetes allows line breaks in base64.
+        let text = value.as_str().unwrap_or_default();
+        let bytes = BASE64_STANDARD
+            .decode(text)
+            .or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")));
+        let bytes = bytes.map_err(|_| format!("{encoded} key {key:?} is not base64"))?;
+        values.insert(key.as_str(), Cow::Owned(bytes));
+    }
+    for (key, value) in entries(object, plain) {
+        let text = value.as_str().unwrap_or_default();
+        values.insert(key.as_str(), Cow::Borrowed(text.as_bytes()));
+    }
+    Ok(values)
+}
+
+fn entries<'a>(object: &'a Value, field: &str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    object[field].as_object().into_iter().flatten()
+}
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Content {
     values: LiteMap<String, Hash>,
     /// A hash of the names of the keys in `binaryData`. It is boxed because few sources have any.
     binary_keys: Option<Box<Hash>>,
+    /// What the static checks found in the values.
+    pub checks: check::Report,
     pub immutable: bool,
     /// Whether it is a Secret that Kubernetes fills with a service account's token.
     pub service_account_token: bool,
@@ -46,36 +78,25 @@ impl Content {
     pub fn from_values<K: Into<String>, V: AsRef<[u8]>>(
         values: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        Self::from_hashes(
-            values
-                .into_iter()
-                .map(|(key, value)| (key.into(), hash([value]))),
-        )
+        let values: BTreeMap<String, V> = values
+            .into_iter()
+            .map(|(key, value)| (key.into(), value))
+            .collect();
+        let bytes = values
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_ref()));
+        Self {
+            checks: check::Report::new(bytes),
+            values: compact(values.into_iter().map(|(key, value)| (key, hash([value])))),
+            ..Self::default()
+        }
     }
 
     /// From a ConfigMap or Secret, as the API server returns it or as a manifest has it.
     pub fn read(kind: SourceKind, object: &Value) -> Result<Self, String> {
-        let entries = |field: &str| object[field].as_object().into_iter().flatten();
-        let (encoded, plain) = if kind == SourceKind::Secret {
-            ("data", "stringData")
-        } else {
-            ("binaryData", "data")
-        };
-        let mut values = BTreeMap::new();
-        for (key, value) in entries(encoded) {
-            // Kubernetes allows line breaks in base64.
-            let text = value.as_str().unwrap_or_default();
-            let bytes = BASE64_STANDARD
-                .decode(text)
-                .or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")));
-            let bytes = bytes.map_err(|_| format!("{encoded} key {key:?} is not base64"))?;
-            values.insert(key.clone(), hash([bytes]));
-        }
-        for (key, value) in entries(plain) {
-            values.insert(key.clone(), hash([value.as_str().unwrap_or_default()]));
-        }
+        let Self { values, checks, .. } = Self::from_values(values(kind, object)?);
 
-        let binary_keys: BTreeSet<_> = entries("binaryData").map(|(key, _)| key).collect();
+        let binary_keys: BTreeSet<_> = entries(object, "binaryData").map(|(key, _)| key).collect();
         let binary_keys = (!binary_keys.is_empty()).then(|| Box::new(hash(binary_keys)));
 
         let metadata = &object["metadata"];
@@ -113,8 +134,9 @@ impl Content {
         let immutable = object["immutable"] == true;
         let created = metadata["creationTimestamp"].as_str().filter(|_| immutable);
         Ok(Self {
-            values: compact(values),
+            values,
             binary_keys,
+            checks,
             immutable,
             service_account_token: object["type"] == "kubernetes.io/service-account-token",
             labels,

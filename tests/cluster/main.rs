@@ -10,6 +10,7 @@ mod argo_rollouts;
 mod argocd;
 mod bad_input;
 mod chaos;
+mod check;
 mod commands;
 mod compat;
 mod compat_migrate;

@@ -7,9 +7,10 @@ const ADAPTERS: &str = "cluster mount strategy gitops manifest runtime session";
 
 /// Top-level modules, and the others that they may use.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("workload source", &[]),
+    ("workload check", &[]),
+    ("source", &["check"]),
     ("policy", &["workload source"]),
-    ("pin check", &["workload source policy"]),
+    ("pin", &["workload source policy"]),
     ("record", &["workload source policy pin check"]),
     ("reload", &["workload source policy pin record"]),
     ("plan", &["workload source policy pin check record reload"]),
@@ -26,7 +27,8 @@ const LAYERS: &[(&str, &[&str])] = &[
 
 /// All that the core may take from the dependencies. A new dependency is refused until it is listed here.
 const PURE: &str = "anyhow base64 clap http jiff json_patch kube::core litemap memchr percent_encoding regex \
-    ring::digest ring::hmac serde serde_json serde_saphyr similar strsim thiserror";
+    ring::digest ring::hmac ring::signature serde serde_json serde_saphyr similar strsim \
+    thiserror toml x509_parser";
 
 /// The parts of the standard library, and of the crates above, that reach outside the process.
 const IMPURE: &str = "std::env std::fs std::os std::path std::process std::thread \

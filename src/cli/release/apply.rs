@@ -3,6 +3,7 @@
 //! Every object is parsed, resolved and tried as a dry run before the first is written. A config that went in without
 //! its workload would restart the old image on it.
 
+mod content;
 mod diff;
 mod fields;
 mod item;
@@ -116,6 +117,9 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode
     }
     let mut all = check_all(&session.cluster, pending, &args).await;
     warn_of_owners(&session, &mut all).await;
+    if args.dry_run {
+        content::warn_of_faults(&mut all);
+    }
     let (restarts, warnings) = restarts::preview(&session, &all).await;
 
     if !args.dry_run {

@@ -1,6 +1,7 @@
 //! What must hold for any input. Each target panics where it does not.
 
 mod annotations;
+mod check;
 mod manifest;
 mod record;
 mod review;
@@ -10,11 +11,12 @@ use serde_json::{Value, json};
 /// Returns whether the input was well formed enough to reach every check.
 pub type Target = fn(&[u8]) -> bool;
 
-pub const ALL: [(&str, Target); 4] = [
+pub const ALL: [(&str, Target); 5] = [
     ("review", review::check),
     ("record", record::check),
     ("annotations", annotations::check),
     ("manifest", manifest::check),
+    ("check", check::check),
 ];
 
 /// A Secret's value, which no message may repeat.
