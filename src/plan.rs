@@ -11,6 +11,7 @@
 
 pub mod admission;
 mod assess;
+mod checks;
 pub mod collection;
 mod eviction;
 mod link;
@@ -24,6 +25,7 @@ mod subject;
 mod tests;
 
 pub use assess::{Assessment, Due, Finding, Lack};
+pub use checks::{Fault, expired_since};
 pub use eviction::Eviction;
 pub use pinning::{Choice, Live, Pinned, Pinner, read_through, reads_live};
 pub use rollback::{Condemned, Rollback};

@@ -58,6 +58,8 @@ pub struct Policy {
     pub failure_window: Option<Duration>,
     pub rollout_timeout: Option<Duration>,
     pub order: Option<i64>,
+    /// Whether a failed static check holds a change back. Without a value, it does if the workload is pinned.
+    pub validate: Option<bool>,
     /// Why restarts must not happen.
     pub hold: Option<Hold>,
     pub windows: Option<Windows>,

@@ -5,6 +5,7 @@
 //! the stored form.
 
 mod canary;
+mod checks;
 mod delivery;
 mod digests;
 mod echo;
@@ -68,6 +69,8 @@ pub struct Record {
     rejected: Option<Box<Rejected>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fallback: Option<Box<Fallback>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    checks: Option<Box<checks::Checks>>,
     #[serde(default, skip_serializing_if = "StoredRules::is_empty")]
     rules: StoredRules,
     #[serde(flatten)]

@@ -31,6 +31,11 @@ impl Report {
 }
 
 impl Baseline {
+    /// The bytes that it takes to store.
+    pub fn len(&self) -> usize {
+        self.0.as_deref().map_or(0, str::len)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }

@@ -86,6 +86,20 @@ impl Report {
         self.judge_against(None, &|_| true, now)
     }
 
+    /// A leaf that has expired, and that a return to this content would give to pods which do not have it now.
+    pub fn expired(
+        &self,
+        delivered: &Baseline,
+        reads: impl Fn(&str) -> bool,
+        now: Timestamp,
+    ) -> Option<(&str, Timestamp)> {
+        self.files.iter().find_map(|file| {
+            let not_after = file.leaf.as_ref()?.not_after;
+            let is_news = reads(&file.key) && !delivered.had_leaf(file, &reads);
+            (is_news && now > not_after).then_some((&*file.key, not_after))
+        })
+    }
+
     fn judge_against(
         &self,
         delivered: Option<&Baseline>,

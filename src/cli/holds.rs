@@ -22,7 +22,7 @@ pub enum Command {
     Hold(Args),
     /// End a hold; each workload that missed changes restarts once
     Unhold(Args),
-    /// End a halt although the workload that caused it has not recovered
+    /// Deliver a change although it is halted, rejected or fails a check
     Proceed(Args),
 }
 

@@ -10,16 +10,17 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{Context, report::Reporter};
 use crate::{
     cluster::{Error, copies::CopyError},
     pin::Pin,
-    plan::{Subject, collection},
+    plan::{self, Subject, collection},
     reconcile::Copied,
     record::Earlier,
-    source::{Keyring, SourceId, SourceKind},
+    source::{Content, Keyring, SourceId, SourceKind},
 };
 
 const KINDS: [SourceKind; 2] = [SourceKind::ConfigMap, SourceKind::Secret];
@@ -82,7 +83,7 @@ async fn make_one(
 }
 
 /// Finds the copies that a rollback of `subject` is about to pin. One that was never made, or is gone,
-/// is made from its snapshot.
+/// is made from its snapshot. One whose certificate has expired is no way back.
 pub async fn find_earlier(
     context: &Context,
     subject: &Subject,
@@ -90,32 +91,40 @@ pub async fn find_earlier(
     keys: &Keyring,
 ) -> Copied {
     let (cluster, namespace) = (&context.cluster, &subject.workload.namespace);
-    let find = async |id: &SourceId, earlier: &Earlier| -> Result<Option<Pin>, CopyError> {
-        if let Some(digest) = earlier.pin {
-            let pin = Pin {
-                source: id.clone(),
-                digest,
-            };
-            let object = cluster.copy_object(namespace, &pin).await?;
-            let mut candidates = keys.all().map(Some).chain([None]);
-            if object.is_some_and(|object| candidates.any(|key| pin.matches(&object, key))) {
-                return Ok(Some(pin));
+    let find =
+        async |id: &SourceId, earlier: &Earlier| -> Result<Option<(Pin, Content)>, CopyError> {
+            if let Some(digest) = earlier.pin {
+                let pin = Pin {
+                    source: id.clone(),
+                    digest,
+                };
+                let object = cluster.copy_object(namespace, &pin).await?;
+                let mut candidates = keys.all().map(Some).chain([None]);
+                let read = |object| candidates.find_map(|key| pin.read(&object, key));
+                if let Some(content) = object.and_then(read) {
+                    return Ok(Some((pin, content)));
+                }
             }
-        }
-        let key = keys.current.as_ref().ok();
-        let Some(copy) = cluster
-            .copy_of_snapshot(namespace, id, &earlier.entry, keys, key)
-            .await?
-        else {
-            return Ok(None);
+            let key = keys.current.as_ref().ok();
+            let Some(copy) = cluster
+                .copy_of_snapshot(namespace, id, &earlier.entry, keys, key)
+                .await?
+            else {
+                return Ok(None);
+            };
+            cluster.ensure_copy(namespace, &copy, false).await?;
+            let content = copy.pin().read(copy.object(), key);
+            Ok(content.map(|content| (copy.pin().clone(), content)))
         };
-        cluster.ensure_copy(namespace, &copy, false).await?;
-        Ok(Some(copy.pin().clone()))
-    };
     let mut copied = Copied::default();
     for (id, earlier) in sources {
         match find(id, earlier).await {
-            Ok(Some(pin)) => copied.found.push(pin),
+            Ok(Some((pin, content))) => {
+                match plan::expired_since(subject, id, &earlier.entry, &content, Timestamp::now()) {
+                    Some(why) => copied.failed.push((id.clone(), why)),
+                    None => copied.found.push(pin),
+                }
+            }
             Ok(None) => copied.failed.push((
                 id.clone(),
                 "that content has neither a copy nor a snapshot".to_owned(),

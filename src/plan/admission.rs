@@ -3,6 +3,7 @@
 //! The outcome depends on the request and on the sources alone. A dry run therefore gets the same answer as a real
 //! request, and a second pass changes nothing.
 
+mod checks;
 mod pins;
 
 use std::collections::BTreeSet;
@@ -391,6 +392,7 @@ impl Managed {
         record.release(&assessment.fresh, &unseen);
         record.set_rules(&resolved.rules);
         record.set_pin_flags(flags);
+        assessment.note_checks(&mut record, &resolved);
         warnings.extend(pinning.note_in(&mut record, &resolved, readings, keys));
         let outcome = if failed.is_empty() {
             Outcome::Stamped

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use litemap::LiteMap;
 
-use super::{Pinned, Resolved};
+use super::{Pinned, Resolved, checks::Present};
 use crate::{
     policy::{Presence, value::quote},
     record::{Digests, Entry},
@@ -61,6 +61,8 @@ pub struct Assessment {
     pub kept: Digests,
     /// What it should say once they are replaced.
     pub fresh: Digests,
+    /// What the sources that exist hold now, for the static checks.
+    pub(super) present: LiteMap<SourceId, Present>,
 }
 
 /// The changes that are known to be waiting, which must not get lost for want of a comparable digest.
@@ -113,6 +115,12 @@ impl Assessment {
                 fresh,
                 comparable,
             } = compared;
+            if let Reading::Present(content) = reading
+                && !matches!(finding, Finding::Failed(_))
+                && let Some(present) = Present::new(fresh.as_ref(), content)
+            {
+                all.present.insert(id.clone(), present);
+            }
             if let Some(old) = old.filter(|_| rejected) {
                 all.rejected.insert(id.clone());
                 all.kept.insert(id.clone(), old.clone());

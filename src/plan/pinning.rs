@@ -380,10 +380,13 @@ impl Assessment {
         withheld
     }
 
-    /// What a plain restart must not take with it: content that is rejected, or pinned and halted.
+    /// What a plain restart must not take with it: content that is rejected, or pinned and halted or held by a check.
     pub fn withhold_from_restart(&mut self, pins: &Pins, record: &Record) -> BTreeSet<SourceId> {
         let halted = record.halt().is_some();
-        let mut withheld = self.withhold(pins, |_, finding| halted && *finding == Finding::Changed);
+        let stopped = |id: &SourceId| halted || record.held_by_checks().any(|held| held == id);
+        let mut withheld = self.withhold(pins, |id, finding| {
+            stopped(id) && *finding == Finding::Changed
+        });
         withheld.extend(self.rejected.iter().cloned());
         withheld
     }

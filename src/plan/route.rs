@@ -7,7 +7,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Assessment, Finding, Lack, Resolved, Subject};
+use super::{Assessment, Fault, Finding, Lack, Resolved, Subject};
 use crate::{
     policy::{Hold, RELOAD},
     record::{Open, Task},
@@ -57,6 +57,8 @@ pub enum Blocker {
         source: SourceId,
         why: String,
     },
+    /// The new content fails a static check, or has a certificate that is not valid yet.
+    Check(Box<Fault>),
     Held(Hold),
     /// The workload is set up so that a new stamp would do harm or nothing, for this reason.
     Obstacle(&'static str),
@@ -101,7 +103,7 @@ impl Route {
             Asker::Observer | Asker::Command => assessment.missing(),
         };
         if blocker.is_none() && strategy.traits().can_wait() {
-            blocker = delay(subject, resolved, strategy, task, now);
+            blocker = delay(subject, resolved, assessment, strategy, task, now);
         }
         // Half of the sources may be restored, which no strategy should deliver or report.
         if resolved.policy.hold == Some(Hold::Undo) {
@@ -186,10 +188,11 @@ fn pinned_change<'a>(resolved: &Resolved, assessment: &'a Assessment) -> Option<
     assessment.changed.iter().find(|id| pins.get(id).is_some())
 }
 
-/// What the user's settings, or the last delivery, make a restart wait for.
+/// What the user's settings, the checks or the last delivery make a restart wait for.
 fn delay(
     subject: &Subject,
     resolved: &Resolved,
+    assessment: &Assessment,
     strategy: Strategy,
     task: Option<&Task>,
     now: Timestamp,
@@ -200,6 +203,9 @@ fn delay(
     }
     if let Some(obstacle) = obstacle(subject, strategy) {
         return Some(obstacle);
+    }
+    if let Some(fault) = assessment.check_blocker(resolved, subject.stored.record(), now) {
+        return Some(fault);
     }
     if let Some(opens) = policy.closed_until(now) {
         return Some(Blocker::Window(opens));
@@ -246,7 +252,7 @@ impl Blocker {
     ) -> Option<Self> {
         assessment
             .blocker()
-            .or_else(|| delay(subject, resolved, strategy, None, now))
+            .or_else(|| delay(subject, resolved, assessment, strategy, None, now))
     }
 
     fn of(id: &SourceId, finding: &Finding) -> Option<Self> {
@@ -262,7 +268,16 @@ impl Blocker {
 
     /// Whether it lasts until somebody acts.
     pub fn holds(&self) -> bool {
-        !matches!(self, Self::Window(_) | Self::Unfinished(_))
+        self.until().is_none() && !matches!(self, Self::Unfinished(_))
+    }
+
+    /// When it ends by itself, if that is known.
+    pub fn until(&self) -> Option<Timestamp> {
+        match self {
+            Self::Window(opens) => Some(*opens),
+            Self::Check(fault) => fault.until,
+            _ => None,
+        }
     }
 }
 
@@ -271,6 +286,14 @@ impl fmt::Display for Blocker {
         match self {
             Self::Missing(what) => write!(f, "{what}, so new pods could not start"),
             Self::Unreadable { source, why } => write!(f, "{source} cannot be read: {why}"),
+            Self::Check(fault) => {
+                let source = &fault.source;
+                write!(f, "{fault}; `restamp proceed {source}` delivers it anyway")?;
+                if !fault.pinned {
+                    f.write_str("; pods that start for other reasons still read it")?;
+                }
+                Ok(())
+            }
             Self::Held(hold) => hold.fmt(f),
             Self::Obstacle(why) => f.write_str(why),
             Self::Window(_) => f.write_str("its window is closed"),

@@ -31,12 +31,12 @@ pub const STOP: &str = "restamp.dev/stopped";
 pub const ORDER: &str = "restamp.dev/order";
 /// On a workload or a Namespace: whether to pin. On a source: whether it may be pinned.
 pub const PIN: &str = "restamp.dev/pin";
-/// On a source: `false` skips its static checks.
+/// On a source, a workload or a Namespace: whether a failed static check holds a change back.
 pub const VALIDATE: &str = "restamp.dev/validate";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 15] = [
+const ON_WORKLOAD: [&str; 16] = [
     ENABLED,
     INCLUDE,
     EXCLUDE,
@@ -49,6 +49,7 @@ const ON_WORKLOAD: [&str; 15] = [
     WINDOW,
     HOLD,
     ORDER,
+    VALIDATE,
     PIN,
     LIVE,
     ON_FAILURE,
@@ -123,6 +124,7 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         failure_window: reader.duration(FAILURE_WINDOW, scope),
         rollout_timeout: reader.duration(ROLLOUT_TIMEOUT, scope),
         order: reader.parse(ORDER, order).and_then(Result::ok),
+        validate: reader.inherited(VALIDATE, scope, value::boolean),
         hold: None,
         windows: reader.windows(scope),
         pinning: Pinning::read(&workload.annotations, scope, &mut reader.problems),
@@ -202,12 +204,21 @@ impl Reader<'_> {
         patterns
     }
 
-    /// The workload's own duration, or else its namespace's.
     fn duration(&mut self, key: &str, scope: &Scope) -> Option<Duration> {
-        if let Some(Ok(own)) = self.parse(key, value::duration) {
+        self.inherited(key, scope, value::duration)
+    }
+
+    /// The workload's own value, or else its namespace's.
+    fn inherited<T>(
+        &mut self,
+        key: &str,
+        scope: &Scope,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        if let Some(Ok(own)) = self.parse(key, parse) {
             return Some(own);
         }
-        value::duration(scope.setting(key)?)
+        parse(scope.setting(key)?)
             .map_err(|error| {
                 self.problems
                     .push(format!("its namespace's {key}: {error}"))

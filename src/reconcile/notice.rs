@@ -30,6 +30,8 @@ pub enum NoticeKind {
     InvalidAnnotation,
     /// A source that should have been pinned stays live.
     NotPinned,
+    /// A change is delivered although it fails a static check.
+    CheckFailed,
     /// A copy that pods need is gone, and cannot be made again.
     CopyLost,
 }
@@ -52,6 +54,7 @@ impl NoticeKind {
             Self::MayBeCached => "MayBeCached",
             Self::InvalidAnnotation => "InvalidAnnotation",
             Self::NotPinned => "NotPinned",
+            Self::CheckFailed => "CheckFailed",
             Self::CopyLost => "CopyLost",
         }
     }

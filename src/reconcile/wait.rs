@@ -82,6 +82,7 @@ impl Wait {
     pub fn cause(&self) -> Cause {
         match self {
             Self::Blocked(Blocker::Window(_)) => Cause::Window,
+            Self::Blocked(Blocker::Check(fault)) if fault.until.is_some() => Cause::Busy,
             Self::Blocked(Blocker::Unfinished(_))
             | Self::Updating { .. }
             | Self::Syncing { .. } => Cause::Busy,
@@ -104,8 +105,8 @@ impl Wait {
     /// When the wait ends at the latest, if that is known.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
-            Self::Blocked(Blocker::Window(until))
-            | Self::Editing { deadline: until }
+            Self::Blocked(blocker) => blocker.until(),
+            Self::Editing { deadline: until }
             | Self::Gathering { until, .. }
             | Self::Interval { until, .. }
             | Self::Flapping { until, .. }

@@ -5,6 +5,7 @@
 //! remembered between passes is in small parts, each of which keeps its own state private.
 
 mod change;
+mod checks;
 mod contention;
 mod deliver;
 mod draft;

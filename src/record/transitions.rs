@@ -222,6 +222,7 @@ impl Record {
         blamed
             .chain(self.halt().map(|halt| &halt.source))
             .chain(looping.flat_map(|waiting| &waiting.sources))
+            .chain(self.held_by_checks())
             .cloned()
             .chain(self.rejected_sources())
             .collect()
@@ -231,6 +232,7 @@ impl Record {
     pub fn proceed(&mut self, sources: &BTreeSet<SourceId>) -> bool {
         let had_part = !self.halts().is_disjoint(sources);
         self.retain_rejected(|id| !sources.contains(id));
+        self.excuse_checks(sources);
         if let Some(canary) = &mut self.canary
             && canary.blames()
             && canary.sources.keys().any(|id| sources.contains(id))

@@ -177,7 +177,10 @@ impl Admitter {
             self.failed_copies.inc();
             pinning.copy_failed(&id, &why);
         }
-        managed.with_pins(&readings, &keys, &pinning)
+        let faults = managed.check_warnings(&readings, &keys, jiff::Timestamp::now());
+        let mut decision = managed.with_pins(&readings, &keys, &pinning);
+        decision.warnings.extend(faults);
+        decision
     }
 
     fn managed(&self) -> MutexGuard<'_, HashMap<String, Scope>> {

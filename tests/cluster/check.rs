@@ -1,5 +1,7 @@
 //! `restamp check`, and the same checks in `apply --dry-run`.
 
+pub mod gate;
+
 use restamp_kit::{Object, Run, config_map, deployment, json, scratch, secret};
 
 use crate::{
@@ -24,13 +26,13 @@ fn openssl(arguments: &str, input: &str) -> String {
 }
 
 /// A self-signed certificate for `key`, valid from now.
-pub fn certificate(key: &str) -> String {
+fn certificate(key: &str) -> String {
     let path = scratch::file("tls.key", key);
     let request = format!("req -x509 -subj /CN=web -days 2 -key {}", path.display());
     openssl(&request, "")
 }
 
-pub fn private_key(algorithm: &str) -> String {
+fn private_key(algorithm: &str) -> String {
     openssl(&format!("genpkey -algorithm {algorithm}"), "")
 }
 

@@ -1,6 +1,7 @@
 //! Pinned config from end to end: the webhook, the daemon and the commands. The tests play kubelet.
 
 mod admission;
+mod checks;
 mod collection;
 mod commands;
 mod delivery;

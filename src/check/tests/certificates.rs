@@ -81,6 +81,20 @@ fn a_leaf_that_the_pods_have_already_stops_no_other_change() {
 }
 
 #[test]
+fn only_an_expired_leaf_that_the_pods_lack_bars_the_way_back() {
+    let (old, new) = (leaf(2028, 2030), leaf(2029, 2031));
+    let [old, new] = [old, new].map(|pair| report(&tls(&pair.certificate, &pair.key)));
+    let all = |_: &str| true;
+    assert_eq!(
+        old.expired(&new.baseline(all), all, now()),
+        Some(("tls.crt", time("2030-01-01")))
+    );
+    assert_eq!(old.expired(&old.baseline(all), all, now()), None);
+    assert_eq!(old.expired(&new.baseline(all), |_| false, now()), None);
+    assert_eq!(new.expired(&old.baseline(all), all, now()), None);
+}
+
+#[test]
 fn bundles_are_judged_by_their_leaf_alone() {
     let (pair, root, old_root) = (leaf(2030, 2031), authority(2040), authority(2021));
     let chain = format!("{}# Root\n{}", pair.certificate, old_root.certificate);

@@ -60,6 +60,7 @@ impl WorkloadState {
             draft
                 .record
                 .set_echo(echo.map(|echo| echo.delivered(pass.now)));
+            draft.warn_of_faults(pass.now);
             self.begin_canary(&mut draft, gate.route.strategy, turn, versions, pass);
             self.restart(draft, &gate.route, &change, &pins, pass);
         } else if !self
@@ -132,6 +133,7 @@ impl WorkloadState {
             now: pass.now,
         };
         let trigger = record.deliver(by, delivery);
+        assessment.note_checks(&mut record, &view.resolved);
         let since = record.restart().map_or(pass.now, |restart| restart.since);
 
         let fallback = route.fallback.as_ref().map(ToString::to_string);

@@ -107,6 +107,7 @@ impl WorkloadState {
             .map(|known| Record::clone(known))
             .unwrap_or_default();
         record.adopt(&assessment.kept);
+        assessment.note_checks(&mut record, &view.resolved);
         record.set_rules(&view.resolved.rules);
         record.set_pod_owner(view.pod_owner.clone());
         record.abandon_undo_unless_on(&view.subject.fingerprint);
@@ -139,13 +140,17 @@ impl WorkloadState {
             .as_ref()
             .or(self.writer.known().map(|record| record.sources()))
             .unwrap_or(&none);
-        let assessment = Arc::new(Assessment::new(
+        let mut assessment = Assessment::new(
             &view.resolved,
             recorded,
             &pass.inputs.readings,
             &pass.inputs.keys,
             self.changes.due(),
-        ));
+        );
+        if let Some(record) = self.writer.known() {
+            assessment.go_around_faults(&view.resolved, record, pass.now);
+        }
+        let assessment = Arc::new(assessment);
         self.comparison = Comparison::Open(pass.inputs.tick(), Arc::clone(&assessment));
         Some(assessment)
     }

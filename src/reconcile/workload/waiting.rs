@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{Draft, Pass, change::Change};
 use crate::{
+    plan::Blocker,
     reconcile::{Notice, wait::Wait},
     record::{Cause, Echo, Later, Reported, Waiting, stamp, time::after},
 };
@@ -72,6 +73,9 @@ impl Draft {
                 ..echo.clone()
             };
             self.record.set_echo(Some(echo));
+        }
+        if matches!(wait, Wait::Blocked(Blocker::Check(_))) {
+            self.note_held_content(pass.now);
         }
         self.record.wait(waiting);
     }

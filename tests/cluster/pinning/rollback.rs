@@ -9,7 +9,7 @@ use super::{
     FLAGS, PIN, colour, copy_of, is_rejected, namespace, pins, record, release, wait_for_colour,
     webhook,
 };
-use crate::{kinds, notify::Inbox};
+use crate::{check::gate::tls, kinds, notify::Inbox};
 
 fn staged(ns: &Namespace, more: &[&str]) -> Server {
     ns.daemon_with(
@@ -322,4 +322,19 @@ fn a_revision_from_before_pinning_is_rebuilt_from_its_snapshot() {
     });
     assert_eq!(pins(&ns.get(&web)), None);
     fail_on(&ns, &config, &web, "bad");
+}
+
+#[test]
+fn nothing_goes_back_to_an_expired_certificate() {
+    let (ns, _, _servers) = install();
+    let pinnable = |from, to| tls(from, to).0.annotate(PIN, "true");
+    let expired = ns.create(&pinnable(-120, -60));
+    ns.wait_for_key();
+    let web = healthy(&ns, deployment("web"), &expired);
+    let old = ns.get(&web);
+    ns.replace(&pinnable(-60, 3600));
+    let renewed = ns.wait_for(&web, "to get the renewal", |live| pins(live) != pins(&old));
+    crash(&ns, &web);
+    ns.wait_for_event(&web, "RestartFailed", "\"tls.crt\" expired at");
+    assert_eq!(pins(&ns.get(&web)), pins(&renewed));
 }

@@ -1,0 +1,186 @@
+//! What the static checks mean for one workload: which changes they hold back, and of which they only warn.
+//!
+//! A verdict is never stored. It is worked out again from the source's report and the record's baseline, so the daemon,
+//! `status` and the preview agree, and mending the source or its annotation is enough to end it.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Assessment, Blocker, Finding, Resolved, Subject};
+use crate::{
+    check::{self, Baseline, Verdict},
+    policy::{VALIDATE, value},
+    record::{Entry, Record},
+    source::{Content, Keys, SourceId},
+};
+
+/// What a source holds now, whether or not that is going to be delivered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Present {
+    digest: String,
+    content: Arc<Content>,
+}
+
+impl Present {
+    pub(super) fn new(entry: Option<&Entry>, content: &Arc<Content>) -> Option<Self> {
+        Some(Self {
+            digest: entry?.digest.clone()?,
+            content: Arc::clone(content),
+        })
+    }
+
+    fn is(&self, entry: Option<&Entry>) -> bool {
+        entry.is_some_and(|entry| entry.digest.as_ref() == Some(&self.digest))
+    }
+}
+
+/// A change that fails a check, or whose certificate is not valid yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub source: SourceId,
+    pub digest: String,
+    /// When it ends by itself, if it does.
+    pub until: Option<Timestamp>,
+    /// Whether it holds the change back. If not, it is only a warning.
+    pub enforced: bool,
+    pub pinned: bool,
+    first: check::Finding,
+    others: usize,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.until {
+            Some(_) => "waits for",
+            None => "fails",
+        };
+        write!(f, "{} {verb} the {}", self.source, self.first)?;
+        if self.others > 0 {
+            write!(f, " (and {} more)", self.others)?;
+        }
+        Ok(())
+    }
+}
+
+impl Assessment {
+    /// The faults of the changed sources, failures first. Content that `restamp proceed` let through has none.
+    pub fn faults(&self, resolved: &Resolved, record: &Record, now: Timestamp) -> Vec<Fault> {
+        let fault = |id| self.fault(id, resolved, record, now);
+        let mut faults: Vec<_> = self.changed.iter().filter_map(fault).collect();
+        faults.sort_by_key(|fault| fault.until);
+        faults
+    }
+
+    fn fault(
+        &self,
+        id: &SourceId,
+        resolved: &Resolved,
+        record: &Record,
+        now: Timestamp,
+    ) -> Option<Fault> {
+        let present = self.present.get(id)?;
+        let own = present.content.marks.get(VALIDATE);
+        let own = own.and_then(|text| value::boolean(text).ok());
+        let validate = own.or(resolved.policy.validate);
+        if validate == Some(false) || record.excuses(id, &present.digest) {
+            return None;
+        }
+        // The workload was healthy on this content, whether or not it parses. Its certificate may have expired since.
+        let goes_back = present.is(record.watch().and_then(|watch| watch.before(id)));
+        let unknown = Baseline::default();
+        let delivered = record.baseline(id).filter(|_| !goes_back);
+        let keys = keys_of(resolved, id)?;
+        let report = &present.content.checks;
+        let judgement = report.judge(delivered.unwrap_or(&unknown), |key| keys.covers(key), now);
+        let mut findings = judgement.faults();
+        Some(Fault {
+            source: id.clone(),
+            digest: present.digest.clone(),
+            until: match judgement.verdict {
+                Verdict::Wait(until) => Some(until),
+                Verdict::Pass | Verdict::Fail => None,
+            },
+            enforced: validate.unwrap_or_else(|| is_pinned(resolved, record)),
+            pinned: resolved.pinned.pins.get(id).is_some(),
+            first: findings.next()?.clone(),
+            others: findings.count(),
+        })
+    }
+
+    /// The first fault that holds a restart back.
+    pub(super) fn check_blocker(
+        &self,
+        resolved: &Resolved,
+        record: Option<&Record>,
+        now: Timestamp,
+    ) -> Option<Blocker> {
+        let faults = self.faults(resolved, record?, now);
+        let fault = faults.into_iter().find(|fault| fault.enforced)?;
+        Some(Blocker::Check(Box::new(fault)))
+    }
+
+    /// Lets sound changes go ahead of faulty ones, where every faulty source can stay on its pin. Otherwise a typo in
+    /// one source would keep a renewed certificate in another from the pods.
+    pub fn go_around_faults(&mut self, resolved: &Resolved, record: &Record, now: Timestamp) {
+        let mut faults = self.faults(resolved, record, now);
+        faults.retain(|fault| fault.enforced);
+        let faulty: BTreeSet<_> = faults.iter().map(|fault| &fault.source).collect();
+        // A copy that was made for other keys may lack one that the pods need.
+        let can_stay = |fault: &Fault| {
+            let kept = self.kept.get(&fault.source).map(|entry| &entry.keys);
+            fault.pinned && kept == keys_of(resolved, &fault.source)
+        };
+        if faulty.len() < self.changed.len() && faults.iter().all(can_stay) {
+            let withheld = self.withhold(&resolved.pinned.pins, |id, _| faulty.contains(id));
+            self.rejected.extend(withheld);
+        }
+    }
+
+    /// Brings what `record` says of the checks up to date with its digests.
+    pub fn note_checks(&self, record: &mut Record, resolved: &Resolved) {
+        let delivered: BTreeSet<_> = self
+            .present
+            .iter()
+            .filter(|(id, present)| present.is(record.sources().get(*id)))
+            .map(|(id, _)| id)
+            .collect();
+        record.set_baselines(|id| {
+            let present = self.present.get(id).filter(|_| delivered.contains(id))?;
+            let keys = keys_of(resolved, id)?;
+            Some(present.content.checks.baseline(|key| keys.covers(key)))
+        });
+        record.retain_checked(|id, digest| match self.present.get(id) {
+            Some(present) => present.digest == digest && !delivered.contains(id),
+            None => matches!(self.findings.get(id), Some(Finding::Failed(_))),
+        });
+    }
+}
+
+/// Why a rollback must not return to `content`, which the workload had as `earlier`: its certificate has expired.
+pub fn expired_since(
+    subject: &Subject,
+    id: &SourceId,
+    earlier: &Entry,
+    content: &Content,
+    now: Timestamp,
+) -> Option<String> {
+    let unknown = Baseline::default();
+    let delivered = subject.stored.record().and_then(|it| it.baseline(id));
+    let reads = |key: &str| earlier.keys.covers(key);
+    let (key, end) = content
+        .checks
+        .expired(delivered.unwrap_or(&unknown), reads, now)?;
+    Some(format!("its certificate in key {key:?} expired at {end}"))
+}
+
+fn keys_of<'a>(resolved: &'a Resolved, id: &SourceId) -> Option<&'a Keys> {
+    Some(&resolved.wanted.counted.get(id)?.keys)
+}
+
+/// Whether the workload has pins, or gets them with its next rollout.
+fn is_pinned(resolved: &Resolved, record: &Record) -> bool {
+    let policy = &resolved.policy;
+    let asks = policy.pinning.on && policy.strategy.traits().restamps();
+    !resolved.pinned.pins.is_empty() || (asks && record.pin_flags().pinning)
+}

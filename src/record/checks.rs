@@ -1,0 +1,106 @@
+//! The part of a record that the static checks need: what parsed, what they hold back, and what the user let through.
+
+use std::collections::BTreeSet;
+
+use litemap::LiteMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Later, Record, as_map};
+use crate::{check::Baseline, source::SourceId};
+
+/// Bounds the baselines of one record, which shares 256 KiB with the workload's other annotations.
+const MAX_BASELINE_BYTES: usize = 16 << 10;
+
+/// Only a workload that reads a key in a checked format has this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checks {
+    /// What is known of each source's delivered content.
+    #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
+    baselines: LiteMap<SourceId, Baseline>,
+    /// The digests of the content that a check holds back.
+    #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
+    held: LiteMap<SourceId, String>,
+    /// The digests of the content that `restamp proceed` has let through.
+    #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
+    excused: LiteMap<SourceId, String>,
+    #[serde(flatten)]
+    later: Later,
+}
+
+impl Record {
+    pub fn baseline(&self, id: &SourceId) -> Option<&Baseline> {
+        self.checks.as_ref()?.baselines.get(id)
+    }
+
+    /// The sources whose changes a check holds back.
+    pub fn held_by_checks(&self) -> impl Iterator<Item = &SourceId> {
+        self.checks.iter().flat_map(|checks| checks.held.keys())
+    }
+
+    pub fn excuses(&self, id: &SourceId, digest: &str) -> bool {
+        let excused = self.checks.as_ref().and_then(|all| all.excused.get(id));
+        excused.is_some_and(|excused| excused == digest)
+    }
+
+    /// Records the baseline of each delivered source. Where `delivered` knows of none, the last one stays.
+    pub fn set_baselines(&mut self, delivered: impl Fn(&SourceId) -> Option<Baseline>) {
+        let mut baselines = LiteMap::new();
+        let mut bytes = 0;
+        for id in self.sources.keys() {
+            let baseline = delivered(id).or_else(|| self.baseline(id).cloned());
+            let Some(baseline) = baseline.filter(|baseline| !baseline.is_empty()) else {
+                continue;
+            };
+            bytes += id.name().len() + baseline.len();
+            if bytes > MAX_BASELINE_BYTES {
+                break;
+            }
+            baselines.insert(id.clone(), baseline);
+        }
+        self.edit_checks(|checks| checks.baselines = baselines);
+    }
+
+    /// Records that a check holds back the content of `id` that has this digest.
+    pub fn hold_for_check(&mut self, id: &SourceId, digest: &str) {
+        self.edit_checks(|checks| drop(checks.held.insert(id.clone(), digest.to_owned())));
+    }
+
+    /// Forgets the held or excused content that no longer `waits`, by its source and digest.
+    pub fn retain_checked(&mut self, waits: impl Fn(&SourceId, &str) -> bool) {
+        self.edit_checks(|checks| {
+            checks.held.retain(|id, digest| waits(id, digest));
+            checks.excused.retain(|id, digest| waits(id, digest));
+        });
+    }
+
+    /// Lets through the content of `sources` that a check holds back. Any other content is checked as usual.
+    pub(super) fn excuse_checks(&mut self, sources: &BTreeSet<SourceId>) {
+        let Some(checks) = &mut self.checks else {
+            return;
+        };
+        let held = checks.held.len();
+        for id in sources {
+            let digest = checks.held.remove(id);
+            checks
+                .excused
+                .extend(digest.map(|digest| (id.clone(), digest)));
+        }
+        // Otherwise `status` would say `Held` until the daemon has seen this.
+        if held > 0
+            && checks.held.is_empty()
+            && let Some(waiting) = &mut self.waiting
+            && waiting.halt.is_none()
+        {
+            waiting.cause = Cause::Staging.into();
+            waiting.until = None;
+            "its check has been overridden".clone_into(&mut waiting.reason);
+        }
+    }
+
+    fn edit_checks(&mut self, edit: impl FnOnce(&mut Checks)) {
+        let mut checks = self.checks.take().map(|old| *old).unwrap_or_default();
+        edit(&mut checks);
+        self.checks = (checks != Checks::default()).then(|| Box::new(checks));
+    }
+}
