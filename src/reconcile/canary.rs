@@ -43,6 +43,10 @@ pub struct Look<'a> {
     pub up_to_date: bool,
 }
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts, not a state machine"
+)]
 pub struct Observation<'a> {
     pub canary: &'a Canary,
     /// `None` for a canary that the first release began.
