@@ -223,6 +223,16 @@ fn every_kind_keeps_the_same_promises() {
     ns.barrier();
     assert_eq!(restarts(&daemon), 3 * KINDS.len());
     for object in &new {
+        // A Knative Service always wants a pod, and is not current until a Revision is ready.
+        if object.kind() == "Service" {
+            assert_eq!(status(&ns, object)["state"], "Rolling");
+            let ready = json!({
+                "observedGeneration": ns.get(object)["metadata"]["generation"],
+                "latestCreatedRevisionName": "one",
+                "latestReadyRevisionName": "one",
+            });
+            set_status(&ns, object, &ready);
+        }
         restamp_kit::until("it to be current", || {
             status(&ns, object)["state"] == "Current"
         });
