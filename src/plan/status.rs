@@ -301,10 +301,9 @@ fn probation(record: &Record, health: &Health<'_>, now: Timestamp) -> Option<Str
 
 fn outlook(state: State, record: &Record, health: &Health<'_>) -> Outlook {
     match state {
-        State::Unmanaged => Outlook::Fine,
         State::Current if health.is_short() || is_soaking(record, health) => Outlook::Open,
         State::Current if record.unjudged().is_some() => Outlook::Unjudged,
-        State::Current => Outlook::Fine,
+        State::Current | State::Unmanaged => Outlook::Fine,
         // An undo ends in this state. A wait that did not ask for it fails on the state itself.
         State::RolledBack if !health.is_short() => Outlook::Fine,
         State::Pending | State::Rolling | State::Held | State::Failed | State::RolledBack => {

@@ -187,7 +187,12 @@ fn row(
     via: &BTreeSet<Via>,
     answers: [bool; 2],
 ) -> Vec<String> {
-    let keys = keys.map(|keys| Vec::from_iter(keys.iter().map(String::as_str)).join(","));
+    let keys = keys.map(|keys| {
+        keys.iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join(",")
+    });
     let via: Vec<_> = via
         .iter()
         .map(|via| json!(via).as_str().unwrap_or_default().to_owned())

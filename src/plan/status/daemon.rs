@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Presence, Refused, Sight, config::Evidence};
 use crate::{
-    record::{Verdict, time::after},
+    record::{Verdict, Waiting, time::after},
     source::Reading,
 };
 
@@ -34,7 +34,7 @@ pub(super) fn hindrances(
 
     let last_restart = record.restart().map(|restart| restart.at.as_second());
     let refusal = sight.refusal(Refused::Update).filter(|refusal| {
-        let recorded = record.waiting().is_some_and(|waiting| waiting.holds());
+        let recorded = record.waiting().is_some_and(Waiting::holds);
         must_write && !recorded && Some(refusal.at.as_second()) >= last_restart
     });
     all.extend(refusal.map(|refusal| refusal.words.clone()));

@@ -292,6 +292,41 @@ fn a_quota_is_quoted_for_each_kind() {
 }
 
 #[test]
+fn a_policy_that_denies_the_restart_is_quoted() {
+    let (ns, web) = (namespace(), reader("web"));
+    let _daemon = healthy(&ns, &[&web], &[]);
+    let object = |kind| Object::new("admissionregistration.k8s.io/v1", kind, ns.name());
+    let constraints = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns.name()}},
+        "resourceRules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}],
+    });
+    let check = json!({"expression": "object.spec.template == oldObject.spec.template", "message": "frozen until Monday"});
+    let policy = json!({"matchConstraints": constraints, "validations": [check]});
+    let binding = json!({"policyName": ns.name(), "validationActions": ["Deny"]});
+    for (plural, object) in [
+        (
+            "validatingadmissionpolicies",
+            object("ValidatingAdmissionPolicy").with("/spec", policy),
+        ),
+        (
+            "validatingadmissionpolicybindings",
+            object("ValidatingAdmissionPolicyBinding").with("/spec", binding),
+        ),
+    ] {
+        let path = format!("/apis/admissionregistration.k8s.io/v1/{plural}");
+        ns.api().request("POST", &path, &object).json();
+    }
+    let rehearsal = format!("{}?dryRun=All", ns.path(&web));
+    let relabel = json!({"spec": {"template": {"metadata": {"labels": {"new": "label"}}}}});
+    until("the policy to hold", || {
+        !ns.api().request("PATCH", &rehearsal, &relabel).is_success()
+    });
+
+    ns.set(&settings(), "colour", "green");
+    says(&ns, &web, "Held", "frozen until Monday");
+}
+
+#[test]
 fn a_daemon_that_may_not_write_or_does_not_run_is_named() {
     let (ns, web) = (namespace(), reader("web"));
     let daemon = healthy(&ns, &[&web], &[]);
