@@ -33,7 +33,9 @@ impl WorkloadState {
             return self.changes.end();
         }
         let subject = &draft.view.subject;
-        if pods_keep_what_they_read(draft, &sources) && subject.workload.facts.pods > 0 {
+        // A pod can have started before its controller has counted it.
+        let facts = &subject.workload.facts;
+        if pods_keep_what_they_read(draft, &sources) && facts.pods.max(facts.desired) > 0 {
             let Some(pods) = self.pods.since(tick, subject, pass) else {
                 return;
             };
