@@ -4,6 +4,8 @@
 //! time only says when to look again, so an old list can neither pass nor blame a config.
 
 mod symptoms;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -138,6 +140,10 @@ impl Observation<'_> {
             None if self.watch.is_some_and(|watch| watch.stalled) => {
                 Judgement::Undecided(Some(last_blame))
             }
+            // The controller has given up, and only the next list can tell whose fault that is.
+            None if self.facts.failure.is_some() && !(self.facts.observed && look.up_to_date) => {
+                Judgement::Undecided(None)
+            }
             None => Judgement::Stalled,
         }
     }
@@ -223,9 +229,18 @@ impl Observation<'_> {
         // After downtime, a failure that began inside the window still counts.
         match self.failure() {
             Some(failure) if failure.began <= until => Judgement::Failed(failure),
-            _ if self.has_looked_since(until) => Judgement::Good,
+            _ if self.has_looked_since(until) => match self.next_deadline() {
+                Some(deadline) if self.lost_a_pod_by(until) => Judgement::Undecided(Some(deadline)),
+                _ => Judgement::Good,
+            },
             _ => Judgement::Undecided(self.next_deadline().into_iter().chain([until]).min()),
         }
+    }
+
+    /// Whether a pod that stopped being ready by `time` is still not ready.
+    fn lost_a_pod_by(&self, time: Timestamp) -> bool {
+        let mut pods = self.look.iter().flat_map(|look| &look.new);
+        pods.any(|pod| matches!(pod.trouble, Some(Trouble::Unready { since, was_ready: true }) if since <= time))
     }
 
     fn has_looked_since(&self, time: Timestamp) -> bool {
@@ -249,7 +264,8 @@ impl Observation<'_> {
         let words = facts.failure.clone().filter(|_| facts.observed)?;
         let troubles = || look.new.iter().filter_map(|pod| pod.trouble.as_ref());
         let is_blocked = |trouble: &Trouble| matches!(trouble, Trouble::Blocked(_));
-        let never_ran = facts.refusal.is_some() || troubles().any(is_blocked);
+        let setting_up = look.new.iter().any(|pod| pod.setting_up);
+        let never_ran = facts.refusal.is_some() || setting_up || troubles().any(is_blocked);
         let excused = never_ran && troubles().all(is_blocked);
         let aborted = facts.obstacle == Some(Obstacle::Aborted);
         (aborted || (look.up_to_date && !excused)).then_some(Failure {

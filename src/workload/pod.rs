@@ -7,7 +7,7 @@ use super::{
     Exits, PINNED, PINS, Revisions, STAMP, Trouble, Workload,
     facts::condition,
     json,
-    trouble::{CRASH_LOOP, containers, started, time},
+    trouble::{CRASH_LOOP, containers, is_being_set_up, started, time},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Pod {
     pub starts: Vec<Timestamp>,
     pub ready: bool,
     pub terminating: bool,
+    /// Whether kubelet is still preparing the containers that are not ready.
+    pub setting_up: bool,
     pub trouble: Option<Trouble>,
     pub exits: Option<Exits>,
 }
@@ -59,6 +61,7 @@ impl Pod {
             starts,
             ready: condition(pod, "Ready")["status"] == "True",
             terminating: metadata["deletionTimestamp"].is_string(),
+            setting_up: is_being_set_up(pod),
             trouble: Trouble::read(pod, created),
             exits: Exits::read(pod),
         })

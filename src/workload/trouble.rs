@@ -21,6 +21,9 @@ const NO_IMAGE: [&str; 5] = [
     "InvalidImageName",
     "RegistryUnavailable",
 ];
+const SETTING_UP: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+/// How kubelet begins a `CreateContainerConfigError` when the API server was too slow for it.
+const SLOW_FETCH: &str = "failed to sync ";
 /// The most characters that are quoted from another program's message.
 const MAX_QUOTE: usize = 300;
 
@@ -61,6 +64,10 @@ impl Trouble {
             return Some(Self::Crashing(reason));
         }
 
+        if is_being_set_up(pod) {
+            return None;
+        }
+
         let starts = || containers(pod).filter_map(started);
         let changed = time(&ready["lastTransitionTime"]);
         let earlier_starts = containers(pod)
@@ -69,11 +76,14 @@ impl Trouble {
         if first_start.is_none() && pod["status"]["phase"] != "Running" {
             return None;
         }
+        // After its node's reboot a pod starts afresh, however long it has been unready.
+        let rebooted =
+            containers(pod).any(|container| fell_with_node(&container["lastState"]["terminated"]));
         // kubelet first reports the pod as not ready before any container has started.
-        let was_ready = first_start.is_some() && changed > first_start;
+        let was_ready = first_start.is_some() && changed > first_start && !rebooted;
         let restarted =
             containers(pod).any(|container| container["restartCount"].as_u64() > Some(0));
-        let since = if was_ready || restarted {
+        let since = if was_ready || (restarted && !rebooted) {
             changed
         } else {
             starts().max()
@@ -83,6 +93,24 @@ impl Trouble {
             was_ready,
         })
     }
+}
+
+/// Whether every container that is not ready has yet to run, as while a volume is attached or an
+/// image is pulled. Init containers and sidecars may have run already.
+pub(super) fn is_being_set_up(pod: &Value) -> bool {
+    let mut unready = containers(pod)
+        .filter(|container| container["ready"] != true)
+        .peekable();
+    let yet_to_run = |container: &Value| {
+        let reason = &container["state"]["waiting"]["reason"];
+        SETTING_UP.iter().any(|step| reason == step) && started(container).is_none()
+    };
+    unready.peek().is_some() && unready.all(yet_to_run)
+}
+
+/// The runtime gives these reasons for the exit of a container that went down with its node.
+fn fell_with_node(exit: &Value) -> bool {
+    exit["reason"] == "Unknown" || exit["reason"] == "ContainerStatusUnknown"
 }
 
 /// What keeps the pod from running, whatever its config. Only messages that cannot hold a value of
@@ -100,6 +128,19 @@ fn blocked(pod: &Value) -> Option<String> {
         .find(|waiting| NO_IMAGE.iter().any(|reason| waiting["reason"] == *reason));
     if let Some(waiting) = no_image {
         return Some(format!("cannot pull its image{}", quoted(waiting)));
+    }
+    let fetching = |container: &Value| {
+        let message = container["state"]["waiting"]["message"].as_str();
+        message.is_some_and(|message| message.starts_with(SLOW_FETCH))
+    };
+    if containers(pod).any(fetching) {
+        return Some("waits for kubelet to fetch its config".to_owned());
+    }
+    let down = |container: &Value| {
+        container["state"]["running"].is_null() && last_exit(container).is_some_and(fell_with_node)
+    };
+    if containers(pod).any(down) {
+        return Some("went down with its node".to_owned());
     }
     // The node controller marks the pods of a lost node as not ready, and leaves their containers.
     let mut apps = json::items(&pod["status"]["containerStatuses"]).peekable();
@@ -144,14 +185,7 @@ impl Exits {
     }
 
     fn of_container(container: &Value) -> Option<Self> {
-        let exit = [&container["state"], &container["lastState"]]
-            .map(|state| &state["terminated"])
-            .into_iter()
-            .find(|exit| exit.is_object())?;
-        // The runtime gives these reasons for a container that went down with its node.
-        if exit["reason"] == "Unknown" || exit["reason"] == "ContainerStatusUnknown" {
-            return None;
-        }
+        let exit = last_exit(container).filter(|exit| !fell_with_node(exit))?;
         let last = time(&exit["finishedAt"])?;
         let started = time(&exit["startedAt"]).filter(|time| *time > Timestamp::UNIX_EPOCH);
         let up_since = time(&container["state"]["running"]["startedAt"]);
@@ -193,6 +227,13 @@ impl Exits {
 pub(super) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     let status = &pod["status"];
     json::items(&status["initContainerStatuses"]).chain(json::items(&status["containerStatuses"]))
+}
+
+fn last_exit(container: &Value) -> Option<&Value> {
+    [&container["state"], &container["lastState"]]
+        .map(|state| &state["terminated"])
+        .into_iter()
+        .find(|exit| exit.is_object())
 }
 
 /// When the container last started.

@@ -42,7 +42,7 @@ pub fn failure(pod: &Pod, began: Timestamp, now: Timestamp, periods: Periods) ->
     if deadline(pod, periods)? > now {
         return None;
     }
-    let patience = show_duration(patience(was_ready, periods));
+    let patience = show_duration(patience(pod, was_ready, periods));
     let started = pod.starts.iter().copied().max().unwrap_or(since);
     Some(Failure {
         words: if was_ready {
@@ -59,18 +59,19 @@ pub fn failure(pod: &Pod, began: Timestamp, now: Timestamp, periods: Periods) ->
 pub fn deadline(pod: &Pod, periods: Periods) -> Option<Timestamp> {
     match pod.trouble {
         Some(Trouble::Unready { since, was_ready }) => {
-            Some(after(since, patience(was_ready, periods)))
+            Some(after(since, patience(pod, was_ready, periods)))
         }
         _ => None,
     }
 }
 
-fn patience(was_ready: bool, periods: Periods) -> Duration {
-    if was_ready {
-        STAYS_UNREADY.min(periods.rollout_timeout)
-    } else {
-        periods.rollout_timeout
+fn patience(pod: &Pod, was_ready: bool, periods: Periods) -> Duration {
+    if !was_ready {
+        return periods.rollout_timeout;
     }
+    // One exit blames no config, however slowly the app starts. It got ready within its last run.
+    let start_up = pod.exits.map(|exits| exits.ran).unwrap_or_default();
+    (STAYS_UNREADY + start_up).min(periods.rollout_timeout)
 }
 
 /// Whether the pod keeps crashing, or has stopped being ready.

@@ -1,0 +1,144 @@
+//! What a pod's status says about its config, for statuses as kubelet writes them.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Judgement, Look, Observation, Periods};
+use crate::{
+    record::Stored,
+    workload::{Facts, Pod, Trouble},
+};
+
+/// This many seconds after the delivery, at which the pod was made.
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_000_000 + second).unwrap()
+}
+
+fn running(since: i64) -> Value {
+    json!({"running": {"startedAt": at(since)}})
+}
+
+fn ended(from: i64, to: i64, reason: &str) -> Value {
+    let code = u8::from(reason != "Completed");
+    json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": at(from), "finishedAt": at(to)}})
+}
+
+fn waiting(reason: &str, message: &str) -> Value {
+    json!({"waiting": {"reason": reason, "message": message}})
+}
+
+/// A pod that has been unready `since` then, with these init containers and this app.
+fn unready(since: i64, inits: &[Value], app: &Value) -> Pod {
+    let ready = json!({"type": "Ready", "status": "False", "reason": "ContainersNotReady", "lastTransitionTime": at(since)});
+    Pod::read(&json!({
+        "metadata": {"name": "web", "uid": "1", "creationTimestamp": at(0)},
+        "status": {"conditions": [ready], "initContainerStatuses": inits, "containerStatuses": [app]},
+    }))
+    .unwrap()
+}
+
+/// The verdict at `now` on a workload with this pod, whose failure window lasts 600 seconds.
+fn judge(pod: &Pod, now: i64) -> Judgement {
+    let record = json!({
+        "v": 1,
+        "sources": {},
+        "trial": {"since": at(0), "sources": {"configmap/a": ""}, "verdict": "passed"},
+        "watch": {"since": at(0), "template": "", "sources": {"configmap/a": {"until": at(600)}}, "timeout": 900},
+    });
+    let stored = Stored::parse(Some(&record.to_string()));
+    let record = stored.record().unwrap();
+    let seen = Observation {
+        canary: record.canary().unwrap(),
+        watch: record.watch(),
+        facts: &Facts::default(),
+        look: Some(Look {
+            at: at(now),
+            new: vec![pod],
+            blind: false,
+            up_to_date: true,
+        }),
+        began: at(0),
+        delivering: false,
+        behind: false,
+        reverted: false,
+        periods: Periods {
+            soak: Duration::from_secs(15),
+            failure_window: Duration::from_mins(10),
+            rollout_timeout: Duration::from_mins(15),
+        },
+    };
+    seen.judge(&mut None, at(now))
+}
+
+fn has_failed(pod: &Pod, now: i64) -> bool {
+    matches!(judge(pod, now), Judgement::Failed(_))
+}
+
+#[test]
+fn a_pod_has_not_started_while_only_its_init_containers_and_sidecars_have() {
+    let app = json!({"state": waiting("PodInitializing", "")});
+    for state in [ended(1, 2, "Completed"), running(1)] {
+        let pod = unready(0, &[json!({"ready": true, "state": state})], &app);
+        assert_eq!((pod.trouble, pod.setting_up), (None, true));
+    }
+    let hanging = unready(0, &[json!({"state": running(1)})], &app);
+    assert!(!has_failed(&hanging, 900) && has_failed(&hanging, 901));
+}
+
+#[test]
+fn a_config_error_is_the_configs_unless_kubelet_could_not_fetch_it() {
+    let with = |message| {
+        unready(
+            0,
+            &[],
+            &json!({"state": waiting("CreateContainerConfigError", message)}),
+        )
+    };
+    assert!(has_failed(
+        &with("couldn't find key a in ConfigMap shop/app"),
+        1
+    ));
+    let slow = with("failed to sync secret cache: timed out waiting for the condition");
+    assert!(matches!(slow.trouble, Some(Trouble::Blocked(_))));
+}
+
+#[test]
+fn a_pod_starts_afresh_after_its_nodes_reboot() {
+    let fell = ended(1, 290, "Unknown");
+    let down = unready(100, &[], &json!({"state": fell}));
+    assert!(!has_failed(&down, 295));
+    let app = json!({"state": running(300), "lastState": fell, "restartCount": 1});
+    assert!(!has_failed(&unready(100, &[], &app), 400));
+}
+
+#[test]
+fn one_exit_of_an_app_that_starts_slowly_blames_no_config() {
+    let app =
+        json!({"state": running(121), "lastState": ended(1, 120, "OOMKilled"), "restartCount": 1});
+    let pod = unready(120, &[], &app);
+    assert!(!has_failed(&pod, 120 + 90));
+    assert!(has_failed(&pod, 120 + 119 + 45), "it never got ready again");
+}
+
+#[test]
+fn two_exits_are_a_loop_only_if_they_are_close() {
+    let with = |last_run| {
+        let app = json!({"state": running(700), "lastState": last_run, "restartCount": 2});
+        unready(690, &[], &app).crash(at(701))
+    };
+    assert_eq!(with(ended(650, 690, "Error")), Some("CrashLoopBackOff"));
+    assert_eq!(with(ended(10, 690, "Error")), None);
+}
+
+#[test]
+fn content_is_not_good_while_a_pod_that_it_lost_within_the_window_is_unready() {
+    let lost_at = |since| unready(since, &[], &json!({"state": running(1)}));
+    assert_eq!(
+        judge(&lost_at(590), 600),
+        Judgement::Undecided(Some(at(635)))
+    );
+    assert!(has_failed(&lost_at(590), 635));
+    assert_eq!(judge(&lost_at(601), 700), Judgement::Good);
+}
