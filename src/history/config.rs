@@ -9,6 +9,7 @@ use crate::{
     pin::Pin,
     record::Entry,
     source::{Content, EMPTY, Keyring, Reading, SourceId},
+    workload::Pod,
 };
 
 /// An object, `None` if it does not exist, or why it cannot be read.
@@ -22,6 +23,8 @@ pub struct Config {
     /// The pinned copies that exist.
     pub copies: BTreeMap<Pin, Value>,
     pub keys: Keyring,
+    /// The workload's pods, which may have read the sources at any time.
+    pub pods: Vec<Pod>,
 }
 
 impl Config {

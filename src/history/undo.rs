@@ -21,7 +21,7 @@ use crate::{
     policy,
     record::{self, Digests, Record},
     source::{self, Reading, Readings, SourceId},
-    workload::{LAST_APPLIED, Origin, RECORD, Revisions, Strategy, strings},
+    workload::{LAST_APPLIED, Origin, Pod, RECORD, Revisions, Strategy, strings},
 };
 
 /// What kubectl leaves alone, besides the annotations of the controller's own domain.
@@ -151,7 +151,14 @@ impl Plan {
 
         // The stamp stands for content, so the old one would be a lie about config that stays as it is.
         let restamp = !fits && record.is_some() && resolved.policy.stamps();
-        let stamp = if restamp {
+        let tainted = has_tainted_pod(history, past, config, &due) && resolved.policy.stamps();
+        let stamp = if tainted {
+            Some(format!(
+                "{}-{:x}",
+                record::stamp(&after.fresh),
+                now.as_millisecond()
+            ))
+        } else if restamp {
             Some(record::stamp(&after.fresh))
         } else {
             template::stamp(past.template).map(str::to_owned)
@@ -174,6 +181,7 @@ impl Plan {
             strategy: None,
             lands_on: past
                 .revision
+                .filter(|_| !tainted)
                 .filter(|_| {
                     moves && !restamp && Pins::of(past.template).as_ref() == Ok(pins.pins())
                 })
@@ -255,6 +263,38 @@ impl Plan {
                 .iter()
                 .all(|restore| shown.restores.iter().any(|agreed| agreed.covers(restore)))
     }
+}
+
+/// Whether a pod of the earlier revision has started since the `undone` sources changed. A return to
+/// that revision would leave the pod in place, with the config that is being undone.
+fn has_tainted_pod(
+    history: &History,
+    past: &Past<'_>,
+    config: &Config,
+    undone: &BTreeSet<SourceId>,
+) -> bool {
+    let subject = &history.subject;
+    // A pod reads a pinned source through its revision's copy, whenever it starts.
+    let pins = Pins::of(past.template).unwrap_or_default();
+    let read_live: Vec<_> = undone.iter().filter(|id| pins.get(id).is_none()).collect();
+    let Some(record) = subject.stored.record().filter(|_| !read_live.is_empty()) else {
+        return false;
+    };
+    // A release leaves no time in the record, and a source knows only of its last write.
+    let restart = record
+        .restart()
+        .filter(|restart| restart.template == subject.fingerprint);
+    let written = read_live.iter().filter_map(|id| match config.reading(id) {
+        Reading::Present(content) => content.written,
+        _ => None,
+    });
+    let Some(changed) = written.chain(restart.map(|restart| restart.since)).min() else {
+        return false;
+    };
+    let stamp = template::stamp(past.template);
+    let is_tainted =
+        |pod: &Pod| pod.stamp.as_deref() == stamp && pod.started_between(changed, Timestamp::MAX);
+    stamp != subject.workload.stamp.as_deref() && config.pods.iter().any(is_tainted)
 }
 
 fn nothing_to_undo(history: &History, past: &Past<'_>, fits: bool) -> String {

@@ -102,6 +102,14 @@ impl<'a> Undo<'a> {
         session
             .read_copies(&mut config, then.iter().chain(now.iter()))
             .await;
+        match session.cluster.pods(&history.subject.workload).await {
+            Ok(pods) => config.pods = pods,
+            Err(error) => {
+                self.warnings.insert(format!(
+                    "old pods that have restarted on the undone config may stay, since the pods cannot be listed: {error}"
+                ));
+            }
+        }
         let plan = Plan::new(
             request,
             &history,
