@@ -27,6 +27,44 @@ const RECORD: &str = concat!(
     r#""rules":{"unlabelled":"all"},"fromALaterRelease":[1]}"#,
 );
 
+/// A record with every field that judging and the search for restart loops keep.
+const JUDGED: &str = concat!(
+    r#"{"v":1,"sources":{"configmap/app":{"digest":"4567"}},"#,
+    r#""trial":{"since":"2030-01-07T12:00:05Z","sources":{"configmap/app":"4567"},"verdict":"passed"},"#,
+    r#""watch":{"since":"2030-01-07T12:00:05Z","template":"0a1b","release":true,"#,
+    r#""sources":{"configmap/app":{"before":{"digest":"0123"},"until":"2030-01-07T12:10:30Z"}},"#,
+    r#""timeout":900,"unstaged":true,"stalled":true,"lasted":40},"#,
+    r#""unjudged":{"before":{"configmap/app":{"digest":"0123"}},"release":true},"#,
+    r#""echo":{"lag":150,"count":3,"waited":5,"varied":true,"scheduled":true,"stopped":true}}"#,
+);
+
+#[test]
+fn a_record_under_judgement_reads_and_writes_back_whole() {
+    let stored = Stored::parse(Some(JUDGED));
+    let record = stored.record().unwrap();
+    assert_eq!(record.encode(), JUDGED);
+    // An unknown field is written back too, so these show that each one was understood.
+    let (watch, unjudged, echo) = (
+        record.watch().unwrap(),
+        record.unjudged().unwrap(),
+        record.echo().unwrap(),
+    );
+    assert!(watch.release && watch.unstaged && watch.stalled && unjudged.release);
+    assert!(echo.varied && echo.scheduled && echo.stopped);
+    assert_eq!(watch.lasted, Some(40));
+    assert_eq!(watch.until(), "2030-01-07T12:10:30Z".parse().ok());
+    let app = id("configmap/app");
+    assert_eq!(watch.before(&app), unjudged.before.get(&app));
+}
+
+#[test]
+fn a_watch_that_the_first_release_left_behind_is_ignored() {
+    let mut record: Value = serde_json::from_str(JUDGED).unwrap();
+    record["trial"]["since"] = "2030-01-08T09:00:00Z".into();
+    let stored = Stored::parse(Some(&record.to_string()));
+    assert!(stored.record().unwrap().watch().is_none());
+}
+
 #[test]
 fn digests_and_the_stamp_have_fixed_values() {
     let (content, keys) = (Content::from_values([("a", "1"), ("b", "2")]), keyring(7));
