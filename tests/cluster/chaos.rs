@@ -6,6 +6,7 @@
 mod fault;
 mod history;
 mod model;
+mod node;
 mod outage;
 mod proxy;
 mod servers;
@@ -17,15 +18,16 @@ use std::sync::Arc;
 use std::thread;
 
 use fastrand::Rng;
-use restamp_kit::api::items;
+use restamp_kit::api::{items, text};
 use restamp_kit::{Cluster, Namespace, until, wait};
 
 use crate::{RESTAMP, namespace};
 use fault::{Fault, Kind};
 use history::History;
 use model::Model;
+use node::Node;
 use proxy::{Aim, Caller, Harm};
-use servers::Servers;
+use servers::{Servers, Setup};
 use user::{Action, User, Writes};
 
 #[test]
@@ -33,8 +35,9 @@ fn every_change_is_delivered_once_whatever_fails() {
     let (seed, faults) = (setting("RESTAMP_SEED", 1), setting("RESTAMP_FAULTS", 16));
     println!("seed {seed}, {faults} faults");
     let mut rng = Rng::with_seed(seed);
-    let ns = Namespace::named(&Cluster::start().unwrap(), RESTAMP, "chaos");
-    let mut run = Run::start(&ns);
+    let binary = std::env::var_os("RESTAMP_BINARY").unwrap_or(RESTAMP.into());
+    let ns = Namespace::named(&Cluster::start().unwrap(), binary, "chaos");
+    let mut run = Run::start(&ns, Setup::STAGED);
 
     for (number, round) in fault::plan(&mut rng, faults).iter().enumerate() {
         println!(
@@ -68,7 +71,7 @@ fn every_change_is_delivered_once_whatever_fails() {
 #[test]
 fn an_edit_that_is_lost_with_an_expired_watch_is_delivered() {
     let ns = namespace();
-    let mut run = Run::start(&ns);
+    let mut run = Run::start(&ns, Setup::STAGED);
     ns.barrier();
     let trap = run.servers.proxy.arm(
         Aim::SourceEvent(Caller::Daemon(run.servers.leader())),
@@ -100,16 +103,18 @@ struct Run<'a> {
     history: History<'a>,
     model: Model,
     struck: BTreeMap<Kind, usize>,
+    _node: Node,
 }
 
 impl<'a> Run<'a> {
-    fn start(ns: &'a Namespace) -> Self {
+    fn start(ns: &'a Namespace, setup: Setup) -> Self {
+        let node = Node::start(ns);
         let mut user = User::install(ns);
-        let servers = Servers::start(ns);
+        let servers = Servers::start(ns, setup);
         let mut model = Model::new(
             shop::WORKLOADS
                 .iter()
-                .map(|workload| (workload.name, workload.reads)),
+                .map(|workload| (workload.name, workload.reads, workload.replicas > 0)),
         );
         model.begin(user.take_edits());
         Self {
@@ -119,6 +124,7 @@ impl<'a> Run<'a> {
             history: History::start(ns),
             model,
             struck: BTreeMap::new(),
+            _node: node,
         }
     }
 
@@ -155,8 +161,24 @@ impl<'a> Run<'a> {
         assert!(self.model.violations.is_empty(), "{}", self.model.report());
         assert!(
             settled.is_some(),
-            "`restamp status` still shows a change that is due"
+            "`restamp status` still shows a change that is due:\n{}",
+            self.ns.restamp(&["status"]).output()
         );
+        let blamed = self.blamed();
+        assert!(blamed.is_empty(), "a sound config was blamed: {blamed:?}");
+    }
+
+    /// The Events that lay a failure to a change. Every pod here gets ready, so there should be none.
+    fn blamed(&self) -> Vec<String> {
+        let events = self.ns.api().get(&format!(
+            "/api/v1/namespaces/{}/events?fieldSelector=reason%3DRestartFailed",
+            self.ns.name()
+        ));
+        items(&events.json()["items"])
+            .iter()
+            .map(|event| text(&event["message"]).to_owned())
+            .filter(|message| message.starts_with("after "))
+            .collect()
     }
 
     /// Tells the model what has happened since the last call. Returns whether anything has.

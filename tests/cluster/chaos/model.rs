@@ -51,6 +51,8 @@ pub struct Tally {
     pub overtaken: usize,
     /// Rollouts that fell on a value which was taken back before restamp had acted on it.
     pub passing_values: usize,
+    /// Restarts on the content of the rollout before, for pods that may have read a value that was taken back.
+    pub after_revert: usize,
 }
 
 #[derive(Default)]
@@ -64,6 +66,7 @@ pub struct Model {
 #[derive(Default)]
 struct Reader {
     reads: &'static [Read],
+    has_pods: bool,
     now: View,
     /// What the sources held at the last rollout, and all that each has held since.
     started_on: View,
@@ -75,14 +78,16 @@ struct Reader {
 }
 
 impl Model {
-    pub fn new(workloads: impl IntoIterator<Item = (&'static str, &'static [Read])>) -> Self {
-        let reader = |reads: &'static [Read]| {
+    /// Takes each workload's name, what it reads, and whether it has pods.
+    pub fn new(workloads: impl IntoIterator<Item = (&'static str, &'static [Read], bool)>) -> Self {
+        let reader = |reads: &'static [Read], has_pods| {
             let (now, held) = (
                 vec![Data::new(); reads.len()],
                 vec![BTreeSet::new(); reads.len()],
             );
             Reader {
                 reads,
+                has_pods,
                 now,
                 held,
                 ..Reader::default()
@@ -90,7 +95,7 @@ impl Model {
         };
         let readers = workloads
             .into_iter()
-            .map(|(name, reads)| (name.to_owned(), reader(reads)))
+            .map(|(name, reads, has_pods)| (name.to_owned(), reader(reads, has_pods)))
             .collect();
         Self {
             readers,
@@ -166,6 +171,10 @@ impl Model {
             };
             self.violations.push(violation(workload.to_owned()));
             meant.insert(reader.now.clone());
+        } else if reader.has_pods && !meant.contains(&reader.now) {
+            // A pod that started before the revert has read the other value.
+            meant.insert(reader.now.clone());
+            self.tally.after_revert += 1;
         } else if reader.started_on == reader.now {
             *(if reader.unseen {
                 &mut self.tally.excused_doubles
@@ -261,12 +270,17 @@ mod tests {
 
     /// One workload, which reads `colour` and starts on `edit(0, 0)`.
     fn judge<const N: usize>(events: [Happened; N]) -> Model {
+        judge_with(false, events)
+    }
+
+    fn judge_with<const N: usize>(has_pods: bool, events: [Happened; N]) -> Model {
         let mut model = Model::new([(
             "web",
             &[Read {
                 source: "settings",
                 key: Some("colour"),
             }][..],
+            has_pods,
         )]);
         model.begin(vec![(0, edit(0, 0))]);
         model.follow((1..).zip(events).collect());
@@ -312,6 +326,18 @@ mod tests {
         assert_eq!(
             judge([edit(0, 1), restart()]).violations,
             [Violation::RestartedWithoutChange("web".into())]
+        );
+    }
+
+    #[test]
+    fn a_revert_may_restart_a_workload_with_pods() {
+        let once = || [edit(1, 0), edit(0, 0), restart()];
+        assert_eq!(judge_with(true, once()).violations, []);
+        assert_eq!(judge(once()).violations, [Violation::Missed("web".into())]);
+        let thrice = [edit(1, 0), edit(0, 0), restart(), restart(), restart()];
+        assert_eq!(
+            judge_with(true, thrice).violations,
+            [Violation::DeliveredTwice("web".into())]
         );
     }
 

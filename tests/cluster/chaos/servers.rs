@@ -16,8 +16,24 @@ use super::shop::WORKLOADS;
 
 pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The features of an install, as flags for its servers.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub daemon: &'static [&'static str],
+    pub webhook: &'static [&'static str],
+}
+
+impl Setup {
+    /// The window is so short that content also gets good while faults strike.
+    pub const STAGED: Self = Self {
+        daemon: &["--max-concurrent=3", "--soak=100ms", "--failure-window=2s"],
+        webhook: &[],
+    };
+}
+
 pub struct Servers<'a> {
     ns: &'a Namespace,
+    setup: Setup,
     client: Client,
     daemons: [Mutex<Server>; 2],
     webhook: Mutex<Server>,
@@ -36,14 +52,14 @@ pub fn client(ns: &Namespace) -> Client {
 
 impl<'a> Servers<'a> {
     /// Returns once every workload is adopted.
-    pub fn start(ns: &'a Namespace) -> Self {
+    pub fn start(ns: &'a Namespace, setup: Setup) -> Self {
         let proxy = Proxy::start(ns.cluster());
-        let daemons =
-            [0, 1].map(|replica| Mutex::new(launch(ns, &proxy, Caller::Daemon(replica)).start()));
+        let daemons = [0, 1]
+            .map(|replica| Mutex::new(launch(ns, setup, &proxy, Caller::Daemon(replica)).start()));
         for workload in &WORKLOADS {
             ns.wait_for_record(&workload.object(""));
         }
-        let webhook = launch(ns, &proxy, Caller::Webhook).serve();
+        let webhook = launch(ns, setup, &proxy, Caller::Webhook).serve();
         let overrides =
             json!({"failurePolicy": "Ignore", "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs()});
         let registration = ns.register(
@@ -60,6 +76,7 @@ impl<'a> Servers<'a> {
         } = webhook;
         Self {
             ns,
+            setup,
             client: client(ns),
             daemons,
             webhook: Mutex::new(server),
@@ -93,7 +110,7 @@ impl<'a> Servers<'a> {
         server.process.signal("KILL");
         server.process.wait();
         meanwhile();
-        let launch = launch(self.ns, &self.proxy, which);
+        let launch = launch(self.ns, self.setup, &self.proxy, which);
         *server = if which == Caller::Webhook {
             let launch = launch.env("RESTAMP_LISTEN", &self.webhook_address);
             let launch = launch.env("RESTAMP_TLS_CERT", self.cert_dir.join("tls.crt"));
@@ -165,9 +182,9 @@ impl<'a> Servers<'a> {
     }
 }
 
-fn launch<'a>(ns: &'a Namespace, proxy: &Proxy, which: Caller) -> Launch<'a> {
+fn launch<'a>(ns: &'a Namespace, setup: Setup, proxy: &Proxy, which: Caller) -> Launch<'a> {
     let launch = match which {
-        Caller::Webhook => ns.launch("webhook"),
+        Caller::Webhook => ns.launch("webhook").args(setup.webhook),
         Caller::Daemon(replica) => {
             let flags = [
                 "--namespace",
@@ -178,6 +195,7 @@ fn launch<'a>(ns: &'a Namespace, proxy: &Proxy, which: Caller) -> Launch<'a> {
             ];
             ns.launch("daemon")
                 .args(flags)
+                .args(setup.daemon)
                 .env("POD_NAME", replica.to_string())
         }
     };

@@ -14,6 +14,8 @@ pub struct Source {
 pub struct Workload {
     pub name: &'static str,
     build: fn(&str) -> Object,
+    /// None for a DaemonSet, since the cluster has no Node.
+    pub replicas: u32,
     pub reads: &'static [Read],
 }
 
@@ -54,36 +56,43 @@ pub const WORKLOADS: [Workload; 7] = [
     Workload {
         name: "web",
         build: deployment,
+        replicas: 2,
         reads: &[key("settings", "colour"), all("tls"), key(FLAGS, "beta")],
     },
     Workload {
         name: "api",
         build: deployment,
+        replicas: 1,
         reads: &[key("settings", "size"), key("db", "password")],
     },
     Workload {
         name: "gateway",
         build: deployment,
+        replicas: 1,
         reads: &[all("routes"), all("tls")],
     },
     Workload {
         name: "store",
         build: stateful_set,
+        replicas: 2,
         reads: &[key("db", "password"), key("settings", "colour")],
     },
     Workload {
         name: "queue",
         build: stateful_set,
+        replicas: 1,
         reads: &[key("routes", "cart"), key(FLAGS, "beta")],
     },
     Workload {
         name: "agent",
         build: daemon_set,
+        replicas: 0,
         reads: &[all("routes"), key("db", "user")],
     },
     Workload {
         name: "logs",
         build: daemon_set,
+        replicas: 0,
         reads: &[all("tls")],
     },
 ];
@@ -117,9 +126,12 @@ impl Source {
 
 impl Workload {
     pub fn object(&self, image: &str) -> Object {
-        let workload = (self.build)(self.name)
+        let mut workload = (self.build)(self.name)
             .image(image)
             .with("/spec/revisionHistoryLimit", 2);
+        if self.replicas > 0 {
+            workload = workload.replicas(self.replicas);
+        }
         self.reads.iter().fold(workload, |workload, read| {
             let source = source(read.source).object(&Data::new());
             match read.key {
