@@ -72,10 +72,18 @@ pub struct Candidate {
     pub risk: (Risk, u64),
     /// The halt that the workload's record has.
     pub halt: Option<Halt>,
-    /// Whether the change only takes the workload back to content that it was healthy on.
-    pub restores: bool,
-    /// Whether some pods have read other content than the record says.
-    pub tainted: bool,
+    pub novelty: Novelty,
+}
+
+/// What a restart gives a workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Novelty {
+    /// Content that the workload has not been healthy on.
+    New,
+    /// The content that it was healthy on before its last change.
+    Earlier,
+    /// The content that it has, in place of what some of its pods have read since.
+    Same,
 }
 
 /// Only a healthy workload is evidence, since only its failure would be the change's doing.

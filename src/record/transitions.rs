@@ -12,7 +12,7 @@ use super::{
 use crate::{
     policy::Rules,
     source::SourceId,
-    workload::{Cutoff, Start, Strategy, Workload},
+    workload::{Cutoff, Start, Strategy, Traits, Workload},
 };
 
 /// A delivery that begins now.
@@ -29,6 +29,7 @@ pub struct Delivery<'a> {
 }
 
 /// Who begins a delivery, with what only that writer knows.
+#[derive(Clone, Copy)]
 pub enum By {
     Daemon {
         /// When the change was made, and when its last edit was seen.
@@ -194,8 +195,7 @@ impl Record {
         }
         self.waiting.take_if(|waiting| waiting.sources.is_empty());
         // The new pods need no reload.
-        self.task
-            .take_if(|task| task.strategy.is(|traits| traits.reloads()));
+        self.task.take_if(|task| task.strategy.is(Traits::reloads));
         self.sources.clone_from(fresh);
     }
 

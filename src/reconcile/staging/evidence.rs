@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Candidate, Reader, Stage};
+use super::{Candidate, Novelty, Reader, Stage};
 use crate::{
     reconcile::wait::Wait,
     record::{Halt, Verdict},
@@ -124,8 +124,11 @@ impl<'a> Evidence<'a> {
     /// no canary, and no halt or order keeps it waiting.
     pub fn is_repair(&self, candidate: &Candidate) -> bool {
         let failed = |source| self.is_reverted(source) || self.culprit(source).is_some();
-        let hurt = candidate.tainted || candidate.sources.iter().any(failed);
-        candidate.restores && hurt
+        match candidate.novelty {
+            Novelty::New => false,
+            Novelty::Earlier => candidate.sources.iter().any(failed),
+            Novelty::Same => true,
+        }
     }
 
     pub fn is_cleared(&self, culprit: &str) -> bool {

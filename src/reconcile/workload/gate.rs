@@ -14,7 +14,7 @@ use crate::{
     reconcile::{
         BusyCheck,
         canary::is_unwell,
-        staging::{Candidate, Health, Risk},
+        staging::{Candidate, Health, Novelty, Risk},
         timing::gap,
         wait::{Flapping, Wait},
     },
@@ -220,8 +220,11 @@ impl WorkloadState {
             rolling: self.only_rolling(draft, strategy),
             risk: (risk, facts.desired),
             halt: draft.record.halt().cloned(),
-            restores: draft.restores(),
-            tainted: self.changes.forced().is_some(),
+            novelty: match self.changes.forced() {
+                _ if !draft.restores() => Novelty::New,
+                Some(_) => Novelty::Same,
+                None => Novelty::Earlier,
+            },
         })
     }
 

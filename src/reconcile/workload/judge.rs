@@ -163,7 +163,7 @@ impl WorkloadState {
                 .collect()
         };
         match judgement {
-            Judgement::Undecided(due) => return self.look_again(draft, due, pass),
+            Judgement::Undecided(due) => self.look_again(draft, due, pass),
             Judgement::Stands => self.judge = None,
             Judgement::Passed(until) => {
                 if record.canary().is_some_and(Canary::blames) {

@@ -16,7 +16,7 @@ use crate::{
     cli::{Session, release::source_kind},
     plan::{Asker, Assessment, Finding, Resolved, Route, State, Status, Subject},
     policy::{Rules, Scope},
-    record::Stored,
+    record::{Record, Stored},
     source::{self, Content, Keyring, Reading, Readings, SourceId},
     workload::{WorkloadId, template},
 };
@@ -124,7 +124,7 @@ impl Preview<'_> {
         let flags = subjects
             .values()
             .find_map(|subject| subject.stored.record())
-            .map(|record| record.rules());
+            .map(Record::rules);
 
         let mut affected = Vec::new();
         // Each run of a Job reads fresh config, and a workload that another owns goes with its owner.
@@ -228,7 +228,7 @@ impl Preview<'_> {
     ) -> Resolved {
         let record = subject.stored.record();
         let mut rules = record
-            .map(|record| record.rules())
+            .map(Record::rules)
             .or(flags)
             .cloned()
             .unwrap_or_default();
