@@ -7,7 +7,7 @@ use litemap::LiteMap;
 use super::{Pinned, Resolved, checks::Present};
 use crate::{
     policy::{Presence, value::quote},
-    record::{Digests, Entry},
+    record::{Digests, Entry, Record},
     source::{
         Content, EMPTY, Keyring, Keys, Reading, Readings, Report, SourceId, SourceKind, Use, Via,
     },
@@ -177,6 +177,11 @@ impl Assessment {
             rejected: self.rejected.clone(),
             ..Self::default()
         }
+    }
+
+    /// Whether a source holds content that a rollback or an undo has rejected, and not only a check.
+    pub fn has_rejected(&self, record: &Record) -> bool {
+        self.rejected.iter().any(|id| record.has_rejected(id))
     }
 
     /// Whether the source holds other content than the workload was last given.

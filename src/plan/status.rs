@@ -195,7 +195,7 @@ impl Status {
             state,
             mut reasons,
             next,
-        } = case.judge();
+        } = case.judge().given_copies(&resolved.pinned.pins, sight);
 
         if state == State::Current {
             reasons.insert(0, what_pods_have(health, sight));

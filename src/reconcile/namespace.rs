@@ -460,7 +460,7 @@ impl NamespaceState {
             };
             census.broken += usize::from(record.is_broken());
             census.rolled_back +=
-                usize::from(!assessment.rejected.is_empty() || record.has_rolled_back());
+                usize::from(assessment.has_rejected(record) || record.has_rolled_back());
             if state == State::Current {
                 continue;
             }

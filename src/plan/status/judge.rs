@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Config, State, health::Health};
+use super::{Config, Sight, State, health::Health};
 use crate::{
+    pin::{Pin, Pins},
     plan::{Asker, Assessment, Blocker, Finding, Resolved, Route, Subject},
     record::{Canary, Cause, Record, Verdict, Watch, time::after},
     source,
@@ -35,6 +36,24 @@ impl Judgement {
         self.reasons.extend(more);
         self
     }
+
+    /// A workload whose pinned copy is gone runs only until a pod has to start.
+    pub fn given_copies(self, pins: &Pins, sight: &Sight<'_>) -> Self {
+        let is_own = |pin: &&Pin| pins.get(&pin.source) == Some(pin.digest);
+        let Some(pin) = sight.lost_copies.iter().find(is_own) else {
+            return self;
+        };
+        let reason = format!(
+            "the copy {} of {} is gone, so its pods cannot start or restart",
+            pin.digest.copy_name(),
+            pin.source
+        );
+        if !matches!(self.state, State::Current | State::RolledBack) {
+            return self.and([reason]);
+        }
+        let next = "the daemon makes the copy again if it can; if not, run `restamp proceed` and `restamp restart`";
+        is(State::Failed, reason, next).and(self.reasons)
+    }
 }
 
 pub(super) struct Case<'a> {
@@ -56,7 +75,7 @@ impl Case<'_> {
             return is(State::Pending, "it has no record yet", next).and(health.complaints(false));
         };
         let judgement = match self.undelivered(record) {
-            other if !self.assessment.rejected.is_empty() => {
+            other if self.assessment.has_rejected(record) => {
                 let waits = other.into_iter().flat_map(|other| other.reasons);
                 self.rolled_back(record).and(waits)
             }

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
+    pin::Pin,
     source::{self, References},
     workload::Pod,
 };
@@ -19,6 +20,8 @@ pub struct Sight<'a> {
     /// The workload's Events that tell of a refusal, or why they cannot be listed.
     pub refusals: Option<Result<&'a [Refusal], &'a str>>,
     pub daemon: Presence,
+    /// The pins in its namespace whose copies were looked for, and are gone.
+    pub lost_copies: &'a [Pin],
 }
 
 impl<'a> Sight<'a> {

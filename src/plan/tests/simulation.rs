@@ -4,19 +4,21 @@
 //! watch events. The model knows what each pod really read, and checks the promises against that.
 //!
 //! ```text
-//! history -> user -> cluster -> controllers, kubelet     the model, which `checks` watches
+//! history -> user -> cluster -> controllers, kubelet     the model, which `checks` and `pinned` watch
 //!                       | render
-//!                    product <-> driver -> trace         the only two files that use the product's API
+//!                    product <-> driver -> trace         the only two modules that use the product's API
 //! ```
 
 mod checks;
 mod cluster;
 mod config;
 mod controllers;
+mod copies;
 mod driver;
 mod history;
 mod kubelet;
 mod ledger;
+mod pinned;
 mod product;
 mod render;
 mod sabotage;
@@ -31,7 +33,7 @@ pub use cluster::Cluster;
 use cluster::Tally;
 pub use config::Effect;
 pub use driver::Driver;
-use history::History;
+use history::{FIRST_PINNED, History};
 use sabotage::Sabotage;
 use trace::Trace;
 pub use workload::{Kind, Shape};
@@ -57,19 +59,33 @@ const AT_LEAST: [(&str, usize); 17] = [
     ("endings with a pod that crashes late", 20),
 ];
 
-// Two tests, so that they run side by side.
+const AT_LEAST_WHEN_PINNED: [(&str, usize); 6] = [
+    ("rollbacks", 100),
+    ("undos", 20),
+    ("floods of bad values", 20),
+    ("copies refused", 10),
+    ("copies collected", 200),
+    ("evictions of a pod that missed its pins", 10),
+];
+
+// Several tests, so that they run side by side.
 #[test]
 fn the_promises_hold_in_the_first_histories() {
-    check(0..300);
+    check(0..300, &AT_LEAST);
 }
 
 #[test]
 fn the_promises_hold_in_the_other_histories() {
-    check(300..600);
+    check(300..FIRST_PINNED, &AT_LEAST);
+}
+
+#[test]
+fn the_promises_hold_with_pinning() {
+    check(FIRST_PINNED..FIRST_PINNED + 200, &AT_LEAST_WHEN_PINNED);
 }
 
 /// `RESTAMP_SEED` runs that one history instead, and prints it. `RESTAMP_TRACES` names a directory for all of them.
-fn check(seeds: Range<u64>) {
+fn check(seeds: Range<u64>, at_least: &[(&str, usize)]) {
     let only: Option<u64> = env::var("RESTAMP_SEED")
         .ok()
         .map(|seed| seed.parse().expect("RESTAMP_SEED must be a number"));
@@ -99,9 +115,12 @@ fn check(seeds: Range<u64>) {
     println!("{tally:#?}");
     assert!(broken.is_empty(), "promises broke in {broken:?}");
     if only.is_none() {
-        for (what, least) in AT_LEAST {
+        for (what, least) in at_least {
             let count = tally.get(what).copied().unwrap_or_default();
-            assert!(count >= least, "the histories are too tame: {count} {what}");
+            assert!(
+                count >= *least,
+                "the histories are too tame: {count} {what}"
+            );
         }
     }
 }
@@ -146,6 +165,28 @@ fn each_check_catches_a_bug_put_in_on_purpose() {
             outcome.is_err_and(|why| why.contains(complaint))
         };
         let seed = (0..300).find(|seed| caught(*seed));
+        println!("{bug:?}: caught by {seed:?}");
+        assert!(seed.is_some(), "{bug:?} went unnoticed");
+    }
+}
+
+#[test]
+fn each_check_of_pinning_catches_a_bug_put_in_on_purpose() {
+    let bugs = [
+        (Sabotage::PinWithoutCopy, "names a missing copy"),
+        (Sabotage::OverlookRevisions, "names a missing copy"),
+        (Sabotage::ForgetRejections, "restarted without a change"),
+        (Sabotage::ForgetRejections, "got the rejected content"),
+        (Sabotage::FindNoWayBack, "never recovered"),
+        (Sabotage::KeepEveryCopy, "is left over"),
+    ];
+    for (bug, complaint) in bugs {
+        let caught = |seed| {
+            let mut history = History::new(seed);
+            history.driver.sabotage = Some(bug);
+            history.run().is_err_and(|why| why.contains(complaint))
+        };
+        let seed = (FIRST_PINNED..FIRST_PINNED + 100).find(|seed| caught(*seed));
         println!("{bug:?}: caught by {seed:?}");
         assert!(seed.is_some(), "{bug:?} went unnoticed");
     }

@@ -63,6 +63,7 @@ fn judge(pod: &Pod, now: i64) -> Judgement {
         delivering: false,
         behind: false,
         reverted: false,
+        turned_back: false,
         periods: Periods {
             soak: Duration::from_secs(15),
             failure_window: Duration::from_mins(10),

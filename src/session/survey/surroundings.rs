@@ -15,6 +15,7 @@ use crate::{
         self, MANAGED_BY, Resource, escape,
         lease::{self, CLUSTER_LEASE, NAMESPACE_LEASE},
     },
+    pin::Pin,
     plan::{
         State, Subject,
         status::{OtherPod, Outlook, Owners, Presence, Refusal, SeenPod, Sight},
@@ -35,6 +36,8 @@ pub struct Surroundings {
     /// By namespace, and then by the UID of the workload.
     refusals: BTreeMap<String, Look<BTreeMap<String, Vec<Refusal>>>>,
     leases: Option<Look<Leases>>,
+    /// By namespace, as of the list of its pods.
+    lost_copies: BTreeMap<String, Vec<Pin>>,
 }
 
 /// What a look found, or why the caller may not look.
@@ -100,6 +103,7 @@ impl Surroundings {
             pods,
             refusals,
             daemon,
+            lost_copies: self.lost_copies.get(namespace).map_or(&[], Vec::as_slice),
         }
     }
 
@@ -189,8 +193,10 @@ impl Session {
         alone: bool,
         known: &mut Surroundings,
     ) -> cluster::Result<()> {
-        let workloads = workloads.iter().map(|it| &it.subject.workload);
-        // A pod that comes, goes or changes its readiness shows in its workload's counts.
+        let pins = workloads
+            .iter()
+            .flat_map(|it| it.resolved.pinned.pins.iter());
+        let workloads = workloads.iter().map(|it| &it.subject.workload); // A pod that comes, goes or changes its readiness shows in its workload's counts.
         let versions: Vec<_> = workloads
             .clone()
             .map(|it| format!("{} {} {}", it.version, it.facts.ready, it.facts.stale))
@@ -204,6 +210,8 @@ impl Session {
             None => self.all_pods(namespace, &Owners::new(workloads)).await,
         };
         known.pods.insert(namespace.to_owned(), Look::new(pods)?);
+        let lost = self.lost_copies(namespace, pins.collect()).await?;
+        known.lost_copies.insert(namespace.to_owned(), lost);
         known.versions.insert(namespace.to_owned(), versions);
         Ok(())
     }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     cluster::Cluster,
     config::{Effect, SOURCES},
+    copies,
     kubelet::Pod,
     ledger::Restart,
     workload::{Kind, RECORD, Workload},
@@ -26,6 +27,15 @@ pub struct Limits {
     pub rollout_timeout: SignedDuration,
 }
 
+/// What comes with one of the daemon's patches.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    /// How many restarts the daemon cannot know of.
+    pub doubts: usize,
+    /// Whether the daemon calls it a rollback.
+    pub rollback: bool,
+}
+
 /// The checks on each thing that the daemon does.
 impl Cluster {
     /// `object` is what the daemon's patch would make of the workload.
@@ -33,8 +43,11 @@ impl Cluster {
         &mut self,
         at: usize,
         object: &Value,
-        doubts: usize,
+        claim: Claim,
     ) -> Result<(), String> {
+        if claim.rollback {
+            return self.check_rollback(at, object);
+        }
         let workload = &self.workloads[at];
         let begins_evicting = || {
             let text = object["metadata"]["annotations"][RECORD].as_str().unwrap();
@@ -43,12 +56,13 @@ impl Cluster {
         };
         let rolls = object["spec"]["template"] != workload.latest.template;
         if rolls || (workload.evicts() && begins_evicting()) {
-            self.check_restart(at, doubts)?;
+            self.check_restart(at, &object["spec"]["template"], claim.doubts)?;
         }
         Ok(())
     }
 
-    fn check_restart(&mut self, at: usize, doubts: usize) -> Result<(), String> {
+    fn check_restart(&mut self, at: usize, template: &Value, doubts: usize) -> Result<(), String> {
+        let given = self.given_by(at, template)?;
         let (now, workload) = (self.now, &self.workloads[at]);
         if workload.ledger.edits == 0 || workload.held() {
             return Err(format!(
@@ -57,6 +71,7 @@ impl Cluster {
         }
         let mut sources = self.undelivered(at);
         let for_a_revert = sources.is_empty();
+        sources.retain(|source| given[*source] == self.values(at)[*source]);
         // An edit made a moment ago may have come after the decision, unless nothing else explains the restart.
         if workload.ledger.edits > 1 {
             let config = &self.sources[workload.namespace];
@@ -65,6 +80,14 @@ impl Cluster {
         let was_healthy = !workload.ledger.troubled
             && workload.steady_for(SETTLED, now)
             && !self.takes_a_slot(workload);
+        let pins = copies::pins_of(template);
+        let all_pinned = workload
+            .latest
+            .reads
+            .iter()
+            .all(|(source, _)| pins[*source].is_some());
+        let is_protected = was_healthy && doubts == 0 && self.limits.caps.is_some();
+        self.check_not_rejected(at, given, is_protected)?;
         if was_healthy {
             self.check_caps(at, doubts)?;
             if doubts == 0 {
@@ -80,8 +103,18 @@ impl Cluster {
         if for_a_revert {
             self.count("restarts for a reverted change");
         }
-        let given = self.values(at);
-        let ledger = &mut self.workloads[at].ledger;
+        let workload = &mut self.workloads[at];
+        for source in 0..SOURCES.len() {
+            if pins[source].is_none()
+                || !workload.sees_alike(source, workload.ledger.given[source], given[source])
+            {
+                workload.ledger.rejected[source] = None;
+            }
+        }
+        let ledger = &mut workload.ledger;
+        ledger.may_go_back = true;
+        ledger.has_a_way_back =
+            all_pinned && (ledger.has_a_way_back || (was_healthy && !for_a_revert));
         // A recent edit may have come after the decision, and earn a restart of its own.
         if now.duration_since(ledger.edited) > SETTLED {
             ledger.edits = 0;
@@ -197,6 +230,23 @@ impl Cluster {
         Ok(())
     }
 
+    /// Evicts a pod that the daemon takes to have missed the pod step, unless it has gone.
+    pub fn evict_stray_pod(&mut self, at: usize, uid: &str) -> Result<(), String> {
+        let pods = &self.workloads[at].pods;
+        let Some(pod) = pods.iter().position(|pod| pod.uid() == uid) else {
+            return Ok(());
+        };
+        if !pods[pod].is_stray() {
+            return Err(format!(
+                "pod {uid} was evicted though it is pinned, at {}",
+                self.now
+            ));
+        }
+        self.count("evictions of a pod that missed its pins");
+        self.delete_pod(at, pod);
+        Ok(())
+    }
+
     /// Deletes a pod for the daemon, unless it has gone. Only an outdated pod of a StatefulSet can block a fix.
     pub fn delete_stuck_pod(&mut self, at: usize, uid: &str) -> Result<(), String> {
         let workload = &self.workloads[at];
@@ -238,12 +288,19 @@ impl Cluster {
                 && waiting["reason"]
                     .as_str()
                     .is_some_and(|why| !why.is_empty());
+            let rejects = workload.record()["rejected"].is_object()
+                && workload.record()["rejected"]["superseded"].is_null();
             let left_to_the_user = self.jam_left_to_the_user(at).is_some();
-            if !(self.delivered(at) || self.stopped_by_config(at) || held || left_to_the_user) {
+            if !(self.delivered(at)
+                || self.stopped_by_config(at)
+                || held
+                || rejects
+                || left_to_the_user)
+            {
                 return Err(self.missed(at));
             }
         }
-        Ok(())
+        self.check_recovered()
     }
 
     /// The position of a pod that blocks a StatefulSet, and that the daemon does not promise to delete.
@@ -268,7 +325,7 @@ impl Cluster {
                 return Err(self.missed(at));
             }
         }
-        Ok(())
+        self.check_collected()
     }
 
     fn missed(&self, at: usize) -> String {

@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    checks::Limits,
-    config::{self, Config, Source, Values},
+    checks::{Claim, Limits},
+    config::{self, Config, Values},
+    copies::Copies,
     render,
     workload::{HOLD, Kind, Progress, Shape, Workload},
 };
@@ -24,6 +25,7 @@ pub struct Cluster {
     pub now: Timestamp,
     /// By namespace.
     pub sources: Vec<Config>,
+    pub copies: Vec<Copies>,
     pub workloads: Vec<Workload>,
     /// The workloads that have changed since the watch last looked.
     pub changed: BTreeSet<usize>,
@@ -40,6 +42,7 @@ impl Cluster {
         Self {
             now: start() - SignedDuration::from_hours(1),
             sources: vec![Config::default(); namespaces],
+            copies: (0..namespaces).map(|_| Copies::new()).collect(),
             workloads: Vec::new(),
             changed: BTreeSet::new(),
             limits: Limits::default(),
@@ -69,20 +72,25 @@ impl Cluster {
         *self.tally.entry(what).or_default() += 1;
     }
 
-    /// What a new pod of the workload would read.
+    /// What a new pod of the workload would read, were it not pinned.
     pub fn live(&self, at: usize) -> Vec<i64> {
-        let workload = &self.workloads[at];
-        config::live(&self.sources[workload.namespace], &workload.latest.reads)
+        config::read(&self.values(at), &self.workloads[at].latest.reads)
     }
 
     pub fn set(&mut self, namespace: usize, source: usize, values: Values) {
         let before: Vec<_> = (0..self.workloads.len()).map(|at| self.live(at)).collect();
         let old = &mut self.sources[namespace][source];
-        *old = Source {
-            values,
-            previous: Some(old.values),
-            written: self.now,
-        };
+        old.past.push(old.values);
+        old.previous = Some(old.values);
+        (old.values, old.written) = (values, self.now);
+        for workload in &mut self.workloads {
+            // A source that is back to what is pinned ends its rejection.
+            if workload.namespace == namespace
+                && workload.sees_alike(source, values, workload.ledger.given[source])
+            {
+                workload.ledger.rejected[source] = None;
+            }
+        }
         for (at, before) in before.into_iter().enumerate() {
             if before != self.live(at) {
                 self.note_edit(at);
@@ -100,19 +108,20 @@ impl Cluster {
 
     /// Stores a user's new template, as admission left it.
     pub fn release(&mut self, at: usize, object: Value) {
-        self.note_release(at);
+        let given = self.given_by(at, &object["spec"]["template"]).unwrap();
+        self.note_release(at, given);
         self.store(at, object);
     }
 
-    /// Applies one of the daemon's patches, unless its version is old. `doubts` are restarts that it cannot know of.
-    pub fn patch(&mut self, at: usize, patch: &Value, doubts: usize) -> Result<bool, String> {
+    /// Applies one of the daemon's patches, unless its version is old.
+    pub fn patch(&mut self, at: usize, patch: &Value, claim: Claim) -> Result<bool, String> {
         let workload = &self.workloads[at];
         if patch["metadata"]["resourceVersion"] != workload.object["metadata"]["resourceVersion"] {
             return Ok(false);
         }
         let mut object = workload.object.clone();
         json_patch::merge(&mut object, patch);
-        self.check_write(at, &object, doubts)?;
+        self.check_write(at, &object, claim)?;
         self.store(at, object);
         Ok(true)
     }
@@ -186,7 +195,13 @@ impl Cluster {
                 .pods
                 .retain(|pod| pod.gone_at().is_none_or(|gone| gone > now));
             for pod in &mut workload.pods {
-                pod.advance(now, &self.sources[workload.namespace], &mut self.rng);
+                let namespace = workload.namespace;
+                pod.advance(
+                    now,
+                    &self.sources[namespace],
+                    &self.copies[namespace],
+                    &mut self.rng,
+                );
             }
             if ready(workload) > ready_before {
                 workload.progressed(now);

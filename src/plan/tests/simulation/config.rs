@@ -53,16 +53,18 @@ pub struct Source {
     pub values: Values,
     pub previous: Option<Values>,
     pub written: Timestamp,
+    /// All that it has held before.
+    pub past: Vec<Values>,
 }
 
 /// The sources of one namespace.
 pub type Config = [Source; 2];
 
-/// What a container that starts now would read.
-pub fn live(config: &Config, reads: &Reads) -> Vec<i64> {
+/// What a container reads, if it finds this in the sources.
+pub fn read(sources: &[Values; 2], reads: &Reads) -> Vec<i64> {
     reads
         .iter()
-        .flat_map(|(source, keys)| &config[*source].values[..*keys])
+        .flat_map(|(source, keys)| &sources[*source][..*keys])
         .copied()
         .collect()
 }

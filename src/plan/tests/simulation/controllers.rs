@@ -5,6 +5,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::{
+    copies::Pins,
     kubelet::Pod,
     workload::{Kind, Progress, Revision, Workload},
 };
@@ -122,8 +123,12 @@ impl Workload {
     }
 
     fn make_pod(&mut self, name: String, revision: Rc<Revision>, now: Timestamp) {
-        self.pods
-            .push(Pod::new(name, self.pods_made, revision, now));
+        let mut pod = Pod::new(name, self.pods_made, revision, now);
+        if self.misses_pod_step {
+            pod.pins = Pins::default();
+        }
+        self.ledger.had_stray_pod |= pod.is_stray();
+        self.pods.push(pod);
         self.pods_made += 1;
     }
 }

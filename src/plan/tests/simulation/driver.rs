@@ -1,5 +1,7 @@
 //! Stands in for the daemons' watches, Lease and executor: it carries commands out late, and now and then badly.
 
+mod pinning;
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -7,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    checks::SETTLED,
+    checks::{Claim, SETTLED},
     cluster::Cluster,
     product,
     sabotage::{Sabotage, edit_record},
@@ -18,7 +20,7 @@ use crate::{
     plan::{Status, Subject},
     policy::Scope,
     reconcile::{
-        BusyCheck, Command, Done, Notice, Probe, Reconciler, Role, Settings, Write, Written,
+        BusyCheck, Command, Copied, Done, Notice, Probe, Reconciler, Role, Settings, Write, Written,
     },
     record::{Progress, Task},
 };
@@ -40,6 +42,8 @@ enum Event {
     Source(usize, usize, usize),
     Arrives(usize, String, Command),
     Returns(usize, String, Done),
+    /// The leader looks for copies to collect.
+    Sweep,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +76,7 @@ pub struct Driver {
     queue: BTreeMap<(Timestamp, u64), Event>,
     /// When each write landed that the leader cannot know of: its reply was lost, or went to the last leader.
     unheard: Vec<Timestamp>,
+    unnamed: pinning::Unnamed,
     serial: u64,
     rng: Rng,
 }
@@ -95,12 +100,20 @@ impl Driver {
             leader: None,
             queue: BTreeMap::new(),
             unheard: Vec::new(),
+            unnamed: pinning::Unnamed::new(),
             serial: 0,
             rng,
         };
         driver.schedule(now, Event::Starts);
         driver.schedule(now, Event::Election);
+        if driver.pins() {
+            driver.schedule_sweep();
+        }
         driver
+    }
+
+    pub fn pins(&self) -> bool {
+        self.settings.pin.pinning
     }
 
     pub fn add_standby(&mut self) {
@@ -139,8 +152,16 @@ impl Driver {
     }
 
     /// Stores a user's update of a workload, after the webhook has had its say.
-    pub fn admit(&mut self, at: usize, mut object: Value) {
-        let reply = product::admit(&self.cluster, at, &mut object, &self.settings);
+    pub fn admit(&mut self, at: usize, mut object: Value, field_manager: Option<&str>) {
+        let (reply, pins) = product::admit(
+            &self.cluster,
+            at,
+            &mut object,
+            field_manager,
+            &self.settings,
+        );
+
+        self.copy(self.cluster.workloads[at].namespace, pins, false);
         self.trace
             .add(self.cluster.now, "webhook", || format!("w{at} {reply}"));
         if self.sabotage == Some(Sabotage::IgnoreReleases) {
@@ -241,6 +262,7 @@ impl Driver {
         let now = self.cluster.now;
         match event {
             Event::Starts => self.start(),
+            Event::Sweep => self.sweep()?,
             Event::Election => {
                 let oldest = *self.daemons.keys().next().unwrap();
                 self.trace
@@ -358,8 +380,31 @@ impl Driver {
                 None
             }
             Command::Settled(_) => None,
-            Command::Copy(..) | Command::CopyEarlier(..) | Command::EvictUnpinned(..) => {
+            Command::Copy(..) | Command::CopyEarlier(..) | Command::EvictUnpinned(..)
+                if !self.pins() =>
+            {
                 return Err("the daemon pins, although it was not allowed to".to_owned());
+            }
+            Command::Copy(subject, pins, _) => {
+                let copied = match self.sabotage {
+                    Some(Sabotage::PinWithoutCopy) => Copied::default(),
+                    _ => self.copy(namespace, pins, fails),
+                };
+                Some(Done::Copied(id(&subject), copied))
+            }
+            Command::CopyEarlier(subject, sources, _) => {
+                let fails = fails || self.sabotage == Some(Sabotage::FindNoWayBack);
+                Some(Done::Copied(
+                    id(&subject),
+                    self.copy_earlier(namespace, &sources, fails),
+                ))
+            }
+            Command::EvictUnpinned(subject, pod) => {
+                if !fails {
+                    self.cluster
+                        .evict_stray_pod(product::position(&subject), &pod.uid)?;
+                }
+                None
             }
         })
     }
@@ -393,7 +438,14 @@ impl Driver {
             sabotage.spoil(&mut patch);
         }
         self.unheard.retain(|at| now.duration_since(*at) < SETTLED);
-        let applied = self.cluster.patch(at, &patch, self.unheard.len())?;
+        let claim = Claim {
+            doubts: self.unheard.len(),
+            rollback: write
+                .notices
+                .iter()
+                .any(|it| it.kind.reason() == "RolledBack"),
+        };
+        let applied = self.cluster.patch(at, &patch, claim)?;
         self.trace.add(now, "cluster", || {
             format!("w{at} patch applied={applied} reply-lost={fails}")
         });
@@ -408,10 +460,13 @@ impl Driver {
         }
         let latest = Box::new(product::subject(&self.cluster, at));
         // After a success the daemon would go by the record that it sent, and the bug would do no harm.
-        let misled = matches!(
-            self.sabotage,
-            Some(Sabotage::PassFailedTrials | Sabotage::StopWatching)
-        ) && self.cluster.workloads[at].record()["trial"]["verdict"] == "passed";
+        let misled = match self.sabotage {
+            Some(Sabotage::PassFailedTrials | Sabotage::StopWatching) => {
+                self.cluster.workloads[at].record()["trial"]["verdict"] == "passed"
+            }
+            Some(Sabotage::ForgetRejections) => claim.rollback,
+            _ => false,
+        };
         Ok(if applied && !misled {
             Written::Applied(Some(latest))
         } else {

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use super::{
     cluster::Cluster,
     config::Effect,
+    copies::PIN,
     driver::Driver,
     workload::{Kind, STRATEGY, Shape},
 };
@@ -13,6 +14,9 @@ use crate::plan::tests::settings;
 
 /// Long enough for every back-off, and for each workload in turn to reach the rollout timeout.
 const REST: i64 = 1800;
+
+/// From this seed on, most workloads are pinned.
+pub const FIRST_PINNED: u64 = 600;
 
 pub struct History {
     pub driver: Driver,
@@ -23,7 +27,7 @@ impl History {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (each, total) = (rng.usize(1..=3).to_string(), rng.usize(1..=4).to_string());
-        let settings = settings(&[
+        let mut settings = settings(&[
             "--max-concurrent",
             &each,
             "--max-concurrent-total",
@@ -34,10 +38,15 @@ impl History {
             "--rollout-timeout",
             "2m",
         ]);
+        settings.pin.pinning = seed >= FIRST_PINNED;
         let namespaces = rng.usize(1..=2);
         let mut cluster = Cluster::new(namespaces, rng.fork());
         for _ in 0..rng.usize(2..=5) {
-            cluster.add(rng.usize(..namespaces), &shape(&mut rng));
+            let (namespace, mut shape) = (rng.usize(..namespaces), shape(&mut rng));
+            if settings.pin.pinning && rng.u8(..8) > 0 {
+                shape.annotations.push((PIN, "true".to_owned()));
+            }
+            cluster.add(namespace, &shape);
         }
         let mut driver = Driver::new(cluster, settings, rng.fork());
         if rng.u8(..3) == 0 {
@@ -49,9 +58,22 @@ impl History {
     /// The eventful part of the history. Like [`Self::run`], it stops at the first promise that is broken.
     pub fn stir(&mut self) -> Result<(), String> {
         self.driver.run_for(20)?;
+        if self.driver.pins() {
+            // Pinning begins with a workload's next rollout, which some have yet to have.
+            for at in 0..self.driver.cluster.workloads.len() {
+                if self.rng.u8(..4) > 0 {
+                    self.driver.release(at);
+                }
+            }
+            self.driver.run_for(150)?;
+        }
         self.driver.faulty = true;
         for _ in 0..self.rng.usize(2..8) {
-            self.act()?;
+            if self.driver.pins() && self.rng.u8(..3) == 0 {
+                self.act_on_pins()?;
+            } else {
+                self.act()?;
+            }
             let pause = [0, 1, 4, 12, 45, 100][self.rng.usize(..6)];
             self.driver.run_for(pause)?;
         }
@@ -70,6 +92,7 @@ impl History {
         let driver = &mut self.driver;
         driver.mend_all();
         driver.run_for(REST / 2)?;
+        driver.replace_rejected();
         driver.delete_stuck_pods();
         driver.run_for(REST)?;
         driver.cluster.check_all_delivered()
@@ -137,6 +160,37 @@ impl History {
                 driver.log(|| format!("kills a container of w{at}"));
                 driver.cluster.count("containers killed");
                 driver.cluster.kill_container(at, pod);
+            }
+        }
+        Ok(())
+    }
+
+    fn act_on_pins(&mut self) -> Result<(), String> {
+        let Self { driver, rng } = self;
+        let at = rng.usize(..driver.cluster.workloads.len());
+        let workload = &driver.cluster.workloads[at];
+        let (namespace, source) = (workload.namespace, workload.latest.reads[0].0);
+        match rng.u8(..5) {
+            0 => driver.undo(at),
+            1 => {
+                driver.cluster.count("floods of bad values");
+                for _ in 0..rng.usize(3..12) {
+                    driver.edit(namespace, source, 0, bad(rng));
+                    driver.run_for(rng.i64(2..12))?;
+                }
+            }
+            2 => {
+                driver.edit(namespace, source, 0, bad(rng));
+                driver.run_for(rng.i64(0..60))?;
+                driver.log(|| format!("deletes the pods of w{at}, with the webhook down"));
+                driver.cluster.workloads[at].misses_pod_step = true;
+                driver.cluster.replace_pods(at);
+                driver.run_for(10)?;
+                driver.cluster.workloads[at].misses_pod_step = false;
+            }
+            _ => {
+                driver.edit(namespace, source, 0, bad(rng));
+                driver.run_for(rng.i64(20..200))?;
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     config::{self, Config, Effect},
+    copies::{self, Copies, Pins},
     workload::Revision,
 };
 
@@ -44,6 +45,8 @@ pub struct Pod {
     /// It makes the UID, which a StatefulSet's replacement does not share.
     pub serial: u64,
     pub revision: Rc<Revision>,
+    /// Its revision's pins, unless it missed the pod step.
+    pub pins: Pins,
     pub created: Timestamp,
     pub deleted: Option<Timestamp>,
     pub phase: Phase,
@@ -64,6 +67,7 @@ impl Pod {
         Self {
             name,
             serial,
+            pins: revision.pins.clone(),
             revision,
             created: now,
             deleted: None,
@@ -84,6 +88,11 @@ impl Pod {
 
     pub fn alive(&self) -> bool {
         self.deleted.is_none()
+    }
+
+    /// Whether it missed the pod step, and so reads live what its revision pins.
+    pub fn is_stray(&self) -> bool {
+        self.pins != self.revision.pins
     }
 
     pub fn ready(&self) -> bool {
@@ -130,13 +139,13 @@ impl Pod {
     }
 
     /// Goes through every phase that has ended by `now`.
-    pub fn advance(&mut self, now: Timestamp, config: &Config, rng: &mut Rng) {
+    pub fn advance(&mut self, now: Timestamp, config: &Config, copies: &Copies, rng: &mut Rng) {
         while self.alive()
             && let Some(at) = self.until
             && at <= now
         {
             match self.phase {
-                Phase::Creating | Phase::BackOff => self.start(at, config, rng),
+                Phase::Creating | Phase::BackOff => self.start(at, config, copies, rng),
                 Phase::Starting if self.effect() != Effect::Crashes => {
                     let crashes = self.effect() == Effect::CrashesLate;
                     let end = crashes.then(|| self.started + LATE_CRASH);
@@ -145,7 +154,7 @@ impl Pod {
                 Phase::Starting | Phase::Ready => self.exit(at),
                 Phase::Exited if self.back_off.is_zero() => {
                     self.back_off = FIRST_BACK_OFF;
-                    self.start(at, config, rng);
+                    self.start(at, config, copies, rng);
                 }
                 Phase::Exited => {
                     self.enter(Phase::BackOff, at, Some(at + self.back_off));
@@ -155,11 +164,12 @@ impl Pod {
         }
     }
 
-    /// Every start reads the config as it is then, whatever the pod's stamp says.
-    fn start(&mut self, now: Timestamp, config: &Config, rng: &mut Rng) {
+    /// Every start reads the config as it is then, whatever the pod's stamp says, unless the pod is pinned.
+    fn start(&mut self, now: Timestamp, config: &Config, copies: &Copies, rng: &mut Rng) {
         self.restarts = self.exits.len();
         self.started = now;
-        self.read = Some(config::live(config, &self.revision.reads));
+        let sources = copies::seen_through(&self.pins, config, copies);
+        self.read = Some(config::read(&sources, &self.revision.reads));
         let end = match self.effect() {
             Effect::NeverReady => None,
             Effect::Crashes => Some(now + SECOND),

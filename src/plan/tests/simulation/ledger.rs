@@ -31,6 +31,15 @@ pub struct Ledger {
     pub restart: Option<Restart>,
     /// The serial numbers of the pods that were made while a restart by the daemon was under way.
     pub replacements: BTreeSet<u64>,
+    /// The content of each source that a rollback or an undo has taken it away from.
+    pub rejected: [Option<Values>; 2],
+    /// Whether the user rejected that, so that it need not have broken anything.
+    pub undone: bool,
+    /// Whether the daemon has delivered a change since the last rollback or release.
+    pub may_go_back: bool,
+    /// Whether it was healthy before the daemon's deliveries to this template, and they pinned all that it reads.
+    pub has_a_way_back: bool,
+    pub had_stray_pod: bool,
 }
 
 /// The daemon's last restart of a workload.
@@ -79,8 +88,14 @@ impl Cluster {
     }
 
     /// A release delivers every edit before it, so none of them earns a restart any more.
-    pub fn note_release(&mut self, at: usize) {
-        let (given, changed) = (self.values(at), self.undelivered(at));
+    pub fn note_release(&mut self, at: usize, given: [Values; 2]) {
+        let (live, mut changed) = (self.values(at), self.undelivered(at));
+        // Only an undo leaves the pods on other content than the sources have.
+        let workload = &self.workloads[at];
+        let rejected = [0, 1].map(|source| {
+            Some(live[source]).filter(|live| !workload.sees_alike(source, *live, given[source]))
+        });
+        changed.retain(|source| rejected[*source].is_none());
         let was_healthy = self.workloads[at].steady_for(RECOVERED, self.now);
         let ledger = &mut self.workloads[at].ledger;
         ledger.released_with = if was_healthy && !ledger.troubled {
@@ -91,6 +106,10 @@ impl Cluster {
         ledger.edits = 0;
         ledger.given = given;
         ledger.released = self.now;
+        ledger.rejected = rejected;
+        ledger.undone = true;
+        ledger.may_go_back = false;
+        ledger.has_a_way_back = false;
         if let Some(restart) = &mut ledger.restart {
             restart.rolling = false;
             restart.sources.clear();

@@ -5,18 +5,26 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::{checks::Limits, cluster::Cluster, config::SOURCES};
+use super::{
+    checks::Limits,
+    cluster::Cluster,
+    config::{SOURCES, Values},
+    render,
+    workload::Workload,
+};
 use crate::{
+    pin::{Digest, ListedCopy, Pin},
     plan::{
         Eviction, Status, Subject,
         admission::{self, Request, Step},
+        collection::Names,
         status::{SeenPod, Sight},
         tests::{id, keyring},
     },
     policy::Scope,
     reconcile::{Answer, Command, Notice, Probe, Read, Settings},
-    record::{Progress, Task},
-    source::{Content, Reading, Readings, SourceId},
+    record::{Earlier, Progress, Task},
+    source::{Content, Reading, Readings, SourceId, SourceKind},
     workload::{Kind, Pod},
 };
 
@@ -57,11 +65,60 @@ pub fn source_id(source: usize) -> SourceId {
     id(&format!("configmap/{}", SOURCES[source]))
 }
 
+pub fn source_position(id: &SourceId) -> usize {
+    usize::from(id.name() == SOURCES[1])
+}
+
+fn content(values: Values) -> Content {
+    let values = values.into_iter().enumerate();
+    Content::from_values(values.map(|(key, value)| (key.to_string(), value.to_be_bytes())))
+}
+
+pub fn pin(source: usize, values: Values) -> Pin {
+    let source = source_id(source);
+    let digest = Digest::of(&source, &content(values), None).unwrap();
+    Pin { source, digest }
+}
+
+/// Whether a rollback asks for these values.
+pub fn is_earlier(source: usize, values: Values, earlier: &Earlier) -> bool {
+    match earlier.pin {
+        Some(digest) => pin(source, values).digest == digest,
+        None => {
+            earlier
+                .entry
+                .describes(&source_id(source), &content(values), &keyring(1))
+                == Some(true)
+        }
+    }
+}
+
+pub fn listed_copies(cluster: &Cluster, namespace: usize) -> Vec<ListedCopy> {
+    let copies = cluster.copies[namespace].iter();
+    let listed = copies.map(|(digest, copy)| ListedCopy {
+        namespace: namespace.to_string(),
+        kind: SourceKind::ConfigMap,
+        digest: Digest::parse(digest).unwrap(),
+        source: Some(source_id(copy.source)),
+        uid: digest.clone(),
+        created: Some(copy.created),
+        owners: copy.owners.clone(),
+    });
+    listed.collect()
+}
+
+pub fn add_revisions_and_pods(names: &mut Names, workload: &Workload) {
+    for revision in workload.earlier.iter().chain([&workload.latest]) {
+        names.add_revision("ReplicaSet", &render::replica_set(workload, revision));
+    }
+    for pod in &workload.pods {
+        names.add_pod(&render::pod(workload, pod));
+    }
+}
+
 fn reading(cluster: &Cluster, namespace: usize, id: &SourceId) -> Reading {
-    let source = &cluster.sources[namespace][usize::from(id.name() == SOURCES[1])];
-    let values = source.values.iter().enumerate();
-    let mut content =
-        Content::from_values(values.map(|(key, value)| (key.to_string(), value.to_be_bytes())));
+    let source = &cluster.sources[namespace][source_position(id)];
+    let mut content = content(source.values);
     content.written = Some(source.written);
     content.writers = vec!["editor".to_owned()];
     Reading::Present(Arc::new(content))
@@ -106,14 +163,22 @@ pub fn status(cluster: &Cluster, at: usize, pods: &[SeenPod], settings: &Setting
     )
 }
 
-/// Takes a user's update of a workload through the webhook's steps, and patches it. Returns the webhook's reply.
-pub fn admit(cluster: &Cluster, at: usize, object: &mut Value, settings: &Settings) -> Value {
+/// Takes a user's update of a workload through the webhook's steps, and patches it. Returns the webhook's reply, and
+/// the copies to make.
+pub fn admit(
+    cluster: &Cluster,
+    at: usize,
+    object: &mut Value,
+    field_manager: Option<&str>,
+    settings: &Settings,
+) -> (Value, Vec<Pin>) {
+    let mut to_copy = Vec::new();
     let (rules, kinds) = (&settings.rules, &settings.kinds);
     let request = Request {
         kind: kind(cluster, at),
         object,
         old: Some(&cluster.workloads[at].object),
-        field_manager: Some("kubectl"),
+        field_manager,
     };
     let decision = match admission::open(request, rules, kinds) {
         Step::Done(decision) => decision,
@@ -121,12 +186,27 @@ pub fn admit(cluster: &Cluster, at: usize, object: &mut Value, settings: &Settin
             Step::Done(decision) => decision,
             Step::Next(managed) => {
                 let readings = readings(cluster, at, managed.sources());
-                managed.with_sources(&readings, &keyring(1))
+                let copies = &cluster.copies[cluster.workloads[at].namespace];
+                let read = |pin: Pin| {
+                    Some((
+                        pin.source,
+                        content(copies.get(&pin.digest.to_string())?.values),
+                    ))
+                };
+                let named = managed
+                    .named_copies(settings.pin)
+                    .into_iter()
+                    .filter_map(read);
+                let pinning =
+                    managed.pinning(settings.pin, &readings, &keyring(1), named.collect());
+                to_copy = pinning.copies();
+                managed.with_pins(&readings, &keyring(1), &pinning)
             }
         },
     };
     json_patch::patch(object, &decision.patch).unwrap();
-    json!({"patch": decision.patch, "warnings": decision.warnings})
+    let reply = json!({"patch": decision.patch, "warnings": decision.warnings});
+    (reply, to_copy)
 }
 
 /// One step of the `evict` strategy, as `strategy::evict` takes it: its result, and the UID of the pod to evict.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     config::SOURCES,
     kubelet::{Exit, Phase, Pod},
-    workload::{Kind, Progress, Shape, Workload},
+    workload::{Kind, Progress, Revision, Shape, Workload},
 };
 
 /// Kubernetes drops fractions of a second.
@@ -112,6 +112,7 @@ pub fn pod(workload: &Workload, pod: &Pod) -> Value {
     object["kind"] = "Pod".into();
     object["spec"]["nodeName"] = format!("node-{}", pod.serial % 3).into();
     object["status"] = pod_status(pod);
+    point_at_copies(&mut object, pod);
 
     let metadata = &mut object["metadata"];
     metadata["name"] = pod.name.as_str().into();
@@ -136,6 +137,32 @@ pub fn pod(workload: &Workload, pod: &Pod) -> Value {
         {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": format!("uid-{owner}"), "controller": true},
     ]);
     object
+}
+
+/// What the pod step does.
+fn point_at_copies(object: &mut Value, pod: &Pod) {
+    for (name, digest) in SOURCES.iter().zip(&pod.pins) {
+        let Some(digest) = digest else { continue };
+        object["metadata"]["labels"]["restamp.dev/pinned"] = "true".into();
+        for variable in object["spec"]["containers"][0]["env"]
+            .as_array_mut()
+            .unwrap()
+        {
+            let source = &mut variable["valueFrom"]["configMapKeyRef"]["name"];
+            if source == name {
+                *source = format!("restamp-pin-{digest}").into();
+            }
+        }
+    }
+}
+
+/// A ControllerRevision names its copies in the same way.
+pub fn replica_set(workload: &Workload, revision: &Revision) -> Value {
+    let name = &workload.name;
+    let owner = json!({
+        "apiVersion": "apps/v1", "kind": workload.kind.name(), "name": name, "uid": format!("uid-{name}"), "controller": true,
+    });
+    json!({"metadata": {"ownerReferences": [owner]}, "spec": {"template": revision.template}})
 }
 
 fn pod_status(pod: &Pod) -> Value {

@@ -20,6 +20,13 @@ pub enum Sabotage {
     EvictNewPods,
     /// The pod that blocks a StatefulSet is never deleted.
     SpareStuckPods,
+    PinWithoutCopy,
+    /// A rollback is stored without what it rejects.
+    ForgetRejections,
+    FindNoWayBack,
+    /// Only templates and records keep a copy.
+    OverlookRevisions,
+    KeepEveryCopy,
 }
 
 impl Sabotage {
@@ -44,8 +51,8 @@ impl Sabotage {
                     record["watch"] = Value::Null;
                 }
             }),
-            Self::IgnoreCaps | Self::IgnoreReleases | Self::EvictNewPods | Self::SpareStuckPods => {
-            }
+            Self::ForgetRejections => edit_record(patch, |record| record["rejected"] = Value::Null),
+            _ => {}
         }
     }
 }

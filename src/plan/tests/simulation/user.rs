@@ -58,7 +58,35 @@ impl Driver {
         self.log(|| format!("sets the {field} of w{at} to {value}"));
         let mut object = self.cluster.workloads[at].object.clone();
         object["spec"]["template"]["spec"]["containers"][0][field] = value;
-        self.admit(at, object);
+        self.admit(at, object, Some("kubectl"));
+    }
+
+    /// As `kubectl rollout undo`, which names no field manager.
+    pub fn undo(&mut self, at: usize) {
+        let workload = &self.cluster.workloads[at];
+        let Some(earlier) = workload.earlier.first() else {
+            return;
+        };
+        let mut object = workload.object.clone();
+        object["spec"]["template"] = earlier.template.clone();
+        self.log(|| format!("undoes the rollout of w{at}"));
+        self.cluster.count("undos");
+        self.admit(at, object, None);
+    }
+
+    /// Changes each source of which a workload rejects the content. Sound content is rejected with the bad that it came with.
+    pub fn replace_rejected(&mut self) {
+        for at in 0..self.cluster.workloads.len() {
+            for source in 0..SOURCES.len() {
+                let workload = &self.cluster.workloads[at];
+                if workload.record()["rejected"]["sources"]
+                    [format!("configmap/{}", SOURCES[source])]
+                .is_array()
+                {
+                    self.edit(workload.namespace, source, 0, Effect::Works);
+                }
+            }
+        }
     }
 
     /// Replaces every bad value, and lifts every hold.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     config::{Reads, SOURCES},
+    copies::{self, Pins},
     kubelet::Pod,
     ledger::Ledger,
     render,
@@ -16,6 +17,9 @@ pub const STAMP: &str = "restamp.dev/config-hash";
 pub const RECORD: &str = "restamp.dev/applied";
 pub const HOLD: &str = "restamp.dev/hold";
 pub const STRATEGY: &str = "restamp.dev/strategy";
+
+/// How many earlier revisions Kubernetes keeps, besides those that have pods.
+const HISTORY_LIMIT: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -61,6 +65,7 @@ pub struct Revision {
     pub hash: String,
     pub template: Value,
     pub reads: Reads,
+    pub pins: Pins,
 }
 
 impl Revision {
@@ -76,6 +81,7 @@ impl Revision {
         Rc::new(Self {
             hash: format!("7c9d{number}"),
             template: template.clone(),
+            pins: copies::pins_of(template),
             reads: reads.filter(|(_, keys)| *keys > 0).collect(),
         })
     }
@@ -104,6 +110,10 @@ pub struct Workload {
     /// The revision of the object's template, and the last one that every pod had.
     pub latest: Rc<Revision>,
     pub completed: Rc<Revision>,
+    /// The revisions before the latest that Kubernetes keeps, newest first.
+    pub earlier: Vec<Rc<Revision>>,
+    /// Whether the webhook is down for its new pods.
+    pub misses_pod_step: bool,
     pub progress: Progress,
     /// When its controller acts on a write that it has not seen yet.
     pub sync_at: Option<Timestamp>,
@@ -126,6 +136,8 @@ impl Workload {
             revisions: vec![(Rc::clone(&first), shape.replicas)],
             latest: Rc::clone(&first),
             completed: first,
+            earlier: Vec::new(),
+            misses_pod_step: false,
             progress: Progress::Complete,
             sync_at: Some(now),
             pods_made: 0,
@@ -139,6 +151,9 @@ impl Workload {
         if *template == self.latest.template {
             return;
         }
+        self.earlier.retain(|known| known.template != *template);
+        self.earlier.insert(0, Rc::clone(&self.latest));
+        self.earlier.truncate(HISTORY_LIMIT);
         let mut revisions = self.revisions.iter();
         if let Some((known, _)) = revisions.find(|(known, _)| known.template == *template) {
             self.latest = Rc::clone(known);
@@ -147,6 +162,12 @@ impl Workload {
             self.revisions.push((Rc::clone(&self.latest), 0));
         }
         self.progress = Progress::Rolling(now);
+    }
+
+    /// The revisions that Kubernetes has not deleted. One may come several times.
+    pub fn kept_revisions(&self) -> impl Iterator<Item = &Rc<Revision>> {
+        let of_pods = self.pods.iter().map(|pod| &pod.revision);
+        of_pods.chain(&self.earlier).chain([&self.latest])
     }
 
     pub fn alive(&self) -> impl Iterator<Item = &Pod> + Clone {

@@ -1,0 +1,42 @@
+//! The model's pinned copies, and what a template's pins make its pods read.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::config::{Config, SOURCES, Values};
+
+pub const PIN: &str = "restamp.dev/pin";
+pub const PINS: &str = "restamp.dev/pins";
+
+/// The digest that each source is pinned to, if it is.
+pub type Pins = [Option<String>; 2];
+
+pub struct PinnedCopy {
+    pub source: usize,
+    pub values: Values,
+    pub created: Timestamp,
+    /// The UIDs of its owners.
+    pub owners: Vec<String>,
+}
+
+/// The copies of one namespace, by digest.
+pub type Copies = BTreeMap<String, PinnedCopy>;
+
+pub fn pins_of(template: &Value) -> Pins {
+    let text = template["metadata"]["annotations"][PINS].as_str();
+    SOURCES.map(|name| {
+        let prefix = format!("configmap/{name}=");
+        let mut entries = text?.split(',');
+        entries.find_map(|entry| Some(entry.strip_prefix(&prefix)?.to_owned()))
+    })
+}
+
+/// What a container with these pins would find in each source. A missing copy has failed a check by now.
+pub fn seen_through(pins: &Pins, config: &Config, copies: &Copies) -> [Values; 2] {
+    [0, 1].map(|source| match &pins[source] {
+        Some(digest) => copies[digest].values,
+        None => config[source].values,
+    })
+}
