@@ -14,11 +14,11 @@ use crate::load::{app, millis, pace, parallel, quiet};
 use crate::templates::{RETRY, round_trip};
 
 const FLOOD: usize = 20_000;
-const RATE: u32 = 500;
-const PACED: usize = 5000;
+pub const RATE: u32 = 500;
+pub const PACED: usize = 5000;
 const STAMPS: usize = 1000;
 
-fn sources() -> [Object; 5] {
+pub fn sources() -> [Object; 5] {
     let value = "setting = 1\n".repeat(100);
     std::array::from_fn(|n| {
         [config_map, secret][n % 2](&format!("source-{n}"), &[("app.conf", &value)])
@@ -75,7 +75,7 @@ pub fn run(bench: &Bench<'_>) {
 }
 
 /// Posts a review, and returns whether the answer has a patch.
-fn patches(hook: &Hook, review: &str) -> bool {
+pub fn patches(hook: &Hook, review: &str) -> bool {
     let reply = hook
         .client
         .send("POST", hook.path, "application/json", review.as_bytes())
@@ -87,7 +87,7 @@ fn patches(hook: &Hook, review: &str) -> bool {
     reply.body.contains(r#""patch":"#)
 }
 
-fn timed(began: Instant, work: impl FnOnce()) -> f64 {
+pub fn timed(began: Instant, work: impl FnOnce()) -> f64 {
     work();
     millis(began.elapsed())
 }

@@ -191,7 +191,11 @@ impl Hook {
     }
 
     pub fn ours(ns: &Namespace) -> Self {
-        let webhook = ns.launch("webhook").serve();
+        Self::ours_with(ns, &[])
+    }
+
+    pub fn ours_with(ns: &Namespace, flags: &[&str]) -> Self {
+        let webhook = ns.launch("webhook").args(flags).serve();
         Self::new(
             &webhook.address,
             "/mutate",

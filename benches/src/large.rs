@@ -9,6 +9,7 @@ use crate::Bench;
 use crate::contender::{Contender, EAGER, PATIENCE, PATIENT, cpu, opt_in};
 use crate::figures::{Figure, Who};
 use crate::load::{app, novel, pace, parallel, quiet};
+use crate::pinning;
 use crate::templates::{self, RETRY, Templates, round_trip};
 
 const NAMESPACES: usize = 200;
@@ -45,6 +46,8 @@ fn filled(source: Object, bytes: usize) -> Object {
 struct Population<'a> {
     bench: &'a Bench<'a>,
     namespaces: Vec<Namespace>,
+    /// restamp's flags, besides those that make it eager.
+    flags: &'a [&'a str],
 }
 
 pub fn tenth(bench: &Bench<'_>) {
@@ -78,6 +81,33 @@ pub fn whole(bench: &Bench<'_>) {
     }
 }
 
+/// A workload is pinned from its next rollout, so both figures are taken after every workload has had one.
+pub fn pinned(bench: &Bench<'_>) {
+    let mut population = Population::new(bench, NAMESPACES);
+    bench
+        .figures
+        .add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
+    let measure = |population: &Population<'_>, figure| {
+        for who in bench.turns(&[Who::Restamp]) {
+            population.start(who, figure, None);
+        }
+    };
+    measure(&population, Figure::Memory);
+    population.restart_all();
+    measure(&population, Figure::MemoryRestarted);
+
+    population.flags = &pinning::FLAGS;
+    parallel(4, NAMESPACES, |n| {
+        let ns = &population.namespaces[n];
+        ns.annotate(&ns.object(), pinning::PIN, Some("true"));
+        for workload in 0..WORKLOADS {
+            ns.annotate(&source(2 * workload + 1), pinning::PIN, Some("true"));
+        }
+    });
+    population.restart_all();
+    measure(&population, Figure::MemoryPinned);
+}
+
 impl<'a> Population<'a> {
     fn new(bench: &'a Bench<'a>, count: usize) -> Self {
         let namespaces: Vec<_> = (0..count)
@@ -91,7 +121,11 @@ impl<'a> Population<'a> {
                     .collect::<Vec<_>>(),
             );
         });
-        Self { bench, namespaces }
+        Self {
+            bench,
+            namespaces,
+            flags: &[],
+        }
     }
 
     fn unused(&self, n: usize) -> (&Namespace, Object) {
@@ -108,7 +142,7 @@ impl<'a> Population<'a> {
             who,
             &self.namespaces[0],
             self.namespaces[0].kubeconfig(),
-            &[(Who::Restamp, &EAGER)],
+            &[(Who::Restamp, &EAGER), (Who::Restamp, self.flags)],
         )
     }
 
@@ -132,6 +166,21 @@ impl<'a> Population<'a> {
             adopt(Who::Wave);
         }
         adopt(Who::Restamp)
+    }
+
+    fn restart_all(&self) {
+        let contender = self.spawn(Who::Restamp);
+        // One namespace at a time, so that no single wait is long.
+        for ns in &self.namespaces {
+            let before = ns.list("apps/v1", "Deployment");
+            for n in 0..WORKLOADS {
+                ns.set(&source(2 * n), "n", &novel());
+            }
+            for old in &before {
+                ns.wait_for(old, "to be restarted", |live| live.stamp() != old.stamp());
+            }
+        }
+        quiet(self.bench, Some(&contender));
     }
 
     /// Edits one source in twenty namespaces while the tool is down. It has checked every workload once it has found

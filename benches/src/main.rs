@@ -11,6 +11,7 @@ mod delivery;
 mod figures;
 mod large;
 mod load;
+mod pinning;
 mod report;
 mod restarts;
 mod soak;
@@ -62,6 +63,10 @@ enum Scenario {
     FanOut,
     /// Reviews posted to the webhooks
     Admission,
+    /// The pod step, and releases that make copies
+    Pinning,
+    /// Memory with and without pins, on the large cluster
+    LargePinned,
     /// Needless and missed restarts
     Restarts,
     /// Memory, descriptors and metric series under churn
@@ -154,6 +159,8 @@ fn main() -> Result<()> {
             Scenario::Latency => delivery::latency(&bench),
             Scenario::FanOut => delivery::fan_out(&bench),
             Scenario::Admission => admission::run(&bench),
+            Scenario::Pinning => pinning::run(&bench),
+            Scenario::LargePinned => large::pinned(&bench),
             Scenario::Restarts => restarts::run(&bench),
             Scenario::Soak => soak::run(&bench, args.soak_minutes),
         }

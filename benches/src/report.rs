@@ -96,6 +96,30 @@ const ROWS: &[Row] = &[
         Some(near_floor),
     ),
     Row(
+        Figure::PodStep,
+        "The pod step: p99 at 500 a second (ms)",
+        "under 1",
+        Some(under_one),
+    ),
+    Row(
+        Figure::PinnedRelease,
+        "Pinning five changed sources adds (ms)",
+        "1.5 times the floor",
+        Some(near_floor),
+    ),
+    Row(
+        Figure::MemoryRestarted,
+        "Peak memory, large, once all have been restarted (MiB)",
+        "",
+        None,
+    ),
+    Row(
+        Figure::MemoryPinned,
+        "The same, with all pinned (MiB)",
+        "within 10%",
+        Some(pins_lightly),
+    ),
+    Row(
         Figure::SoakMemory,
         "Soak: growth of memory (%)",
         "within 5",
@@ -186,6 +210,10 @@ fn light(figures: &Figures, figure: Figure) -> Option<bool> {
 
 fn not_grown(figures: &Figures, figure: Figure) -> Option<bool> {
     Some(ours(figures, figure)? <= 1.05 * ours(figures, Figure::Memory)?)
+}
+
+fn pins_lightly(figures: &Figures, figure: Figure) -> Option<bool> {
+    Some(ours(figures, figure)? < 1.1 * ours(figures, Figure::MemoryRestarted)?)
 }
 
 fn linear(figures: &Figures, tenth: Figure) -> Option<bool> {

@@ -152,14 +152,11 @@ impl Plan {
         // The stamp stands for content, so the old one would be a lie about config that stays as it is.
         let restamp = !fits && record.is_some() && resolved.policy.stamps();
         let tainted = has_tainted_pod(history, past, config, &due) && resolved.policy.stamps();
+        let fresh_stamp = record::stamp(&after.fresh);
         let stamp = if tainted {
-            Some(format!(
-                "{}-{:x}",
-                record::stamp(&after.fresh),
-                now.as_millisecond()
-            ))
+            Some(format!("{fresh_stamp}-{:x}", now.as_millisecond()))
         } else if restamp {
-            Some(record::stamp(&after.fresh))
+            Some(fresh_stamp)
         } else {
             template::stamp(past.template).map(str::to_owned)
         };

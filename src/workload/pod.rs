@@ -11,6 +11,10 @@ use super::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts, not a state machine"
+)]
 pub struct Pod {
     pub name: String,
     pub uid: String,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Marks pods ready until the Rollout is in `phase` with this many revisions.
-fn reaches(ns: &Namespace, rollout: &Object, phase: &str, revisions: usize) -> Object {
+pub fn reaches(ns: &Namespace, rollout: &Object, phase: &str, revisions: usize) -> Object {
     until(
         &format!(
             "{} to be {phase} with {revisions} revisions",
@@ -33,7 +33,7 @@ fn reaches(ns: &Namespace, rollout: &Object, phase: &str, revisions: usize) -> O
     ns.get(rollout)
 }
 
-fn command(ns: &Namespace, rollout: &Object, status: &Value) {
+pub fn command(ns: &Namespace, rollout: &Object, status: &Value) {
     assert!(
         ns.api()
             .request(
@@ -46,7 +46,7 @@ fn command(ns: &Namespace, rollout: &Object, status: &Value) {
 }
 
 /// A control plane of its own, with the controller running against it.
-fn with_controller() -> (Namespace, Process) {
+pub fn with_controller() -> (Namespace, Process) {
     let variable = |name| std::path::PathBuf::from(std::env::var_os(name).expect(name));
     let ns = Namespace::new(&Cluster::start().unwrap(), RESTAMP);
     for file in std::fs::read_dir(variable("RESTAMP_ARGO_ROLLOUTS_CRDS"))

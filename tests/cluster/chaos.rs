@@ -4,10 +4,12 @@
 //! catch up, or the next edit could hide a change that it had missed.
 
 mod fault;
+mod fragile;
 mod history;
 mod model;
 mod node;
 mod outage;
+mod pins;
 mod proxy;
 mod servers;
 mod shop;
@@ -23,6 +25,7 @@ use restamp_kit::{Cluster, Namespace, until, wait};
 
 use crate::{RESTAMP, namespace};
 use fault::{Fault, Kind};
+use fragile::Fragile;
 use history::History;
 use model::Model;
 use node::Node;
@@ -32,39 +35,51 @@ use user::{Action, User, Writes};
 
 #[test]
 fn every_change_is_delivered_once_whatever_fails() {
+    let (ns, mut rng, rounds) = prepare();
+    let mut run = Run::start(&ns, Setup::STAGED);
+    for round in &rounds {
+        run.strike(round, &mut rng.fork());
+        run.settle();
+    }
+    run.end();
+}
+
+#[test]
+fn pins_and_rollbacks_hold_whatever_fails() {
+    let (ns, mut rng, rounds) = prepare();
+    ns.annotate(&ns.object(), "restamp.dev/pin", Some("true"));
+    let mut run = Run::start(&ns, Setup::PINNED);
+    let mut fragile = Fragile::install(&ns);
+    let mut most_copies = 0;
+    for round in &rounds {
+        fragile.edit(&mut rng);
+        run.strike(round, &mut rng.fork());
+        run.settle();
+        fragile.settle();
+        most_copies = pins::check(&ns).max(most_copies);
+    }
+    run.end();
+    until("every copy that nothing names to go", || {
+        // The barrier's rollouts have the daemon look at the copies again.
+        ns.barrier();
+        pins::left_over(&ns).is_empty()
+    });
+    println!(
+        "{} rollbacks; at most {most_copies} copies",
+        fragile.rollbacks
+    );
+    assert!(fragile.rollbacks > 0, "no bad value was rolled back");
+}
+
+/// A namespace on a control plane of its own, and the faults of each round.
+fn prepare() -> (Namespace, Rng, Vec<Vec<Fault>>) {
     let (seed, faults) = (setting("RESTAMP_SEED", 1), setting("RESTAMP_FAULTS", 16));
     println!("seed {seed}, {faults} faults");
     let mut rng = Rng::with_seed(seed);
     let binary = std::env::var_os("RESTAMP_BINARY").unwrap_or(RESTAMP.into());
     let ns = Namespace::named(&Cluster::start().unwrap(), binary, "chaos");
-    let mut run = Run::start(&ns, Setup::STAGED);
-
-    for (number, round) in fault::plan(&mut rng, faults).iter().enumerate() {
-        println!(
-            "round {number}: {}",
-            round
-                .iter()
-                .map(Fault::to_string)
-                .collect::<Vec<_>>()
-                .join(", ")
-        );
-        run.strike(round, &mut rng.fork());
-        run.settle();
-    }
-    run.servers.proxy.disarm();
-    ns.barrier();
-    run.settle();
-
-    println!(
-        "faults: {:?}\nwrites: {:?}\n{:?}",
-        run.struck, run.user.made, run.model.tally
-    );
-    assert_eq!(
-        run.model.tally.releases,
-        run.user.releases(),
-        "the history lacks a release"
-    );
-    assert!(run.model.tally.restarts > 0, "nothing was delivered");
+    let rounds = fault::plan(&mut rng, faults);
+    (ns, rng, rounds)
 }
 
 /// In a random round, some other write or fault nearly always has the source read again.
@@ -130,6 +145,12 @@ impl<'a> Run<'a> {
 
     /// The user writes for as long as any fault still needs work to disturb.
     fn strike(&mut self, round: &[Fault], rng: &mut Rng) {
+        let names: Vec<_> = round.iter().map(Fault::to_string).collect();
+        println!(
+            "after {} faults: {}",
+            self.struck.values().sum::<usize>(),
+            names.join(", ")
+        );
         let (servers, leader) = (&self.servers, self.servers.leader());
         servers.proxy.disarm();
         thread::scope(|scope| {
@@ -147,6 +168,23 @@ impl<'a> Run<'a> {
                     .or_default() += 1;
             }
         });
+    }
+
+    fn end(&mut self) {
+        self.servers.proxy.disarm();
+        self.ns.barrier();
+        self.settle();
+        let tally = &self.model.tally;
+        println!(
+            "faults: {:?}\nwrites: {:?}\n{tally:?}",
+            self.struck, self.user.made
+        );
+        assert_eq!(
+            tally.releases,
+            self.user.releases(),
+            "the history lacks a release"
+        );
+        assert!(tally.restarts > 0, "nothing was delivered");
     }
 
     /// Waits until nothing is owed and restamp has no more plans, and fails if the model has an objection.
@@ -168,7 +206,7 @@ impl<'a> Run<'a> {
         assert!(blamed.is_empty(), "a sound config was blamed: {blamed:?}");
     }
 
-    /// The Events that lay a failure to a change. Every pod here gets ready, so there should be none.
+    /// The Events that lay a failure to a change. Every pod of the shop gets ready, so there should be none.
     fn blamed(&self) -> Vec<String> {
         let events = self.ns.api().get(&format!(
             "/api/v1/namespaces/{}/events?fieldSelector=reason%3DRestartFailed",
@@ -177,7 +215,7 @@ impl<'a> Run<'a> {
         items(&events.json()["items"])
             .iter()
             .map(|event| text(&event["message"]).to_owned())
-            .filter(|message| message.starts_with("after "))
+            .filter(|message| message.starts_with("after ") && !message.contains(fragile::SOURCE))
             .collect()
     }
 
@@ -194,8 +232,10 @@ impl<'a> Run<'a> {
     fn idle(&self) -> bool {
         let status = self.ns.restamp(&["status", "-o", "json"]).output();
         let status = serde_json::from_str::<serde_json::Value>(&status.stdout).unwrap_or_default();
-        let delivered =
-            |item: &&serde_json::Value| item["state"] == "Current" || item["state"] == "Rolling";
+        let delivered = |item: &&serde_json::Value| {
+            let ours = shop::WORKLOADS.iter().any(|it| item["name"] == it.name);
+            ours && (item["state"] == "Current" || item["state"] == "Rolling")
+        };
         items(&status["items"]).iter().filter(delivered).count() == shop::WORKLOADS.len()
     }
 }

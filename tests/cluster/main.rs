@@ -23,6 +23,7 @@ mod flux;
 mod gitops_drift;
 mod gitops_owners;
 mod gitops_peers;
+mod gitops_real_argocd;
 mod gitops_real_flux;
 mod history;
 mod inject;

@@ -5,6 +5,7 @@ mod checks;
 mod collection;
 mod commands;
 mod delivery;
+mod peers;
 mod rollback;
 
 use restamp_kit::{
@@ -35,6 +36,7 @@ fn register(ns: &Namespace, mut webhook: Webhook) -> Webhook {
     let rules = json!([
         {"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments", "statefulsets", "daemonsets"]},
         {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]},
+        {"operations": ["CREATE", "UPDATE"], "apiGroups": ["argoproj.io"], "apiVersions": ["*"], "resources": ["rollouts"]},
     ]);
     let overrides = json!({"sideEffects": "NoneOnDryRun", "rules": rules});
     webhook.registration = Some(ns.register(

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use restamp_kit::api::{collection_path, items, text};
 use restamp_kit::http::Client;
-use restamp_kit::{Namespace, Reply, json};
+use restamp_kit::{Namespace, Reply, Value, json};
 
-use super::servers;
-use crate::kubelet::running;
+use super::{fragile, servers};
+use crate::kubelet::{crash_loop, running};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -18,11 +18,11 @@ pub struct Node(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Node {
     pub fn start(ns: &Namespace) -> Self {
-        let (client, pods) = (servers::client(ns), collection_path(ns.name(), "v1", "Pod"));
+        let (client, namespace) = (servers::client(ns), ns.name().to_owned());
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             while stopped.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                start_pods(&client, &pods);
+                start_pods(&client, &namespace);
             }
         });
         Self(Some((stop, thread)))
@@ -39,14 +39,18 @@ impl Drop for Node {
 }
 
 /// Whatever fails here is tried again at the next poll.
-fn start_pods(client: &Client, pods: &str) {
+fn start_pods(client: &Client, namespace: &str) {
+    let pods = collection_path(namespace, "v1", "Pod");
     let pending = client.get(&format!("{pods}?fieldSelector=status.phase%3DPending"));
     let Some(pending) = pending.ok().filter(Reply::is_success) else {
         return;
     };
     for pod in items(&pending.json()["items"]) {
         let path = format!("{pods}/{}/status", text(&pod["metadata"]["name"]));
-        let patch = json!({"status": running(true, 0)}).to_string();
+        let Some(status) = fate(client, namespace, pod) else {
+            continue;
+        };
+        let patch = json!({"status": status}).to_string();
         let _ = client.send(
             "PATCH",
             &path,
@@ -54,4 +58,20 @@ fn start_pods(client: &Client, pods: &str) {
             patch.as_bytes(),
         );
     }
+}
+
+/// The status of a pod that starts now. `None` if its config cannot be read.
+fn fate(client: &Client, namespace: &str, pod: &Value) -> Option<Value> {
+    if !text(&pod["metadata"]["name"]).starts_with(fragile::SOURCE) {
+        return Some(running(true, 0));
+    }
+    let name = text(&pod["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"]);
+    let path = format!("{}/{name}", collection_path(namespace, "v1", "ConfigMap"));
+    let config = client.get(&path).ok().filter(Reply::is_success)?.json();
+    let crashes = text(&config["data"]["value"]).starts_with(fragile::BAD);
+    Some(if crashes {
+        crash_loop()
+    } else {
+        running(true, 0)
+    })
 }

@@ -20,14 +20,19 @@ pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub struct Setup {
     pub daemon: &'static [&'static str],
-    pub webhook: &'static [&'static str],
+    /// For both servers.
+    pub both: &'static [&'static str],
 }
 
 impl Setup {
     /// The window is so short that content also gets good while faults strike.
     pub const STAGED: Self = Self {
         daemon: &["--max-concurrent=3", "--soak=100ms", "--failure-window=2s"],
-        webhook: &[],
+        both: &[],
+    };
+    pub const PINNED: Self = Self {
+        both: &["--pinning", "--pin-secrets"],
+        ..Self::STAGED
     };
 }
 
@@ -60,8 +65,16 @@ impl<'a> Servers<'a> {
             ns.wait_for_record(&workload.object(""));
         }
         let webhook = launch(ns, setup, &proxy, Caller::Webhook).serve();
-        let overrides =
+        let rules = json!([
+        {"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments", "statefulsets", "daemonsets"]},
+        {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]},
+        ]);
+        let mut overrides =
             json!({"failurePolicy": "Ignore", "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs()});
+        if !setup.both.is_empty() {
+            overrides["sideEffects"] = "NoneOnDryRun".into();
+            overrides["rules"] = rules;
+        }
         let registration = ns.register(
             "restamp",
             &webhook.url(),
@@ -184,7 +197,7 @@ impl<'a> Servers<'a> {
 
 fn launch<'a>(ns: &'a Namespace, setup: Setup, proxy: &Proxy, which: Caller) -> Launch<'a> {
     let launch = match which {
-        Caller::Webhook => ns.launch("webhook").args(setup.webhook),
+        Caller::Webhook => ns.launch("webhook"),
         Caller::Daemon(replica) => {
             let flags = [
                 "--namespace",
@@ -199,5 +212,7 @@ fn launch<'a>(ns: &'a Namespace, setup: Setup, proxy: &Proxy, which: Caller) -> 
                 .env("POD_NAME", replica.to_string())
         }
     };
-    launch.env("KUBECONFIG", proxy.kubeconfig(which))
+    launch
+        .args(setup.both)
+        .env("KUBECONFIG", proxy.kubeconfig(which))
 }

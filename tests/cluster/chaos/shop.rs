@@ -117,10 +117,10 @@ pub fn source(name: &str) -> &'static Source {
 
 impl Source {
     pub fn object(&self, data: &Data) -> Object {
-        data.iter()
-            .fold((self.build)(self.name, &[]), |object, (key, value)| {
-                object.key(key, &value.to_string())
-            })
+        let empty = (self.build)(self.name, &[]).annotate("restamp.dev/pin", "true");
+        data.iter().fold(empty, |object, (key, value)| {
+            object.key(key, &value.to_string())
+        })
     }
 }
 

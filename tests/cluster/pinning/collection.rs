@@ -104,4 +104,25 @@ fn a_lost_copy_is_made_again_from_the_source_or_a_snapshot_or_is_reported() {
     ns.delete(&snapshot);
     ns.delete(&copy);
     ns.wait_for_event(&web, "CopyLost", "configmap/settings");
+    let status = ns.status(&web);
+    assert!(
+        status["reason"]
+            .as_str()
+            .unwrap()
+            .contains(&format!("{} of configmap/settings is gone", copy.name())),
+        "{status}"
+    );
+}
+
+#[test]
+fn a_workload_whose_copy_is_gone_has_failed_although_nothing_waits() {
+    let ns = namespace();
+    let _webhook = webhook(&ns);
+    let (config, web) = app(&ns);
+    release(&ns, &web);
+    ns.wait_for_state(&web, "Current");
+    ns.delete(&copy_of(&ns.get(&web), &config).unwrap());
+    assert_eq!(ns.status(&web)["state"], "Failed");
+    let wait = ns.restamp(&["status", "--wait"]).output();
+    assert!(!wait.status.success(), "{wait}");
 }

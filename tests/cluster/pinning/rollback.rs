@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{check::gate::tls, kinds, notify::Inbox};
 
-fn staged(ns: &Namespace, more: &[&str]) -> Server {
+pub fn staged(ns: &Namespace, more: &[&str]) -> Server {
     ns.daemon_with(
         &[
             &FLAGS[..],
@@ -45,7 +45,7 @@ fn pods(ns: &Namespace, workload: &Object) -> Vec<Object> {
 }
 
 /// Has a pod of the workload's present template crash.
-fn crash(ns: &Namespace, workload: &Object) -> Object {
+pub fn crash(ns: &Namespace, workload: &Object) -> Object {
     let live = ns.get(workload);
     let image = &live.template()["spec"]["containers"][0]["image"];
     let is_new = |pod: &Object| {

@@ -16,6 +16,10 @@ const RECOVERED: SignedDuration = SignedDuration::from_secs(90);
 
 /// What the checks remember of a workload.
 #[derive(Default)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts, not a state machine"
+)]
 pub struct Ledger {
     pub hold_changed: Timestamp,
     /// The edits that no restart has answered yet, of which two are enough to know, and the time of the last.

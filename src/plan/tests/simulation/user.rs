@@ -77,11 +77,9 @@ impl Driver {
     /// Changes each source of which a workload rejects the content. Sound content is rejected with the bad that it came with.
     pub fn replace_rejected(&mut self) {
         for at in 0..self.cluster.workloads.len() {
-            for source in 0..SOURCES.len() {
+            for (source, name) in SOURCES.iter().enumerate() {
                 let workload = &self.cluster.workloads[at];
-                if workload.record()["rejected"]["sources"]
-                    [format!("configmap/{}", SOURCES[source])]
-                .is_array()
+                if workload.record()["rejected"]["sources"][format!("configmap/{name}")].is_array()
                 {
                     self.edit(workload.namespace, source, 0, Effect::Works);
                 }
