@@ -5,41 +5,42 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Pinner, Subject};
 use crate::{
     policy::OnFailure,
-    record::{Digests, Earlier, Record, stamp},
+    record::{Canary, Digests, Earlier, Record, stamp},
     source::SourceId,
 };
 
-/// How many readers must fail on one content before all that have it go back.
-const FAILURES_FOR_ALL: usize = 2;
+/// The contents that one failure is laid to: each source with the digest of its whole content.
+type Suspects = BTreeSet<(SourceId, String)>;
 
-/// The contents that have broken several readers in a namespace: each source with the digest of its whole content.
+/// What each two readers that have failed in a namespace have in common. A reader that has all of that goes back too.
+/// One that has only a part may well have the sound part.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condemned(BTreeSet<(SourceId, String)>);
+pub struct Condemned(BTreeSet<Suspects>);
 
 impl Condemned {
     pub fn among<'a>(records: impl Iterator<Item = &'a Record>) -> Self {
-        let mut failures = BTreeMap::<_, usize>::new();
+        let (mut seen, mut condemned) = (BTreeSet::<Suspects>::new(), BTreeSet::new());
         for record in records {
-            let blamed = record.canary().filter(|canary| canary.blames()).into_iter();
-            for id in blamed.flat_map(|canary| canary.sources.keys()) {
-                if let Some(digest) = record.failed_on(id) {
-                    *failures.entry((id, digest)).or_default() += 1;
-                }
+            let suspect = |id: &SourceId| Some((id.clone(), record.failed_on(id)?.to_owned()));
+            let suspects: Suspects = record.blamed_sources().filter_map(suspect).collect();
+            if !suspects.is_empty() {
+                condemned.extend(
+                    seen.iter()
+                        .map(|other| other & &suspects)
+                        .filter(|shared| !shared.is_empty()),
+                );
+                seen.insert(suspects);
             }
         }
-        failures.retain(|_, count| *count >= FAILURES_FOR_ALL);
-        Self(
-            failures
-                .into_keys()
-                .map(|(id, digest)| (id.clone(), digest.to_owned()))
-                .collect(),
-        )
+        Self(condemned)
     }
 
-    fn has(&self, id: &SourceId, digest: &str) -> bool {
-        self.0
-            .iter()
-            .any(|(source, bad)| source == id && bad == digest)
+    /// Whether a reader with this canary must go back on `id`.
+    fn has(&self, id: &SourceId, canary: &Canary) -> bool {
+        let is_tried = |(id, digest): &(SourceId, String)| canary.sources.get(id) == Some(digest);
+        self.0.iter().any(|suspects| {
+            suspects.iter().all(is_tried) && suspects.iter().any(|(source, _)| source == id)
+        })
     }
 }
 
@@ -74,10 +75,7 @@ impl Rollback {
                         .restart()
                         .is_some_and(|restart| restart.sources.contains(id))
             } else {
-                canary
-                    .sources
-                    .get(id)
-                    .is_some_and(|digest| condemned.has(id, digest))
+                condemned.has(id, canary)
             }
         };
         let pins = &pinner.resolved.pinned.pins;

@@ -92,11 +92,6 @@ impl Observation<'_> {
         match self.canary.verdict.known() {
             Some(Verdict::Running) => self.judge_rollout(soak, now),
             Some(Verdict::Failed) => self.judge_soak(soak, now).unwrap_or(Judgement::Stands),
-            // A culprit that rests recovers once its source is back to what it has.
-            Some(Verdict::Passed) if self.canary.blames() && self.behind => Judgement::Stands,
-            Some(Verdict::Passed) if self.canary.blames() => {
-                self.judge_soak(soak, now).unwrap_or(Judgement::Stands)
-            }
             Some(Verdict::Passed) => self.judge_window(),
             Some(Verdict::Excused) | None => Judgement::Stands,
         }

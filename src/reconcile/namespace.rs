@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     plan::{Assessment, Condemned, State, Subject},
+    record::Record,
     source::SourceKind,
     workload::WorkloadId,
 };
@@ -337,6 +338,7 @@ impl NamespaceState {
     fn versions(&self, drafts: &Drafts) -> Versions {
         let changed = drafts.values().flat_map(|draft| &draft.assessment.changed);
         let records = self.workloads.values().filter_map(|state| state.record());
+        let blamed = records.clone().flat_map(Record::resting_from);
         let tried = records
             .filter_map(|record| {
                 record.canary().filter(|canary| {
@@ -344,7 +346,7 @@ impl NamespaceState {
                 })
             })
             .flat_map(|canary| canary.sources.keys());
-        let ids: BTreeSet<_> = changed.chain(tried).collect();
+        let ids: BTreeSet<_> = changed.chain(tried).chain(blamed).collect();
         ids.into_iter()
             .filter_map(|id| Some((id.clone(), self.inputs.version(id)?)))
             .collect()
@@ -424,11 +426,8 @@ impl NamespaceState {
             let Some(record) = state.record() else {
                 continue;
             };
-            let Some(canary) = record.canary().filter(|canary| canary.blames()) else {
-                continue;
-            };
-            for source in canary.sources.keys() {
-                let before = record.watch().and_then(|watch| watch.before(source));
+            for source in record.blamed_sources() {
+                let before = record.healthy_on(source);
                 if before.is_some_and(|before| self.inputs.holds(source, before)) {
                     continue;
                 }

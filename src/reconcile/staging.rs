@@ -13,7 +13,7 @@ use litemap::LiteMap;
 
 use super::wait::Wait;
 use crate::{
-    record::{Canary, Entry, Halt, Record, Unjudged, Watch},
+    record::{Canary, Entry, Halt, Record, Unjudged},
     source::{Hash, SourceId, Use},
     workload::WorkloadId,
 };
@@ -48,7 +48,7 @@ pub struct Reader<'a> {
     /// What the workload reads, which is all that its canary says anything about.
     pub uses: &'a LiteMap<SourceId, Use>,
     pub canary: Option<&'a Canary>,
-    pub watch: Option<&'a Watch>,
+
     pub record: Option<&'a Record>,
     pub held: bool,
     /// A release whose canary has yet to begin.
@@ -58,6 +58,18 @@ pub struct Reader<'a> {
     /// Whether the workload is restarting, and so holds a place under the caps.
     pub active: bool,
     pub candidate: Option<&'a Candidate>,
+}
+
+impl Reader<'_> {
+    fn rests_from(&self, source: &SourceId) -> bool {
+        self.record.is_some_and(|record| record.rests_from(source))
+    }
+
+    /// Whether the workload has content of `source` that it has not passed on.
+    fn tries(&self, source: &SourceId) -> bool {
+        self.canary
+            .is_some_and(|it| !it.passed() && it.sources.contains_key(source))
+    }
 }
 
 /// A workload's request to restart.
@@ -166,16 +178,7 @@ impl<'a> Stage<'a> {
         for (reader, candidate) in candidates {
             // A culprit is broken already, and only its restart can show that a fix works.
             if reader.canary.is_some_and(Canary::blames) {
-                let wait = self
-                    .halt_of_rolled_back(&evidence, reader, candidate)
-                    .map(Wait::Halted);
-                staged.turns.insert(
-                    reader.id.clone(),
-                    Turn {
-                        wait,
-                        fallback_canary: false,
-                    },
-                );
+                staged.turns.insert(reader.id.clone(), Turn::default());
                 continue;
             }
             let fallback_canary = !evidence.is_repair(candidate)
@@ -203,51 +206,36 @@ impl<'a> Stage<'a> {
         staged
     }
 
-    /// Culprits that were rolled back are healthy again, so only one of them tries the next content.
-    fn halt_of_rolled_back(
+    /// Culprits that rest are healthy again, so only one of them tries the next content. Returns that one, unless it is
+    /// `reader` or has passed.
+    fn culprit_before(
         &self,
         evidence: &Evidence<'a>,
         reader: &Reader<'a>,
-        candidate: &Candidate,
-    ) -> Option<Halt> {
-        let is_back = |reader: &Reader<'_>, id: &SourceId| {
-            reader
+        source: &SourceId,
+    ) -> Option<&'a WorkloadId> {
+        if reader.tries(source) || evidence.passed_for(source, reader).is_some() {
+            return None;
+        }
+        let present = self.versions.get(source).map(|it| it.digest.as_str());
+        let culprits = self.readers.iter().filter(|other| {
+            other
                 .record
-                .is_some_and(|record| record.is_rolled_back(id))
-        };
-        let untried =
-            |id: &&SourceId| is_back(reader, id) && evidence.passed_for(id, reader).is_none();
-        candidate.sources.iter().filter(untried).find_map(|source| {
-            let culprits = self.readers.iter().filter(|other| {
-                other
-                    .canary
-                    .is_some_and(|canary| canary.blames() && canary.sources.contains_key(source))
-            });
-            // The choice must not depend on who is due, or each would take its turn at a flapping source.
-            let first = culprits.min_by_key(|other| {
-                let failed_on = other.record.and_then(|record| record.failed_on(source));
-                let present = self
-                    .versions
-                    .get(source)
-                    .map(|version| version.digest.as_str());
-                let failed_on_this = failed_on.is_some() && failed_on == present;
-                (
-                    !failed_on_this,
-                    other.held,
-                    is_back(other, source),
-                    failed_on.is_none(),
-                    other.id,
-                )
-            })?;
-            let stored = candidate.halt.as_ref();
-            (first.id != reader.id).then(|| Halt {
-                since: stored.map_or(self.now, |halt| halt.since),
-                source: source.clone(),
-                culprit: first.id.to_string(),
-                namespace: None,
-                later: stored.map(|halt| halt.later.clone()).unwrap_or_default(),
-            })
-        })
+                .is_some_and(|record| record.blamed_sources().any(|id| id == source))
+        });
+        // The choice must not depend on who is due, or each would take its turn at a flapping source.
+        let first = culprits.min_by_key(|other| {
+            let failed_on = other.record.and_then(|record| record.failed_on(source));
+            let failed_on_this = failed_on.is_some() && failed_on == present;
+            (
+                !failed_on_this,
+                other.held,
+                !other.tries(source),
+                failed_on.is_none(),
+                other.id,
+            )
+        })?;
+        (first.id != reader.id).then_some(first.id)
     }
 
     fn is_fallback_canary(
@@ -292,7 +280,12 @@ impl<'a> Stage<'a> {
             })
         };
         for source in &candidate.sources {
-            if let Some(culprit) = evidence.culprit(source) {
+            let culprit = if reader.rests_from(source) {
+                self.culprit_before(evidence, reader, source)
+            } else {
+                evidence.culprit(source)
+            };
+            if let Some(culprit) = culprit {
                 return Some(firm(source, culprit.to_string(), None));
             }
         }
@@ -316,7 +309,7 @@ impl<'a> Stage<'a> {
                 Some(failure.namespace.clone()),
             ));
         }
-        let halt = stored?;
+        let halt = stored.filter(|halt| !reader.rests_from(&halt.source))?;
         let retried = evidence
             .passed_for(&halt.source, reader)
             .is_some_and(|passed| passed >= halt.since);

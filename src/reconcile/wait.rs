@@ -56,6 +56,8 @@ pub enum Wait {
         owner: String,
         until: Timestamp,
     },
+    /// The workload has yet to be healthy after a rollback.
+    RollingBack,
     /// The strategy only reports changes.
     Notified,
     /// Another reader tries the source first.
@@ -85,7 +87,8 @@ impl Wait {
             Self::Blocked(Blocker::Check(fault)) if fault.until.is_some() => Cause::Busy,
             Self::Blocked(Blocker::Unfinished(_))
             | Self::Updating { .. }
-            | Self::Syncing { .. } => Cause::Busy,
+            | Self::Syncing { .. }
+            | Self::RollingBack => Cause::Busy,
             Self::Blocked(_) | Self::Aborted | Self::Loop(_) | Self::Refused(_) => Cause::Hold,
             Self::Editing { .. } => Cause::Editing,
             Self::Gathering { .. } | Self::Interval { .. } => Cause::Interval,
@@ -142,6 +145,7 @@ impl fmt::Display for Wait {
             Self::Aborted => f.write_str("an update of yours was aborted, and a new stamp would launch it again"),
             Self::Updating { .. } => f.write_str("an update of yours is under way, and a new stamp would reset it"),
             Self::Syncing { owner, .. } => write!(f, "{owner} is still applying a release"),
+            Self::RollingBack => f.write_str("its rollback has yet to end"),
             Self::Notified => f.write_str("its strategy is notify, so it waits to be restarted by other means"),
             Self::Canary { first, source } => write!(f, "{first} goes first, to try {source}"),
             Self::Order(order) => write!(f, "readers of order {order} go before it"),

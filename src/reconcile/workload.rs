@@ -350,7 +350,8 @@ impl WorkloadState {
         let record = draft.map(|draft| &draft.record).filter(urgent).or(stored);
         let canary = record.and_then(Record::canary);
         let unjudged = record.and_then(Record::unjudged);
-        if canary.is_none() && unjudged.is_none() && self.candidate.is_none() {
+        let rests = record.is_some_and(|record| record.resting_from().next().is_some());
+        if canary.is_none() && unjudged.is_none() && !rests && self.candidate.is_none() {
             return None;
         }
         let resolved = &self.view()?.resolved;
@@ -362,7 +363,6 @@ impl WorkloadState {
             order: resolved.policy.order.unwrap_or_default(),
             uses: &resolved.wanted.counted,
             canary: canary.filter(|_| !stalled),
-            watch,
             record,
             held: resolved.policy.hold.is_some(),
             unjudged,

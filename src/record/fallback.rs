@@ -1,7 +1,7 @@
 //! The part of a record that says where a rollback would go, and the transitions of a rollback.
 //!
-//! A workload that was rolled back stays a culprit for as long as its source differs from its pins.
-//! So the other readers stay halted, and the next content goes to that workload first.
+//! A workload that is healthy again after a rollback rests. It is judged like any other, but it stays the culprit
+//! for what broke it. So the other readers stay halted, and the next content goes to that workload first.
 
 use jiff::Timestamp;
 use litemap::LiteMap;
@@ -66,7 +66,7 @@ impl Record {
         self.fallback()?.sources.get(id)
     }
 
-    /// Whether the workload is a culprit that has been taken back to earlier content of `id`.
+    /// Whether the workload has been taken back to earlier content of `id`, and is not yet healthy on that.
     pub fn is_rolled_back(&self, id: &SourceId) -> bool {
         let blamed = |canary: &Canary| canary.blames() && canary.sources.contains_key(id);
         let is_back = |earlier: &Earlier| {
@@ -91,18 +91,43 @@ impl Record {
 
     /// Whether a change has broken the workload, and neither a rollback nor anything else has mended it.
     pub fn is_broken(&self) -> bool {
-        self.canary()
-            .is_some_and(|canary| canary.blames() && !canary.passed())
+        self.canary().is_some_and(Canary::blames)
+    }
+
+    /// The sources that broke the workload before it came to rest on earlier content.
+    pub fn resting_from(&self) -> impl Iterator<Item = &SourceId> {
+        self.rejected().into_iter().flat_map(|it| it.broke.keys())
+    }
+
+    pub fn rests_from(&self, id: &SourceId) -> bool {
+        self.resting_from().any(|broke| broke == id)
+    }
+
+    /// The sources for which the workload halts other readers. One may come twice.
+    pub fn blamed_sources(&self) -> impl Iterator<Item = &SourceId> {
+        let culprit = self.canary().into_iter().filter(|canary| canary.blames());
+        culprit
+            .flat_map(|canary| canary.sources.keys())
+            .chain(self.resting_from())
+    }
+
+    /// The content of a blamed source that the workload was last healthy on.
+    pub fn healthy_on(&self, id: &SourceId) -> Option<&Entry> {
+        match self.watch().and_then(|watch| watch.sources.get(id)) {
+            Some(watched) => watched.before.as_ref(),
+            None => self.sources.get(id).filter(|_| self.rests_from(id)),
+        }
     }
 
     /// The digest of the whole content of `id` that broke this workload, if it is a culprit.
     pub fn failed_on(&self, id: &SourceId) -> Option<&str> {
-        let canary = self.canary().filter(|canary| canary.blames())?;
-        let tried = canary.sources.get(id)?;
+        let failed = self.canary().filter(|canary| canary.failed());
         let digest = if self.is_rolled_back(id) {
             self.earlier(id)?.failed_on.as_ref()
         } else {
-            canary.failed().then_some(tried)
+            failed
+                .and_then(|canary| canary.sources.get(id))
+                .or_else(|| self.rejected()?.broke.get(id))
         };
         digest
             .map(String::as_str)
@@ -213,13 +238,34 @@ impl Record {
     /// Records that a culprit is healthy on earlier content. It stays a culprit for what it rejects,
     /// and its health clears the other sources that it was blamed with.
     pub fn rest(&mut self) {
-        let rejected = self.rejected_sources();
-        self.retain_judged(|id| rejected.contains(id));
-        if let Some(canary) = &mut self.canary {
-            canary.verdict = Verdict::Passed.into();
-            for (_, digest) in canary.sources.iter_mut() {
-                digest.clear();
+        let judged = self
+            .canary()
+            .into_iter()
+            .flat_map(|canary| canary.sources.keys());
+        let broke: Vec<_> = judged
+            .filter(|id| self.has_rejected(id))
+            .map(|id| {
+                (
+                    id.clone(),
+                    self.failed_on(id).unwrap_or_default().to_owned(),
+                )
+            })
+            .collect();
+        let lasted = self.watch().and_then(|watch| watch.lasted);
+        if let Some(rejected) = &mut self.rejected {
+            for (id, digest) in broke {
+                rejected.broke.insert(id, digest);
             }
+            rejected.lasted = lasted;
+        }
+        self.pass(false, Timestamp::MIN);
+        self.end_watch();
+    }
+
+    /// Records that a workload which rested has passed on new content of `id`, which ends that halt.
+    pub fn end_rest(&mut self, id: &SourceId) {
+        if let Some(rejected) = &mut self.rejected {
+            rejected.broke.remove(id);
         }
     }
 }

@@ -64,6 +64,13 @@ impl Record {
             }
         }
 
+        let lasted = match culprit {
+            Some(_) => last_watch.and_then(|watch| watch.lasted),
+            None if watched.keys().any(|id| self.rests_from(id)) => {
+                self.rejected().and_then(|rejected| rejected.lasted)
+            }
+            None => None,
+        };
         let whole = |id: &SourceId| (id.clone(), (trial.whole)(id).unwrap_or_default());
         self.canary = Some(Canary {
             since: trial.now,
@@ -80,7 +87,7 @@ impl Record {
             timeout: trial.timeout.as_secs(),
             unstaged: !trial.staged,
             stalled: false,
-            lasted: culprit.and(last_watch).and_then(|watch| watch.lasted),
+            lasted,
             later: Later::default(),
         }));
         self.unjudged = None;

@@ -45,6 +45,13 @@ pub struct Rejected {
     /// Whether the sources have moved on to other content. What was rejected stays so, in case it comes back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub superseded: bool,
+    /// The sources for which the workload halts other readers, although it is healthy again on earlier content. Each has
+    /// the digest of the whole content that it failed on, which is empty if it only followed others.
+    #[serde(default, with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
+    pub(super) broke: LiteMap<SourceId, String>,
+    /// For how many seconds a pod worked on that content. A fix must outlast that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) lasted: Option<u64>,
     #[serde(flatten)]
     later: Later,
 }
@@ -153,6 +160,7 @@ impl Record {
     pub fn retain_rejected(&mut self, keep: impl Fn(&SourceId) -> bool) {
         if let Some(rejected) = &mut self.rejected {
             rejected.sources.retain(|id, _| keep(id));
+            rejected.broke.retain(|id, _| keep(id));
         }
         self.rejected
             .take_if(|rejected| rejected.sources.is_empty());

@@ -175,7 +175,6 @@ fn each_check_of_pinning_catches_a_bug_put_in_on_purpose() {
     let bugs = [
         (Sabotage::PinWithoutCopy, "names a missing copy"),
         (Sabotage::OverlookRevisions, "names a missing copy"),
-        (Sabotage::ForgetRejections, "restarted without a change"),
         (Sabotage::ForgetRejections, "got the rejected content"),
         (Sabotage::FindNoWayBack, "never recovered"),
         (Sabotage::KeepEveryCopy, "is left over"),

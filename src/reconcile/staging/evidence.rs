@@ -48,6 +48,7 @@ impl<'a> Evidence<'a> {
             {
                 evidence.add_claim(source, reader, true);
             }
+            evidence.add_blame(stage, reader);
             let Some(canary) = reader.canary else {
                 continue;
             };
@@ -62,12 +63,7 @@ impl<'a> Evidence<'a> {
                 if reader.in_doubt && (current || digest.is_empty()) && !canary.blames() {
                     evidence.doubts.entry(source).or_insert(reader.id);
                 }
-                let before = reader.watch.and_then(|watch| watch.before(source));
-                if canary.blames() && before.is_some_and(|before| (stage.holds)(source, before)) {
-                    evidence.reverted.insert(source);
-                } else if canary.blames() {
-                    evidence.culprits.entry(source).or_insert(reader.id);
-                } else if canary.running() {
+                if canary.running() {
                     evidence.add_claim(source, reader, current);
                 } else if canary.passed() && current {
                     evidence.add_pass(source, reader, canary.since);
@@ -75,6 +71,18 @@ impl<'a> Evidence<'a> {
             }
         }
         evidence
+    }
+
+    fn add_blame(&mut self, stage: &Stage<'a>, reader: &Reader<'a>) {
+        let Some(record) = reader.record else { return };
+        for source in record.blamed_sources() {
+            let before = record.healthy_on(source);
+            if before.is_some_and(|before| (stage.holds)(source, before)) {
+                self.reverted.insert(source);
+            } else {
+                self.culprits.entry(source).or_insert(reader.id);
+            }
+        }
     }
 
     fn add_claim(&mut self, source: &'a SourceId, reader: &Reader<'a>, current: bool) {

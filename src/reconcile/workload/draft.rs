@@ -84,6 +84,7 @@ impl WorkloadState {
                 .notices
                 .push(Notice::adopted(draft.record.sources().len()));
         }
+        self.note_end_of_rest(&mut draft, pass);
         if self.follow_task(&mut draft, pass).is_break() {
             return None;
         }

@@ -18,7 +18,7 @@ use crate::{
         timing::gap,
         wait::{Flapping, Wait},
     },
-    record::{Canary, time::after},
+    record::{Canary, Record, time::after},
     workload::{Facts, Obstacle, Strategy, Traits},
 };
 
@@ -70,6 +70,7 @@ impl WorkloadState {
         let restart_loop = sounding.map_or(Loop::No, |sounding| sounding.verdict());
         let closed = match &route.blocker {
             Some(blocker) => Some(Wait::Blocked(blocker.clone())),
+            None if is_going_back(&draft.record) => Some(Wait::RollingBack),
             None if restart_loop == Loop::Proven => Some(Wait::Loop(flapping(draft, pass))),
             None => self.busy(draft, &change, route.strategy, pass),
         };
@@ -264,6 +265,11 @@ impl WorkloadState {
         let trying = draft.record.canary().is_some_and(Canary::running) && !stalled;
         trying || (facts.serving() && !unwell)
     }
+}
+
+/// Until the rollback has its verdict, a failure could be laid neither to it nor to the next change.
+fn is_going_back(record: &Record) -> bool {
+    record.has_rolled_back() && !record.canary().is_some_and(Canary::failed)
 }
 
 fn flapping(draft: &Draft, pass: &Pass<'_>) -> Flapping {

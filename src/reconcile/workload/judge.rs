@@ -166,7 +166,14 @@ impl WorkloadState {
             Judgement::Undecided(due) => self.look_again(draft, due, pass),
             Judgement::Stands => self.judge = None,
             Judgement::Passed(until) => {
-                if record.canary().is_some_and(Canary::blames) {
+                // Content that came back while its fix was being tried is as bad as it was.
+                let mut mended = sources(record);
+                mended
+                    .retain(|id| record.rests_from(id) && !draft.assessment.rejected.contains(id));
+                for id in &mended {
+                    record.end_rest(id);
+                }
+                if record.is_broken() || !mended.is_empty() {
                     draft
                         .notices
                         .push(Notice::recovered(&sources(record), staged));

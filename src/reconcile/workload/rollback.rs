@@ -8,7 +8,7 @@ use super::{Draft, Pass, WorkloadState, deliver::unused_stamp, pins::Copying};
 use crate::{
     plan::{Choice, Rollback},
     reconcile::{Command, Notice, Read, Write, inputs::Tick},
-    record::{By, Delivery, Failure, Trial, time::after},
+    record::{By, Canary, Delivery, Failure, Trial, time::after},
     source::{self, SourceId},
     workload::Strategy,
 };
@@ -165,6 +165,24 @@ impl WorkloadState {
         write.pins = Some(pins.pins().clone());
         write.delivers = Some(Strategy::Rollout);
         self.send(write, pass);
+    }
+
+    /// Tells of a halt that has ended because its source is back to what this workload rests on.
+    pub(super) fn note_end_of_rest(&self, draft: &mut Draft, pass: &Pass<'_>) {
+        let rested = self
+            .writer
+            .known()
+            .into_iter()
+            .flat_map(|known| known.resting_from());
+        let ended: BTreeSet<_> = rested
+            .filter(|id| !draft.record.rests_from(id))
+            .cloned()
+            .collect();
+        if !ended.is_empty() && draft.record.canary().is_some_and(Canary::passed) {
+            draft
+                .notices
+                .push(Notice::recovered(&ended, pass.settings.pacing.staged()));
+        }
     }
 
     /// Whether a rollback has yet to be made, so that the workload must not go idle.

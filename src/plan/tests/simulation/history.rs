@@ -171,7 +171,8 @@ impl History {
         let workload = &driver.cluster.workloads[at];
         let (namespace, source) = (workload.namespace, workload.latest.reads[0].0);
         match rng.u8(..5) {
-            0 => driver.undo(at),
+            // Under `evict` the template has no stamp, so an undo can return to pods that are still there.
+            0 if !workload.evicts() => driver.undo(at),
             1 => {
                 driver.cluster.count("floods of bad values");
                 for _ in 0..rng.usize(3..12) {
