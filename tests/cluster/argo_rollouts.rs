@@ -11,6 +11,7 @@ use crate::{
     RESTAMP,
     history::{history, wait_for_delivery},
     kinds::{borrower, rollout, webhook},
+    kubelet,
 };
 
 /// Marks pods ready until the Rollout is in `phase` with this many revisions.
@@ -170,6 +171,9 @@ fn undo_returns_a_canary_to_its_stable_pods_and_restart_runs_no_canary() {
     );
     let first = reaches(&ns, &web, "Healthy", 1);
     wait_for_delivery(&ns, &web, 1);
+    // Times have whole seconds, so a pod from the second of the edit might have read it.
+    let started = kubelet::time(0);
+    until("the next second", || kubelet::time(0) != started);
     ns.set(&config, "colour", "green");
     reaches(&ns, &web, "Paused", 2);
     let roles: Value = history(&ns, &web)

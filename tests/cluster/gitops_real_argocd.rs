@@ -2,10 +2,10 @@
 //!
 //! `RESTAMP_ARGOCD` is its binary and `RESTAMP_ARGOCD_CRDS` a directory with its CRDs. `redis-server` and `git` must be on `PATH`.
 
-use std::path::PathBuf;
+use std::{net::TcpStream, path::PathBuf};
 
 use restamp_kit::{
-    Namespace, Object, Process, Run, config_map, json, object::load, scratch, secret,
+    Namespace, Object, Process, Run, config_map, json, object::load, scratch, secret, until,
 };
 
 use crate::{gitops_peers::ARGO, gitops_real_flux::documents};
@@ -63,12 +63,17 @@ impl<'a> ArgoCd<'a> {
                     "--address=127.0.0.1",
                     "--metrics-address=127.0.0.1",
                     "--disable-tls",
+                    "--client-ca-path=",
                 ])
                 .spawn(),
             part("argocd-application-controller")
                 .args(["--repo-server=127.0.0.1:8081", "--repo-server-plaintext"])
                 .spawn(),
         ];
+
+        until("the repo server to listen", || {
+            TcpStream::connect("127.0.0.1:8081").is_ok()
+        });
 
         let repository = scratch::dir("repository");
         let spec = json!({

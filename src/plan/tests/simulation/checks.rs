@@ -111,10 +111,12 @@ impl Cluster {
                 workload.ledger.rejected[source] = None;
             }
         }
+        // A workload that is down for another reason is no evidence, and is not rolled back.
+        let serves = workload.alive().any(Pod::ready);
         let ledger = &mut workload.ledger;
         ledger.may_go_back = true;
         ledger.has_a_way_back =
-            all_pinned && (ledger.has_a_way_back || (was_healthy && !for_a_revert));
+            all_pinned && ((ledger.has_a_way_back && serves) || (was_healthy && !for_a_revert));
         // A recent edit may have come after the decision, and earn a restart of its own.
         if now.duration_since(ledger.edited) > SETTLED {
             ledger.edits = 0;
