@@ -1,11 +1,14 @@
 //! `restamp daemon`: feeds what happens in the cluster to a [`Reconciler`], and carries out its commands.
 
+pub mod check_pods;
 mod copies;
 mod executor;
 pub mod feeds;
 mod gauges;
 mod leader;
 pub mod notify;
+mod post;
+pub mod prometheus;
 mod report;
 pub mod snapshots;
 mod watches;
@@ -65,6 +68,10 @@ pub struct Args {
     pub kinds: KindOptions,
     #[command(flatten)]
     pub pin: pin::Flags,
+    #[command(flatten)]
+    pub checks: check_pods::Args,
+    #[command(flatten)]
+    pub prometheus: prometheus::Args,
     #[command(flatten)]
     pub leader: leader::Args,
     #[command(flatten)]

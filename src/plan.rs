@@ -11,6 +11,7 @@
 
 pub mod admission;
 mod assess;
+mod check_pod;
 mod checks;
 pub mod collection;
 mod eviction;
@@ -25,6 +26,7 @@ mod subject;
 mod tests;
 
 pub use assess::{Assessment, Due, Finding, Lack};
+pub use check_pod::{CHECK_LABEL, CheckOutcome, CheckPod};
 pub use checks::{Fault, expired_since};
 pub use eviction::Eviction;
 pub use pinning::{Choice, Live, Pinned, Pinner, read_through, reads_live};

@@ -2,7 +2,9 @@
 
 mod annotations;
 mod choice;
+mod command;
 mod dialects;
+mod health;
 mod hold;
 mod pattern;
 mod pinning;
@@ -22,7 +24,9 @@ pub use annotations::{
     ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, VALIDATE, WATCH_FILES, WINDOW,
 };
 pub use choice::{Choice, Presence};
+pub use command::{CHECK, CHECK_CONTAINER, CheckCommand};
 use dialects::Verdict;
+pub use health::{HEALTHY_IF, HealthRule, Sample};
 pub use hold::Hold;
 pub use pattern::Pattern;
 pub use pinning::{LIVE, ON_FAILURE, OnFailure, Pinning};
@@ -60,6 +64,8 @@ pub struct Policy {
     pub order: Option<i64>,
     /// Whether a failed static check holds a change back. Without a value, it does if the workload is pinned.
     pub validate: Option<bool>,
+    pub check: Option<Box<CheckCommand>>,
+    pub healthy_if: Option<Box<HealthRule>>,
     /// Why restarts must not happen.
     pub hold: Option<Hold>,
     pub windows: Option<Windows>,

@@ -20,7 +20,9 @@ mod timing;
 mod wait;
 mod workload;
 
-pub use command::{Answer, BusyCheck, Command, Copied, Done, Probe, Read, Write, Written};
+pub use command::{
+    Answer, BusyCheck, CheckRequest, Command, Copied, Done, Probe, Read, Write, Written,
+};
 pub use namespace::{Census, Role};
 pub use notice::{Notice, NoticeKind};
 pub use reconciler::Reconciler;

@@ -30,7 +30,7 @@ pub use judging::{Failure, Trial};
 pub use pinning::Rejected;
 pub use transitions::{By, Delivery, Trigger};
 pub use waiting::{Cause, Halt, Reported, Waiting};
-pub use watch::{Unjudged, Watch, Watched};
+pub use watch::{Metric, Unjudged, Watch, Watched};
 
 use crate::{
     policy::Rules,

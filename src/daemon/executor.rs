@@ -10,8 +10,11 @@ use std::{
 };
 
 use super::{
-    Args, Context, Input, copies,
+    Args, Context, Input,
+    check_pods::CheckPods,
+    copies,
     feeds::Feeds,
+    prometheus::Prometheus,
     report::Reporter,
     snapshots::{Snapshots, Urgent},
     work_queue::{Load, WorkQueue},
@@ -36,6 +39,8 @@ pub struct Executor {
     shared: Arc<Shared>,
     reads: WorkQueue<(String, Command)>,
     writes: WorkQueue<(String, Command)>,
+    /// Samples have a queue of their own, so that a slow Prometheus delays no read.
+    samples: WorkQueue<(String, Command)>,
 }
 
 struct Shared {
@@ -44,6 +49,8 @@ struct Shared {
     feeds: Feeds,
     reloads: strategy::reload::Args,
     snapshots: Snapshots,
+    check_pods: Arc<CheckPods>,
+    prometheus: Prometheus,
     /// The keys of a dry run, for namespaces that have none.
     pretended: Mutex<BTreeMap<String, Key>>,
     probe_failed: AtomicBool,
@@ -65,6 +72,8 @@ impl Executor {
             feeds: Feeds::start(&args.feeds, context)?,
             reloads: args.reload.clone(),
             snapshots: Snapshots::start(&args.snapshots, context, urgent),
+            check_pods: CheckPods::start(&args.checks, context),
+            prometheus: Prometheus::new(&args.prometheus)?,
             pretended: Mutex::default(),
             probe_failed: AtomicBool::new(false),
         });
@@ -78,6 +87,7 @@ impl Executor {
         Ok(Self {
             reads: queue(reads),
             writes: queue(writes),
+            samples: queue(Load::new(CONCURRENT)),
             shared,
         })
     }
@@ -94,6 +104,11 @@ impl Executor {
                     shared.snapshots.settled(&subject);
                 }
             }
+            // A check takes long, and bounds its own pods.
+            Command::Check(..) => drop(tokio::spawn(
+                Arc::clone(shared).carry_out(namespace, command),
+            )),
+            Command::Probe(_, Probe::Health) => self.samples.push((namespace, command)),
             Command::Read(_) | Command::Probe(..) => self.reads.push((namespace, command)),
             _ => self.writes.push((namespace, command)),
         }
@@ -134,6 +149,14 @@ impl Shared {
             Command::Probe(subject, Probe::BusyCheck) => {
                 Done::BusyCheck(id(&subject), self.busy_check(&subject).await)
             }
+            Command::Probe(subject, Probe::Health) => Done::Sampled(
+                id(&subject),
+                self.prometheus.sample(&subject.workload).await,
+            ),
+            Command::Check(subject, request) => Done::Checked(
+                id(&subject),
+                Box::pin(self.check_pods.check(&subject, &request)).await,
+            ),
             Command::Write(write) => Done::Written(id(&write.subject), self.write(&write).await),
             Command::Advance(subject, task) => {
                 let progress = self

@@ -1,7 +1,7 @@
 //! Notifications: which notices go to which services, and Reloader's own Events and counters.
 
 mod format;
-mod post;
+
 mod queue;
 mod reloader;
 
@@ -14,10 +14,10 @@ use tokio_util::task::TaskTracker;
 
 use self::{
     format::{Format, Report, Topic},
-    post::Target,
     queue::Queue,
 };
 use super::Context;
+use super::post::Target;
 use crate::{plan::Subject, reconcile::Notice};
 
 const HEADING: &str = "Notifications";

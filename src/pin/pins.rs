@@ -46,6 +46,10 @@ impl Pins {
         self.0.remove(source)
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&SourceId) -> bool) {
+        self.0.retain(|source, _| keep(source));
+    }
+
     pub fn get(&self, source: &SourceId) -> Option<Digest> {
         self.0.get(source).copied()
     }

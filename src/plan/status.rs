@@ -200,6 +200,10 @@ impl Status {
         if state == State::Current {
             reasons.insert(0, what_pods_have(health, sight));
             reasons.extend(probation(record, health, now));
+            reasons.extend(record.metric().map(|metric| match &metric.problem {
+                Some(why) => format!("its healthy-if has no verdict yet: {why}"),
+                None => "its healthy-if was broken before the change, and is left out".to_owned(),
+            }));
         }
         reasons.extend(daemon::hindrances(&evidence, sight, now));
         let (sources, left_out) = source_statuses(&evidence);

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use super::{
-    Choice, Hold, LIVE, MAX_PROBLEMS, ON_FAILURE, Pattern, Pinning, Policy, Scope, Windows, value,
+    CHECK, CHECK_CONTAINER, CheckCommand, Choice, HEALTHY_IF, HealthRule, Hold, LIVE, MAX_PROBLEMS,
+    ON_FAILURE, Pattern, Pinning, Policy, Scope, Windows, value,
 };
 use crate::{
     source::References,
@@ -36,7 +37,7 @@ pub const VALIDATE: &str = "restamp.dev/validate";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 16] = [
+const ON_WORKLOAD: [&str; 19] = [
     ENABLED,
     INCLUDE,
     EXCLUDE,
@@ -50,6 +51,9 @@ const ON_WORKLOAD: [&str; 16] = [
     HOLD,
     ORDER,
     VALIDATE,
+    CHECK,
+    CHECK_CONTAINER,
+    HEALTHY_IF,
     PIN,
     LIVE,
     ON_FAILURE,
@@ -125,6 +129,16 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         rollout_timeout: reader.duration(ROLLOUT_TIMEOUT, scope),
         order: reader.parse(ORDER, order).and_then(Result::ok),
         validate: reader.inherited(VALIDATE, scope, value::boolean),
+        check: reader
+            .or_hold(CHECK, |text| {
+                CheckCommand::parse(text, workload.annotations.get(CHECK_CONTAINER))
+            })
+            .map(Box::new),
+        healthy_if: reader
+            .or_hold(HEALTHY_IF, |text| {
+                HealthRule::parse(text, &workload.namespace, &workload.pod_owner().0.name)
+            })
+            .map(Box::new),
         hold: None,
         windows: reader.windows(scope),
         pinning: Pinning::read(&workload.annotations, scope, &mut reader.problems),
@@ -293,6 +307,11 @@ pub(super) fn ineffective(
         .take(MAX_PROBLEMS)
         .map(|id| format!("{EXCLUDE}: {id} has no effect, because this workload does not read it"))
         .collect();
+    if workload.annotations.contains_key(CHECK_CONTAINER)
+        && !workload.annotations.contains_key(CHECK)
+    {
+        problems.push(format!("{CHECK_CONTAINER} has no effect without {CHECK}"));
+    }
     if policy.strategy.traits().reloads() {
         if !workload.template_annotations.contains_key(RELOAD) {
             problems.push(format!(
@@ -305,7 +324,7 @@ pub(super) fn ineffective(
                 .get(*key)
                 .is_some_and(|text| value::boolean(text) != Ok(false))
         };
-        let delays = [HOLD, WINDOW, ORDER].into_iter().filter(ours);
+        let delays = [HOLD, WINDOW, ORDER, CHECK].into_iter().filter(ours);
         problems.extend(delays.map(|key| {
             format!("{key} does not delay a reload: kubelet updates the files regardless")
         }));

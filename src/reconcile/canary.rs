@@ -3,6 +3,7 @@
 //! A verdict rests on a list of the workload's pods, and goes by the time of that list. The present
 //! time only says when to look again, so an old list can neither pass nor blame a config.
 
+mod samples;
 mod symptoms;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use crate::{
     record::{Canary, Failure, Verdict, Watch, time::after},
     workload::{Facts, Obstacle, Pod, Trouble},
 };
+pub use samples::{SAMPLE_INTERVAL, Samples};
 pub use symptoms::{is_unwell, raises_doubt};
 
 /// How long each step of the judging takes for one workload.
@@ -55,6 +57,8 @@ pub struct Observation<'a> {
     pub watch: Option<&'a Watch>,
     pub facts: &'a Facts,
     pub look: Option<Look<'a>>,
+    /// `None` unless the workload has a `healthy-if` that counts.
+    pub samples: Option<&'a Samples>,
     /// When the delivery began.
     pub began: Timestamp,
     /// Whether a delivery in several steps is still going on.
@@ -194,6 +198,17 @@ impl Observation<'_> {
         if rests && !self.turned_back {
             return Some(Judgement::Undecided(None));
         }
+        if let Some(samples) = self.samples {
+            // A rollback needs no proof, only the end of the harm.
+            let holds = if rests {
+                samples.latest().is_some() && !samples.is_bad()
+            } else {
+                samples.has_held(soak.since, self.soak_length())
+            };
+            if !holds {
+                return Some(self.without_proof(samples, now));
+            }
+        }
         let end = after(soak.since, self.soak_length());
         Some(if !self.has_looked_since(end) {
             Judgement::Undecided(Some(end))
@@ -202,6 +217,15 @@ impl Observation<'_> {
         } else {
             Judgement::Passed(after(soak.since, self.periods.failure_window))
         })
+    }
+
+    /// A rate goes on showing the bad content for a while, so a fix or a rollback has until the timeout.
+    fn without_proof(&self, samples: &Samples, now: Timestamp) -> Judgement {
+        let timed_out = now >= after(self.began, self.periods.rollout_timeout);
+        match samples.failure(self.began) {
+            Some(failure) if timed_out && !self.canary.failed() => Judgement::Failed(failure),
+            _ => Judgement::Undecided(None),
+        }
     }
 
     /// The failure has shown how long a bad config can seem to work, so new content must last longer.
@@ -250,7 +274,14 @@ impl Observation<'_> {
             .iter()
             .filter_map(of_pod)
             .min_by_key(|failure| failure.began);
-        first.or_else(|| self.controller_failure(look))
+        let of_metric = || {
+            self.samples
+                .filter(|_| !self.canary.blames())?
+                .failure(self.began)
+        };
+        first
+            .or_else(|| self.controller_failure(look))
+            .or_else(of_metric)
     }
 
     /// A controller also gives up on pods that the cluster never ran, which blames no config.

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::Notice;
 use crate::{
     pin::{Pin, Pins},
-    plan::Subject,
-    policy::Scope,
-    record::{Earlier, Progress, Record, Task},
+    plan::{CheckOutcome, Subject},
+    policy::{CheckCommand, Sample, Scope},
+    record::{Digests, Earlier, Progress, Record, Task},
     source::{Key, Keyring, Reading, SourceId, SourceKind},
     workload::{PINS, Pod, RECORD, STAMP, Strategy, WorkloadId, template},
 };
@@ -31,6 +31,8 @@ pub enum Command {
     Copy(Arc<Subject>, Vec<Pin>, Box<Keyring>),
     /// Find the copies that a rollback is about to pin, or make them from snapshots.
     CopyEarlier(Arc<Subject>, BTreeMap<SourceId, Earlier>, Box<Keyring>),
+    /// Run the workload's check command on a change.
+    Check(Arc<Subject>, Box<CheckRequest>),
     /// Evict a pod that missed the pod step, and so reads live config.
     EvictUnpinned(Arc<Subject>, Pod),
     Tell(Arc<Subject>, Notice),
@@ -49,6 +51,19 @@ pub enum Done {
     BusyCheck(WorkloadId, BusyCheck),
     Advanced(WorkloadId, Task, Result<Progress, String>),
     Copied(WorkloadId, Copied),
+    Sampled(WorkloadId, Sample),
+    /// There is no outcome if the sources changed while the command ran.
+    Checked(WorkloadId, Option<CheckOutcome>),
+}
+
+#[derive(Debug)]
+pub struct CheckRequest {
+    pub command: CheckCommand,
+    /// The pins that the delivery would leave as they are.
+    pub kept: Pins,
+    /// What the new pods would read, and the keys of those digests.
+    pub digests: Digests,
+    pub keys: Keyring,
 }
 
 /// What came of a [`Command::Copy`] or a [`Command::CopyEarlier`].
@@ -84,6 +99,8 @@ pub enum Answer {
 pub enum Probe {
     Pods,
     BusyCheck,
+    /// One sample of the workload's `healthy-if`.
+    Health,
 }
 
 /// Whether somebody else is busy with a workload, as found just before its restart.

@@ -191,6 +191,8 @@ impl NamespaceState {
             | Done::Pods(id, _)
             | Done::BusyCheck(id, _)
             | Done::Copied(id, _)
+            | Done::Sampled(id, _)
+            | Done::Checked(id, _)
             | Done::Advanced(id, ..) => (id.clone(), None),
         };
         let Some(state) = self.workloads.get_mut(&id) else {

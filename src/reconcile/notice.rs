@@ -32,6 +32,8 @@ pub enum NoticeKind {
     NotPinned,
     /// A change is delivered although it fails a static check.
     CheckFailed,
+    /// A check command could not run, or a `healthy-if` gives no verdict.
+    NotChecked,
     /// A copy that pods need is gone, and cannot be made again.
     CopyLost,
 }
@@ -55,6 +57,7 @@ impl NoticeKind {
             Self::InvalidAnnotation => "InvalidAnnotation",
             Self::NotPinned => "NotPinned",
             Self::CheckFailed => "CheckFailed",
+            Self::NotChecked => "NotChecked",
             Self::CopyLost => "CopyLost",
         }
     }
@@ -216,6 +219,36 @@ impl Notice {
             "evicted pod {name}, which was made while the webhook was down, and so reads live config"
         );
         Self::new(NoticeKind::NotPinned, message)
+    }
+
+    pub(super) fn check_skipped(why: &str) -> Self {
+        Self::new(
+            NoticeKind::NotChecked,
+            format!("its check could not run, so the change goes on without it: {why}"),
+        )
+    }
+
+    pub(super) fn no_sample(why: &str, overdue: bool) -> Self {
+        if overdue {
+            Self::new(
+                NoticeKind::Held,
+                format!(
+                    "its healthy-if has no verdict at the timeout, so other readers are held: {why}"
+                ),
+            )
+        } else {
+            Self::new(
+                NoticeKind::NotChecked,
+                format!("its healthy-if has no verdict yet: {why}"),
+            )
+        }
+    }
+
+    pub(super) fn rule_broken_already() -> Self {
+        Self::new(
+            NoticeKind::NotChecked,
+            "its healthy-if was broken before the change, so it is no evidence for or against that",
+        )
     }
 
     pub(super) fn no_verdict() -> Self {

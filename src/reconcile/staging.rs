@@ -184,9 +184,11 @@ impl<'a> Stage<'a> {
             let fallback_canary = !evidence.is_repair(candidate)
                 && self.is_fallback_canary(&evidence, reader, candidate);
             let is_evidence = candidate.health == Health::Healthy || fallback_canary;
+            let failed_check = evidence.failed_check(reader, candidate);
             let mut wait = match self.halt(&evidence, reader, candidate) {
                 _ if evidence.is_repair(candidate) => None,
                 Some(Halting::Firm(halt)) => Some(Wait::Halted(halt)),
+                _ if failed_check.is_some() => failed_check,
                 Some(Halting::UntilTried(halt)) => {
                     evidence.queue(reader, candidate, is_evidence, Some(halt))
                 }

@@ -56,6 +56,24 @@ pub enum Wait {
         owner: String,
         until: Timestamp,
     },
+    /// The workload's check command is running.
+    Checking,
+    CheckFailed {
+        words: String,
+        source: SourceId,
+        pinned: bool,
+    },
+    /// The check command of another reader has failed on the source.
+    OthersCheckFailed {
+        reader: WorkloadId,
+        source: SourceId,
+    },
+    /// The `healthy-if` of the reader that went first has given no verdict by the timeout.
+    Unproven {
+        first: WorkloadId,
+        source: SourceId,
+        why: String,
+    },
     /// The workload has yet to be healthy after a rollback.
     RollingBack,
     /// The strategy only reports changes.
@@ -88,8 +106,15 @@ impl Wait {
             Self::Blocked(Blocker::Unfinished(_))
             | Self::Updating { .. }
             | Self::Syncing { .. }
+            | Self::Checking
             | Self::RollingBack => Cause::Busy,
-            Self::Blocked(_) | Self::Aborted | Self::Loop(_) | Self::Refused(_) => Cause::Hold,
+            Self::Blocked(_)
+            | Self::Aborted
+            | Self::Loop(_)
+            | Self::Refused(_)
+            | Self::CheckFailed { .. }
+            | Self::OthersCheckFailed { .. }
+            | Self::Unproven { .. } => Cause::Hold,
             Self::Editing { .. } => Cause::Editing,
             Self::Gathering { .. } | Self::Interval { .. } => Cause::Interval,
             Self::Flapping { .. } | Self::LoopSuspected { .. } | Self::Contested { .. } => {
@@ -145,6 +170,13 @@ impl fmt::Display for Wait {
             Self::Aborted => f.write_str("an update of yours was aborted, and a new stamp would launch it again"),
             Self::Updating { .. } => f.write_str("an update of yours is under way, and a new stamp would reset it"),
             Self::Syncing { owner, .. } => write!(f, "{owner} is still applying a release"),
+            Self::Checking => f.write_str("its check is running"),
+            Self::CheckFailed { words, source, pinned } => {
+                write!(f, "its check {words}; `restamp proceed {source}` delivers it anyway")?;
+                f.write_str(if *pinned { "" } else { "; pods that start for other reasons still read it" })
+            }
+            Self::OthersCheckFailed { reader, source } => write!(f, "the check of {reader} has failed on {source}; `restamp proceed {source}` delivers it anyway"),
+            Self::Unproven { first, source, why } => write!(f, "{first} went first, and its healthy-if has no verdict: {why}; `restamp proceed {source}` goes on without one"),
             Self::RollingBack => f.write_str("its rollback has yet to end"),
             Self::Notified => f.write_str("its strategy is notify, so it waits to be restarted by other means"),
             Self::Canary { first, source } => write!(f, "{first} goes first, to try {source}"),

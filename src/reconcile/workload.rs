@@ -6,6 +6,7 @@
 
 mod change;
 mod checks;
+mod command;
 mod contention;
 mod deliver;
 mod draft;
@@ -14,6 +15,7 @@ mod follow_up;
 mod gate;
 mod jam;
 mod judge;
+mod metric;
 mod pins;
 mod probes;
 mod revert;
@@ -40,7 +42,7 @@ use super::{
 };
 use crate::{
     plan::{Assessment, Subject},
-    policy::Scope,
+    policy::{Sample, Scope},
     record::{Canary, Record, Stored},
     source::SourceId,
     workload::{Pod, Traits},
@@ -92,6 +94,8 @@ pub struct WorkloadState {
     unrecorded: Option<Box<Unrecorded>>,
     pods: ProbeCache<Vec<Pod>>,
     busy_check: ProbeCache<BusyCheck>,
+    sample: ProbeCache<Sample>,
+    command: Option<Box<command::CommandRun>>,
     pins: Option<Box<pins::PinState>>,
     /// The problems with its annotations that the user has been told of.
     told: Vec<String>,
@@ -115,6 +119,8 @@ impl WorkloadState {
             unrecorded: None,
             pods: ProbeCache::default(),
             busy_check: ProbeCache::default(),
+            sample: ProbeCache::default(),
+            command: None,
             pins: None,
             told: Vec::new(),
             notices: Vec::new(),
@@ -280,6 +286,8 @@ impl WorkloadState {
                 .notices
                 .extend(self.task.finish_step(&task, result, now)),
             Done::Copied(_, copied) => self.copied(copied),
+            Done::Sampled(_, sample) => self.sample.answer(sample, now),
+            Done::Checked(_, outcome) => self.checked(outcome),
             Done::Read(..) => {}
         }
     }
@@ -344,14 +352,17 @@ impl WorkloadState {
         // A pass counts only once it is stored, but a failure or a release stops the others at once.
         let stored = self.record();
         let urgent = |record: &&Record| {
-            record.canary().is_some_and(Canary::blames)
+            record.is_broken()
+                || record.is_held_by_command()
                 || stored.is_some_and(|stored| stored.unjudged().is_some())
         };
         let record = draft.map(|draft| &draft.record).filter(urgent).or(stored);
         let canary = record.and_then(Record::canary);
         let unjudged = record.and_then(Record::unjudged);
-        let rests = record.is_some_and(|record| record.resting_from().next().is_some());
-        if canary.is_none() && unjudged.is_none() && !rests && self.candidate.is_none() {
+        let stops_others = record.is_some_and(|record| {
+            record.resting_from().next().is_some() || record.is_held_by_command()
+        });
+        if canary.is_none() && unjudged.is_none() && !stops_others && self.candidate.is_none() {
             return None;
         }
         let resolved = &self.view()?.resolved;

@@ -1,4 +1,4 @@
-//! The part of a record that the static checks need: what parsed, what they hold back, and what the user let through.
+//! The part of a record that the checks need: what parsed, what they hold back, and what the user let through.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::{check::Baseline, source::SourceId};
 /// Bounds the baselines of one record, which shares 256 KiB with the workload's other annotations.
 const MAX_BASELINE_BYTES: usize = 16 << 10;
 
-/// Only a workload that reads a key in a checked format has this.
+/// Only a workload that reads a key in a checked format, or whose check command has failed, has this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Checks {
@@ -24,6 +24,21 @@ pub struct Checks {
     /// The digests of the content that `restamp proceed` has let through.
     #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
     excused: LiteMap<SourceId, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<FailedCommand>,
+    #[serde(flatten)]
+    later: Later,
+}
+
+/// A check command that failed on the change that waits. It is stored, so that a new daemon need not run it again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedCommand {
+    /// A hash of the template, the command and the content.
+    pub of: String,
+    pub words: String,
+    /// Whether `restamp proceed` has overridden it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub excused: bool,
     #[serde(flatten)]
     later: Later,
 }
@@ -36,6 +51,29 @@ impl Record {
     /// The sources whose changes a check holds back.
     pub fn held_by_checks(&self) -> impl Iterator<Item = &SourceId> {
         self.checks.iter().flat_map(|checks| checks.held.keys())
+    }
+
+    pub fn failed_command(&self) -> Option<&FailedCommand> {
+        self.checks.as_ref()?.command.as_ref()
+    }
+
+    /// Whether the workload's check command holds a change back.
+    pub fn is_held_by_command(&self) -> bool {
+        self.failed_command().is_some_and(|failed| !failed.excused)
+    }
+
+    pub fn fail_command(&mut self, of: String, words: String) {
+        let failed = FailedCommand {
+            of,
+            words,
+            ..FailedCommand::default()
+        };
+        self.edit_checks(|checks| checks.command = Some(failed));
+    }
+
+    /// Forgets a command's failure, because the change that it was about no longer waits.
+    pub fn forget_command(&mut self) {
+        self.edit_checks(|checks| checks.command = None);
     }
 
     pub fn excuses(&self, id: &SourceId, digest: &str) -> bool {
@@ -85,6 +123,10 @@ impl Record {
             checks
                 .excused
                 .extend(digest.map(|digest| (id.clone(), digest)));
+        }
+        if let Some(command) = checks.command.as_mut().filter(|_| checks.held.len() < held) {
+            command.excused = true;
+            checks.held.clear();
         }
         // Otherwise `status` would say `Held` until the daemon has seen this.
         if held > 0

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use litemap::LiteMap;
 
-use super::{Canary, Digests, Later, Record, Verdict, Watch, Watched, changed};
+use super::{Canary, Digests, Later, Metric, Record, Verdict, Watch, Watched, changed};
 use crate::{source::SourceId, workload::Facts};
 
 /// The judging of a delivery that begins now.
@@ -88,6 +88,7 @@ impl Record {
             unstaged: !trial.staged,
             stalled: false,
             lasted,
+            metric: None,
             later: Later::default(),
         }));
         self.unjudged = None;
@@ -126,6 +127,7 @@ impl Record {
         if let Some(watch) = &mut self.watch {
             watch.stalled = false;
             watch.lasted = None;
+            watch.metric.take_if(|metric| !metric.ignored);
             for (_, source) in watch.sources.iter_mut() {
                 source.until.get_or_insert(until);
             }
@@ -144,11 +146,35 @@ impl Record {
         }
         if let Some(watch) = &mut self.watch {
             watch.stalled = false;
+            watch.metric.take_if(|metric| !metric.ignored);
             watch.lasted = watch.lasted.max(Some(failure.lasted.as_secs()));
             // A recovery earns a new failure window.
             for (_, source) in watch.sources.iter_mut() {
                 source.until = None;
             }
+        }
+    }
+
+    pub fn metric(&self) -> Option<&Metric> {
+        self.watch()?.metric.as_ref()
+    }
+
+    /// Whether the workload's `healthy-if`, if it has one, counts for the delivery that is being judged.
+    pub fn is_measured(&self) -> bool {
+        self.watch().is_some() && !self.metric().is_some_and(|metric| metric.ignored)
+    }
+
+    /// Why the workload's `healthy-if` has given no verdict by the timeout, which holds the other readers.
+    pub fn unproven(&self) -> Option<&str> {
+        self.metric()
+            .filter(|metric| metric.overdue)?
+            .problem
+            .as_deref()
+    }
+
+    pub fn set_metric(&mut self, metric: Option<Metric>) {
+        if let Some(watch) = &mut self.watch {
+            watch.metric = metric;
         }
     }
 

@@ -84,6 +84,7 @@ impl Record {
 
     /// Records that nothing waits any more, and returns what did.
     pub fn end_wait(&mut self) -> Option<Waiting> {
+        self.forget_command();
         self.waiting.take().map(|waiting| *waiting)
     }
 
@@ -151,7 +152,7 @@ impl Record {
         }
         self.restart = Some(restart);
         self.sources.clone_from(fresh);
-        self.waiting = None;
+        self.end_wait();
         self.task = None;
 
         let traits = strategy.traits();
@@ -194,6 +195,7 @@ impl Record {
             waiting.sources.retain(|id| unseen.contains(id));
         }
         self.waiting.take_if(|waiting| waiting.sources.is_empty());
+        self.forget_command();
         // The new pods need no reload.
         self.task.take_if(|task| task.strategy.is(Traits::reloads));
         self.sources.clone_from(fresh);
@@ -217,12 +219,17 @@ impl Record {
     pub fn halts(&self) -> BTreeSet<SourceId> {
         let culprit = self.canary().filter(|canary| canary.blames());
         let blamed = culprit.into_iter().flat_map(|canary| canary.sources.keys());
+        let unproven = self
+            .canary()
+            .filter(|_| self.unproven().is_some())
+            .into_iter();
         let stopped = self.echo().is_some_and(|echo| echo.stopped);
         let looping = self.waiting().filter(|_| stopped).into_iter();
         blamed
             .chain(self.halt().map(|halt| &halt.source))
             .chain(looping.flat_map(|waiting| &waiting.sources))
             .chain(self.held_by_checks())
+            .chain(unproven.flat_map(|canary| canary.sources.keys()))
             .cloned()
             .chain(self.rejected_sources())
             .collect()
@@ -239,6 +246,10 @@ impl Record {
         {
             canary.verdict = Verdict::Excused.into();
             self.watch = None;
+        }
+        if had_part && self.unproven().is_some() {
+            self.pass(true, Timestamp::MIN);
+            self.end_watch();
         }
         if had_part {
             self.echo = None;

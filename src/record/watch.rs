@@ -33,6 +33,25 @@ pub struct Watch {
     /// For how many seconds a pod worked before it failed. A fix must outlast that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lasted: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metric: Option<Metric>,
+    #[serde(flatten)]
+    pub later: Later,
+}
+
+/// What is amiss with a workload's `healthy-if`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metric {
+    /// Whether the rule was broken before the delivery, and so is no evidence.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignored: bool,
+    /// Why the rule has given no verdict yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// Whether that has lasted until the timeout.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overdue: bool,
     #[serde(flatten)]
     pub later: Later,
 }

@@ -8,7 +8,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{sync::mpsc, time};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{format::Format, post::Target};
+use super::{Target, format::Format};
 
 const CAPACITY: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -83,6 +83,7 @@ impl Case<'_> {
             None => self
                 .failed(record)
                 .or_else(|| self.rolling(record))
+                .or_else(|| unproven(record))
                 .unwrap_or_else(|| self.at_rest(record)),
         };
         judgement.and(health.rejected())
@@ -350,6 +351,15 @@ impl Case<'_> {
             next,
         }
     }
+}
+
+fn unproven(record: &Record) -> Option<Judgement> {
+    let reason = format!("its healthy-if has no verdict: {}", record.unproven()?);
+    Some(is(
+        State::Held,
+        reason,
+        "other readers wait until it has one, or for `restamp proceed`",
+    ))
 }
 
 fn blamed(canary: &Canary, watch: Option<&Watch>) -> Judgement {

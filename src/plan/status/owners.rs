@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::SeenPod;
 use crate::{
+    plan::CHECK_LABEL,
     source::{self, SourceId, SourceKind, Use},
     workload::{Workload, json},
 };
@@ -70,14 +71,15 @@ pub struct OtherPod {
 }
 
 impl OtherPod {
-    /// `None` for a pod that has ended, is on its way out, or reads no source of its own choice.
+    /// `None` for a pod that has ended, is on its way out, runs a check, or reads no source of its own choice.
     pub fn read(object: &Value) -> Option<Self> {
         let SeenPod { pod, references } = SeenPod::read(object)?;
         let mut sources = references.uses;
         sources.retain(|id, _| {
             id.kind() != SourceKind::ConfigMap || !IN_EVERY_POD.contains(&id.name())
         });
-        if pod.terminating || sources.is_empty() {
+        let is_check = object["metadata"]["labels"][CHECK_LABEL.0] == CHECK_LABEL.1;
+        if pod.terminating || sources.is_empty() || is_check {
             return None;
         }
         let owner = controller(object);

@@ -59,6 +59,7 @@ fn judge(pod: &Pod, now: i64) -> Judgement {
             blind: false,
             up_to_date: true,
         }),
+        samples: None,
         began: at(0),
         delivering: false,
         behind: false,

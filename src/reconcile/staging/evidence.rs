@@ -25,6 +25,10 @@ pub struct Evidence<'a> {
     culprits: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// The sources that broke a workload, and that are back to what it was healthy on.
     reverted: BTreeSet<&'a SourceId>,
+    /// For each source, a reader whose check command has failed on it.
+    failed_checks: BTreeMap<&'a SourceId, &'a WorkloadId>,
+    /// The canaries whose `healthy-if` has given no verdict by the timeout, and why.
+    unproven: BTreeMap<&'a WorkloadId, &'a str>,
     /// For each source, a reader that may be about to fail on its current content.
     doubts: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// The workloads that have recovered or been excused, as a halt names them.
@@ -75,6 +79,14 @@ impl<'a> Evidence<'a> {
 
     fn add_blame(&mut self, stage: &Stage<'a>, reader: &Reader<'a>) {
         let Some(record) = reader.record else { return };
+        self.unproven
+            .extend(record.unproven().map(|why| (reader.id, why)));
+        for source in record
+            .held_by_checks()
+            .filter(|_| record.is_held_by_command())
+        {
+            self.failed_checks.entry(source).or_insert(reader.id);
+        }
         for source in record.blamed_sources() {
             let before = record.healthy_on(source);
             if before.is_some_and(|before| (stage.holds)(source, before)) {
@@ -122,6 +134,20 @@ impl<'a> Evidence<'a> {
 
     pub fn culprit(&self, source: &SourceId) -> Option<&'a WorkloadId> {
         self.culprits.get(source).copied()
+    }
+
+    /// The wait for a change that the check command of another reader has failed on.
+    pub fn failed_check(&self, reader: &Reader<'a>, candidate: &Candidate) -> Option<Wait> {
+        candidate.sources.iter().find_map(|source| {
+            let other = self
+                .failed_checks
+                .get(source)
+                .filter(|other| **other != reader.id)?;
+            Some(Wait::OthersCheckFailed {
+                reader: (*other).clone(),
+                source: source.clone(),
+            })
+        })
     }
 
     pub fn is_reverted(&self, source: &SourceId) -> bool {
@@ -177,9 +203,14 @@ impl<'a> Evidence<'a> {
             .collect();
         let canary = untried.iter().find_map(|source| {
             let first = self.first_for(source, reader, is_evidence)?.clone();
-            Some(Wait::Canary {
-                first,
-                source: (*source).clone(),
+            let source = (*source).clone();
+            Some(match self.unproven.get(&first) {
+                Some(why) => Wait::Unproven {
+                    first,
+                    source,
+                    why: (*why).to_owned(),
+                },
+                None => Wait::Canary { first, source },
             })
         });
         let mut ahead = candidate

@@ -94,8 +94,10 @@ impl WorkloadState {
         let may_be_evidence =
             facts.ready > 0 && !pass.settings.dry_run && strategy.traits().replaces_pods();
         let needs_pods = mid_rollout || may_be_evidence;
+        let sampled = self.has_baseline(draft, tick, pass);
         sources_read
             && busy_checked
+            && sampled
             && (!needs_pods || self.pods.since(tick, subject, pass).is_some())
     }
 
@@ -203,6 +205,7 @@ impl WorkloadState {
             return draft.record.end_canary();
         }
         let periods = draft.view.periods(pass.settings);
+        let broken_already = self.is_broken_already(draft);
         let before = draft.record.sources().clone();
         draft.record.begin_canary(&Trial {
             changed: &draft.assessment.changed,
@@ -219,6 +222,9 @@ impl WorkloadState {
             staged: pass.settings.pacing.staged(),
             now: pass.now,
         });
+        if broken_already {
+            draft.ignore_metric();
+        }
         // An app that refuses a reload goes on with its old config, so its health vouches for
         // nothing. A pod that fails on the new one still blames it.
         if reloads && !culprit {

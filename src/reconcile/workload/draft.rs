@@ -90,12 +90,13 @@ impl WorkloadState {
         }
         self.begin_asked_canary(&mut draft, pass);
         self.follow_canary(&mut draft, pass);
+        self.follow_metric(&mut draft, pass);
         draft.may_be_jammed = self.clear_jam(&draft, pass);
         self.evict_unpinned_pod(&draft, pass);
         if draft.assessment.changed.is_empty() {
             self.follow_revert(&draft, pass);
         } else if !self.restarted_by_others(&mut draft, pass) {
-            draft.gate = self.gate(&draft, pass);
+            draft.gate = self.gate(&mut draft, pass);
         }
         Some(draft)
     }

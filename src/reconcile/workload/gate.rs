@@ -18,12 +18,14 @@ use crate::{
         timing::gap,
         wait::{Flapping, Wait},
     },
-    record::{Canary, Record, time::after},
+    record::{Canary, time::after},
     workload::{Facts, Obstacle, Strategy, Traits},
 };
 
 /// Readers of one change come due a moment apart. One that is due within this time keeps its place.
 const GRACE: Duration = Duration::from_secs(2);
+/// The longest that new content of a source waits for the rollback from its last content.
+const FIX_WAITS: Duration = Duration::from_mins(1);
 const BUSY_POLL: Duration = Duration::from_secs(5);
 
 pub struct Gate {
@@ -57,7 +59,7 @@ impl Gate {
 }
 
 impl WorkloadState {
-    pub(super) fn gate(&mut self, draft: &Draft, pass: &mut Pass<'_>) -> Option<Gate> {
+    pub(super) fn gate(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) -> Option<Gate> {
         let change = self.changes.current()?.clone();
         let asker = Asker::Daemon {
             forced: change.forced(),
@@ -68,9 +70,21 @@ impl WorkloadState {
         let sounding =
             Sounding::of(draft, &change, pass).filter(|_| route.strategy.traits().replaces_pods());
         let restart_loop = sounding.map_or(Loop::No, |sounding| sounding.verdict());
+        let quiet_at = change.quiet_at(
+            draft.view.debounce(pass.settings),
+            pass.settings.pacing.max_wait,
+        );
+        let is_quiet = route.blocker.is_none() && pass.now >= quiet_at;
+        let check = if route.strategy.traits().can_wait() {
+            self.check_by_command(draft, is_quiet, pass)
+        } else {
+            None
+        };
+        let draft = &*draft;
         let closed = match &route.blocker {
             Some(blocker) => Some(Wait::Blocked(blocker.clone())),
-            None if is_going_back(&draft.record) => Some(Wait::RollingBack),
+            None if matches!(check, Some(Wait::CheckFailed { .. })) => check.clone(),
+            None if is_going_back(draft, pass) => Some(Wait::RollingBack),
             None if restart_loop == Loop::Proven => Some(Wait::Loop(flapping(draft, pass))),
             None => self.busy(draft, &change, route.strategy, pass),
         };
@@ -98,6 +112,8 @@ impl WorkloadState {
                     pass.out.wake_at(end);
                     GateState::OpensAt(end, wait)
                 }
+                // The workload keeps its place, so that no other reader gets the change before the check has ended.
+                _ if check.is_some() => GateState::OpensAt(after(pass.now, GRACE), Wait::Checking),
                 _ => GateState::Open,
             }
         };
@@ -268,8 +284,27 @@ impl WorkloadState {
 }
 
 /// Until the rollback has its verdict, a failure could be laid neither to it nor to the next change.
-fn is_going_back(record: &Record) -> bool {
-    record.has_rolled_back() && !record.canary().is_some_and(Canary::failed)
+fn is_going_back(draft: &Draft, pass: &mut Pass<'_>) -> bool {
+    let record = &draft.record;
+    let Some(canary) = record
+        .canary()
+        .filter(|it| record.has_rolled_back() && !it.failed())
+    else {
+        return false;
+    };
+    if !draft
+        .assessment
+        .changed
+        .iter()
+        .any(|id| canary.sources.contains_key(id))
+    {
+        return true;
+    }
+    let until = after(canary.since, FIX_WAITS);
+    if pass.now < until {
+        pass.out.wake_at(until);
+    }
+    pass.now < until
 }
 
 fn flapping(draft: &Draft, pass: &Pass<'_>) -> Flapping {
@@ -278,7 +313,7 @@ fn flapping(draft: &Draft, pass: &Pass<'_>) -> Flapping {
 
 impl Draft {
     /// Whether the waiting change only takes the workload back to content that it was healthy on.
-    fn restores(&self) -> bool {
+    pub(super) fn restores(&self) -> bool {
         let record = &self.record;
         let judged = |id| {
             record

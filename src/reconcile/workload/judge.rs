@@ -9,7 +9,7 @@ use crate::{
     plan::Subject,
     reconcile::{
         Notice, Settings,
-        canary::{self, Judgement, Look, Observation, Soak},
+        canary::{self, Judgement, Look, Observation, Samples, Soak},
     },
     record::{Canary, Record, Trial, time::after},
     source::SourceId,
@@ -64,9 +64,15 @@ pub struct Judge {
     /// Whether the new pods may be about to fail. `None` until they have been listed.
     doubt: Option<bool>,
     next_look: Option<Timestamp>,
+    pub(super) samples: Samples,
 }
 
 impl Judge {
+    pub(super) fn look_by(&mut self, time: Timestamp, pass: &mut Pass<'_>) {
+        self.next_look = Some(self.next_look.map_or(time, |next| next.min(time)));
+        pass.out.wake_at(time);
+    }
+
     /// Since when the workload's counts have been these.
     fn note_counts(&mut self, facts: &Facts, now: Timestamp) -> Timestamp {
         let new = (
@@ -119,7 +125,7 @@ impl WorkloadState {
     }
 
     /// Begins the canary that a release or a command has asked for.
-    pub(super) fn begin_asked_canary(&mut self, draft: &mut Draft, pass: &Pass<'_>) {
+    pub(super) fn begin_asked_canary(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
         let Some(unjudged) = draft
             .record
             .unjudged()
@@ -128,6 +134,11 @@ impl WorkloadState {
         else {
             return;
         };
+        // Metrics lag behind a release, so a sample from now still shows the workload as it was before.
+        if !self.has_baseline(draft, self.seen_at, pass) {
+            return;
+        }
+        let broken_already = self.is_broken_already(draft);
         let changed = unjudged.before.keys().cloned().collect();
         // A source that has changed again holds content that this workload has not tried.
         let whole = |id: &SourceId| {
@@ -144,6 +155,9 @@ impl WorkloadState {
             staged: pass.settings.pacing.staged(),
             now: pass.now,
         });
+        if broken_already {
+            draft.ignore_metric();
+        }
         self.judge = None;
     }
 
@@ -179,7 +193,9 @@ impl WorkloadState {
                         .push(Notice::recovered(&sources(record), staged));
                 }
                 // Another template may no longer read the content, so its health says nothing for it.
-                let vouches = delivered_template(record) == Some(&subject.fingerprint);
+                let same_template = delivered_template(record) == Some(&subject.fingerprint);
+                let vouches =
+                    same_template && !record.metric().is_some_and(|metric| metric.ignored);
                 record.pass(vouches, until);
                 if until <= pass.now {
                     record.end_watch();
@@ -213,6 +229,14 @@ impl WorkloadState {
         let facts = &subject.workload.facts;
         let judge = self.judge.get_or_insert_default();
         let counts_since = judge.note_counts(facts, now);
+        let measured = record.is_measured() && draft.view.resolved.policy.healthy_if.is_some();
+        if let Some((sample, at)) = self
+            .sample
+            .latest_with_time()
+            .filter(|(_, at)| measured && *at > canary.since)
+        {
+            judge.samples.add(sample, at);
+        }
         let look = self.pods.latest_with_time().map(|(pods, at)| Look {
             at,
             new: pods
@@ -233,6 +257,7 @@ impl WorkloadState {
             watch,
             facts,
             look,
+            samples: measured.then_some(&judge.samples),
             began: canary.since.max(restarted.unwrap_or(canary.since)),
             delivering: record.task().is_some(),
             behind: canary
@@ -260,6 +285,9 @@ impl WorkloadState {
         let idle = facts.desired == 0 || stalled || whole;
         let calm = idle && up_to_date && judge.doubt == Some(false);
         judge.pace = Some(if calm { Pace::Calm } else { Pace::Eager });
+        judge.doubt = judge
+            .doubt
+            .map(|doubt| doubt || seen.samples.is_some_and(Samples::is_bad));
         judge.next_look = None;
         Some(seen.judge(&mut judge.soak, now))
     }
@@ -276,8 +304,7 @@ impl WorkloadState {
         if next <= pass.now {
             self.pods.ask(&draft.view.subject, pass);
         } else {
-            judge.next_look = Some(next);
-            pass.out.wake_at(next);
+            judge.look_by(next, pass);
         }
     }
 }

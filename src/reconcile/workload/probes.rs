@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::Pass;
 use crate::{
     plan::Subject,
+    policy::Sample,
     reconcile::{BusyCheck, Command, Probe, inputs::Tick},
     record::time::after,
     workload::Pod,
@@ -23,6 +24,10 @@ impl Probed for Vec<Pod> {
 
 impl Probed for BusyCheck {
     const PROBE: Probe = Probe::BusyCheck;
+}
+
+impl Probed for Sample {
+    const PROBE: Probe = Probe::Health;
 }
 
 struct Answer<T> {
@@ -44,10 +49,18 @@ enum Request {
     Unwanted,
 }
 
-#[derive(Default)]
 pub struct ProbeCache<T> {
     answer: Option<Box<Answer<T>>>,
     request: Request,
+}
+
+impl<T> Default for ProbeCache<T> {
+    fn default() -> Self {
+        Self {
+            answer: None,
+            request: Request::None,
+        }
+    }
 }
 
 impl<T: Probed> ProbeCache<T> {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     plan::{Status, Subject},
-    policy::Scope,
+    policy::{Sample, Scope},
     reconcile::{
         BusyCheck, Command, Copied, Done, Notice, Probe, Reconciler, Role, Settings, Write, Written,
     },
@@ -68,6 +68,8 @@ pub struct Driver {
     pub notices: Vec<(&'static str, String)>,
     /// How many values the user has made up.
     pub edits: i64,
+    /// What the `healthy-if` of the workload at a position gives now.
+    pub metric: fn(&Cluster, usize) -> Sample,
     settings: Settings,
     daemons: BTreeMap<usize, Daemon>,
     started: usize,
@@ -94,6 +96,7 @@ impl Driver {
             truth: Truth::default(),
             notices: Vec::new(),
             edits: 0,
+            metric: |_, _| Sample::Good,
             settings,
             daemons: BTreeMap::new(),
             started: 0,
@@ -355,6 +358,20 @@ impl Driver {
             }
             Command::Probe(subject, Probe::BusyCheck) => {
                 Some(Done::BusyCheck(id(&subject), BusyCheck::default()))
+            }
+            Command::Probe(subject, Probe::Health) => {
+                self.cluster.count("samples");
+                Some(Done::Sampled(
+                    id(&subject),
+                    (self.metric)(&self.cluster, product::position(&subject)),
+                ))
+            }
+            Command::Check(subject, _) => {
+                self.cluster.count("check commands");
+                Some(Done::Checked(
+                    id(&subject),
+                    Some(product::check(&self.cluster, &subject)),
+                ))
             }
             Command::Write(write) => Some(Done::Written(
                 id(&write.subject),

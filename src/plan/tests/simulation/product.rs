@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use super::{
     checks::Limits,
     cluster::Cluster,
-    config::{SOURCES, Values},
+    config::{Effect, SOURCES, Values},
     render,
     workload::Workload,
 };
 use crate::{
     pin::{Digest, ListedCopy, Pin},
     plan::{
-        Eviction, Status, Subject,
+        CheckOutcome, Eviction, Status, Subject,
         admission::{self, Request, Step},
         collection::Names,
         status::{SeenPod, Sight},
@@ -59,6 +59,14 @@ pub fn pods(cluster: &Cluster, subject: &Subject) -> Vec<Pod> {
     pods.iter()
         .filter_map(|pod| Pod::of(&subject.workload, pod))
         .collect()
+}
+
+/// The model's check command catches a value that crashes at once, and no other.
+pub fn check(cluster: &Cluster, subject: &Subject) -> CheckOutcome {
+    match Effect::of_all(&cluster.live(position(subject))) {
+        Effect::Crashes => CheckOutcome::Failed("exited with 1".to_owned()),
+        _ => CheckOutcome::Passed,
+    }
 }
 
 pub fn source_id(source: usize) -> SourceId {
@@ -235,6 +243,8 @@ pub fn describe(command: &Command) -> String {
         Command::Read(Read::Source(id)) => format!("read {id}"),
         Command::Probe(subject, Probe::Pods) => format!("{} list pods", name(subject)),
         Command::Probe(subject, Probe::BusyCheck) => format!("{} look for a sync", name(subject)),
+        Command::Probe(subject, Probe::Health) => format!("{} sample", name(subject)),
+        Command::Check(subject, _) => format!("{} check", name(subject)),
         Command::Write(write) => {
             let mut parts = vec![format!(
                 "{} patch {}",

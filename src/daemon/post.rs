@@ -1,10 +1,10 @@
 //! One HTTP POST, directly or through a proxy. A URL is a credential here, so no error or log line ever holds one.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header, response::Parts};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::{
@@ -32,6 +32,8 @@ pub struct Target {
     url: Uri,
     authorization: Option<HeaderValue>,
     proxy: Option<Intercept>,
+    /// A file of the authorities to trust, in place of the system's.
+    roots: Option<PathBuf>,
 }
 
 pub struct Reply {
@@ -73,17 +75,52 @@ impl Target {
             authorization: itself.and_then(|itself| itself.basic_auth().cloned()),
             url,
             proxy,
+            roots: None,
         })
     }
 
-    /// A redirect is returned, never followed. Dropping the future closes the connection.
+    #[must_use]
+    pub fn trusting(self, roots: Option<PathBuf>) -> Self {
+        Self { roots, ..self }
+    }
+
+    /// Posts a notification.
     pub async fn post(&self, content_type: &str, body: Bytes) -> Result<Reply> {
+        let headers = [(header::CONTENT_TYPE, content_type.parse()?)];
+        let (head, body) = self
+            .send(headers.into_iter().collect(), body, MAX_REPLY)
+            .await?;
+        let throttled =
+            body.is_some_and(|body| String::from_utf8_lossy(&body).contains(TEAMS_THROTTLED));
+        let retry_after = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok());
+        Ok(Reply {
+            status: if throttled {
+                StatusCode::TOO_MANY_REQUESTS
+            } else {
+                head.status
+            },
+            retry_after: retry_after.and_then(|text| wait_for(text, Timestamp::now())),
+        })
+    }
+
+    /// The reply has no body if that broke off, or is longer than `limit`. A redirect is returned, never followed.
+    /// Dropping the future closes the connection.
+    pub async fn send(
+        &self,
+        headers: HeaderMap,
+        body: Bytes,
+        limit: usize,
+    ) -> Result<(Parts, Option<Bytes>)> {
         let mut connections = JoinSet::new();
         let first = self.proxy.as_ref().map_or(&self.url, Intercept::uri);
         let stream = TcpStream::connect((host(first), port(first)))
             .await
             .context("connecting")?;
-        let mut stream = secure(first, Box::new(stream)).await?;
+        let roots = self.roots.clone().filter(|_| self.proxy.is_none());
+        let mut stream = secure(first, Box::new(stream), roots).await?;
 
         let name = self.url.host().unwrap_or_default();
         let authority = self
@@ -118,6 +155,7 @@ impl Target {
             stream = secure(
                 &self.url,
                 Box::new(TokioIo::new(hyper::upgrade::on(answer).await?)),
+                self.roots.clone(),
             )
             .await?;
         } else if self.proxy.is_some() {
@@ -127,32 +165,16 @@ impl Target {
             request = request.header(header::AUTHORIZATION, authorization);
         }
         let agent = concat!("restamp/", env!("CARGO_PKG_VERSION"));
-        let request = request
+        let mut request = request
             .uri(path)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::USER_AGENT, agent);
-        let (head, body) = exchange(stream, request.body(Full::new(body))?, &mut connections)
+            .header(header::USER_AGENT, agent)
+            .body(Full::new(body))?;
+        request.headers_mut().extend(headers);
+        let (head, body) = exchange(stream, request, &mut connections)
             .await?
             .into_parts();
-
-        let body = Limited::new(body, MAX_REPLY)
-            .collect()
-            .await
-            .map(http_body_util::Collected::to_bytes);
-        let throttled =
-            body.is_ok_and(|body| String::from_utf8_lossy(&body).contains(TEAMS_THROTTLED));
-        let retry_after = head
-            .headers
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok());
-        Ok(Reply {
-            status: if throttled {
-                StatusCode::TOO_MANY_REQUESTS
-            } else {
-                head.status
-            },
-            retry_after: retry_after.and_then(|text| wait_for(text, Timestamp::now())),
-        })
+        let body = Limited::new(body, limit).collect().await;
+        Ok((head, body.ok().map(http_body_util::Collected::to_bytes)))
     }
 }
 
@@ -168,16 +190,20 @@ async fn exchange(
 }
 
 /// Adds TLS if `url` asks for it. The roots are read each time, which keeps them out of an idle daemon's memory.
-async fn secure(url: &Uri, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>> {
+async fn secure(
+    url: &Uri,
+    stream: Box<dyn Stream>,
+    file: Option<PathBuf>,
+) -> Result<Box<dyn Stream>> {
     if !encrypted(url) {
         return Ok(stream);
     }
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        tokio::task::spawn_blocking(rustls_native_certs::load_native_certs)
-            .await?
-            .certs,
-    );
+    let load = move || match file {
+        Some(file) => rustls_native_certs::load_certs_from_paths(Some(&file), None),
+        None => rustls_native_certs::load_native_certs(),
+    };
+    roots.add_parsable_certificates(tokio::task::spawn_blocking(load).await?.certs);
     if roots.is_empty() {
         bail!("there are no CA certificates; name a file of them in SSL_CERT_FILE");
     }
