@@ -5,11 +5,13 @@
 mod copy;
 mod pins;
 pub mod pod;
+mod slot;
 #[cfg(test)]
 mod tests;
 
 pub use copy::{COPY_LABEL, Digest, ListedCopy, NewCopy, Pin, SOURCE_ANNOTATION};
 pub use pins::{MAX_PINS, Pins};
+pub use slot::{HOLDS_ANNOTATION, Slot};
 
 use crate::{
     policy::{PIN, value},

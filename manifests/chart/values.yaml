@@ -34,6 +34,19 @@ pinning:
   # The same for Secrets, of which only those annotated restamp.dev/pin: "true" are copied.
   secrets: false
 
+checks:
+  # Lets the daemon create and delete pods, in which it runs restamp.dev/check commands.
+  commands: false
+  # What answers restamp.dev/healthy-if. Whoever can annotate a workload can probe any series that the daemon may query.
+  prometheus:
+    url: ""
+    # For the header X-Scope-OrgID.
+    tenant: ""
+    # A Secret beside the daemon whose key `token` is a bearer token.
+    tokenSecret: ""
+    # A ConfigMap beside the daemon whose key `ca.crt` signs the server's certificate.
+    caConfigMap: ""
+
 # The workload kinds. Permissions, webhook rules and flags all come from here, so a kind that is off gets none.
 # `resource` defaults to the key, and `rules` are what the daemon needs beyond reading and patching the kind.
 # A kind of your own needs `kind` and `template` too:
@@ -133,6 +146,7 @@ daemon:
   failureWindow: ""
   rolloutTimeout: ""
   reloadTimeout: ""
+  checkTimeout: ""
   history:
     # How many deliveries of each workload keep their config, for `restamp undo`. 0 turns that off.
     limit: 5

@@ -8,7 +8,7 @@ use super::{Cluster, Error, MANAGED_BY, Resource, Result, with_query};
 pub use crate::pin::ListedCopy;
 use crate::{
     history::snapshot::{Place, Values},
-    pin::{COPY_LABEL, NewCopy, Pin, Pins},
+    pin::{COPY_LABEL, NewCopy, Pin, Pins, Slot},
     record::Entry,
     source::{Content, EMPTY, Key, Keyring, SourceId, SourceKind},
     workload::MANAGER,
@@ -92,10 +92,41 @@ impl Cluster {
         {
             return verdict(pin, copy.matches(&existing));
         }
-        if error.is_forbidden() && error.to_string().contains("exceeded quota") {
-            return Err(CopyError::Quota);
-        }
-        Err(discreet(kind, error).into())
+        Err(refusal(kind, error))
+    }
+
+    /// Makes `slot` from its copy, or gives it that copy's data. Returns whether it had to.
+    pub async fn fill_slot(&self, namespace: &str, slot: &Slot) -> Result<bool, CopyError> {
+        let (kind, slot_path) = (slot.holds.source.kind(), path(namespace, &slot.pin()));
+        let (existing, copy) = tokio::try_join!(
+            self.get(&slot_path),
+            self.copy_object(namespace, &slot.holds)
+        )?;
+        let gone = || {
+            Error::Other(format!(
+                "the copy {} is gone",
+                slot.holds.digest.copy_name()
+            ))
+        };
+        let copy = copy.ok_or_else(gone)?;
+        let written = match &existing {
+            Some(existing) if slot.is_filled(existing) && Slot::has_data_of(existing, &copy) => {
+                return Ok(false);
+            }
+            Some(existing) => {
+                self.merge_patch(&slot_path, &slot.patch(existing, &copy), MANAGER)
+                    .await
+            }
+            None => {
+                self.create(
+                    &resource(kind).all(Some(namespace)),
+                    &slot.object(&copy),
+                    MANAGER,
+                )
+                .await
+            }
+        };
+        written.map(|_| true).map_err(|error| refusal(kind, error))
     }
 
     /// The object of a pin's copy, whatever it holds.
@@ -222,6 +253,14 @@ fn verdict(pin: &Pin, matches: bool) -> Result<(), CopyError> {
     }
     let (kind, name) = (pin.source.kind().name(), pin.digest.copy_name());
     Err(CopyError::Mismatch(format!("{kind}/{name}")))
+}
+
+fn refusal(kind: SourceKind, error: Error) -> CopyError {
+    if error.is_forbidden() && error.to_string().contains("exceeded quota") {
+        CopyError::Quota
+    } else {
+        discreet(kind, error).into()
+    }
 }
 
 /// An admission policy that refuses a Secret may quote it, under any status code, so the server's words are dropped.

@@ -16,7 +16,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{Context, report::Reporter};
 use crate::{
     cluster::{Error, copies::CopyError},
-    pin::Pin,
+    pin::{Pin, Slot},
     plan::{self, Subject, collection},
     reconcile::Copied,
     record::Earlier,
@@ -33,7 +33,13 @@ const RARELY: Duration = Duration::from_mins(5);
 const REST: u32 = 4;
 
 /// Makes sure of the copies that a delivery to `subject` is about to pin.
-pub async fn make(context: &Context, subject: &Subject, pins: Vec<Pin>, keys: &Keyring) -> Copied {
+pub async fn make(
+    context: &Context,
+    subject: &Subject,
+    pins: Vec<Pin>,
+    slots: Vec<Slot>,
+    keys: &Keyring,
+) -> Copied {
     let mut copied = Copied::default();
     if context.settings.dry_run {
         return copied;
@@ -55,6 +61,20 @@ pub async fn make(context: &Context, subject: &Subject, pins: Vec<Pin>, keys: &K
                 context.runtime.metrics.errors("copy").inc();
                 copied.failed.push((pin.source, error.to_string()));
             }
+        }
+    }
+    for slot in slots {
+        let source = &slot.holds.source;
+        if !copied.changed.is_empty() || copied.failed.iter().any(|(id, _)| id == source) {
+            continue;
+        }
+        if let Err(error) = context
+            .cluster
+            .fill_slot(&subject.workload.namespace, &slot)
+            .await
+        {
+            context.runtime.metrics.errors("copy").inc();
+            copied.failed.push((source.clone(), error.to_string()));
         }
     }
     copied

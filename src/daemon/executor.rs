@@ -169,9 +169,9 @@ impl Shared {
                 self.delete_stuck_pod(&subject, &pod).await;
                 return None;
             }
-            Command::Copy(subject, pins, keys) => Done::Copied(
+            Command::Copy(subject, pins, slots, keys) => Done::Copied(
                 id(&subject),
-                copies::make(&self.context, &subject, pins, &keys).await,
+                copies::make(&self.context, &subject, pins, slots, &keys).await,
             ),
             Command::CopyEarlier(subject, sources, keys) => Done::Copied(
                 id(&subject),

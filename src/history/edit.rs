@@ -27,7 +27,7 @@ impl Edit {
         let Some(template) = &mut self.template else {
             return;
         };
-        *template = super::template::with_pins(template, choice.pins());
+        *template = super::template::with_pins(template, &choice.on_template());
         if let Some(record) = &mut self.record {
             choice.note_in(record);
         }

@@ -160,7 +160,8 @@ impl Plan {
         } else {
             template::stamp(past.template).map(str::to_owned)
         };
-        let moves = !same || returns;
+        // A slot holds one content at a time, so only a rollout takes its pods to the earlier copy.
+        let moves = !same || returns || (repinning && !subject.slots().is_empty());
         let mut plan = Self {
             to: past.point,
             marker: record.filter(|_| !restores.is_empty()).cloned(),

@@ -194,6 +194,7 @@ pub struct ListedCopy {
     pub source: Option<SourceId>,
     pub uid: String,
     pub created: Option<Timestamp>,
+    pub is_slot: bool,
     /// The UIDs of its owners.
     pub owners: Vec<String>,
 }
@@ -210,6 +211,7 @@ impl ListedCopy {
             source: source.and_then(|name| SourceId::new(kind, name)),
             uid: metadata["uid"].as_str()?.to_owned(),
             created: created.and_then(|time| time.parse().ok()),
+            is_slot: metadata["annotations"][super::HOLDS_ANNOTATION].is_string(),
             owners: items(&metadata["ownerReferences"])
                 .filter_map(|owner| owner["uid"].as_str().map(str::to_owned))
                 .collect(),

@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr};
 use litemap::LiteMap;
 use serde_json::Value;
 
-use super::{Digest, Pin};
+use super::{Digest, Pin, Slot};
 use crate::{
     policy::value::quote,
     source::{COPY_PREFIX, KEY_SECRET, SourceId, SourceKind},
@@ -60,6 +60,27 @@ impl Pins {
             source: source.clone(),
             digest: *digest,
         })
+    }
+
+    /// These pins, with those of `others` in place of their own for the same sources.
+    #[must_use]
+    pub fn overlaid(&self, others: &Self) -> Self {
+        let mut pins = self.clone();
+        for (source, digest) in pins.0.iter_mut() {
+            *digest = others.get(source).unwrap_or(*digest);
+        }
+        pins
+    }
+
+    /// The slots that `names` has, each with the content that these pins give its source.
+    pub fn in_slots(&self, names: &Self) -> Vec<Slot> {
+        let slot = |holds: Pin| {
+            Some(Slot {
+                name: names.get(&holds.source)?,
+                holds,
+            })
+        };
+        self.iter().filter_map(slot).collect()
     }
 
     /// The value of the annotation, which a template without pins does not have.

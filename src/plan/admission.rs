@@ -403,7 +403,7 @@ impl Managed {
             outcome,
             Marks {
                 stamp,
-                pins: pinning.choice.pins().annotation(),
+                pins: pinning.choice.on_template().annotation(),
                 record: Some(record.encode()),
             },
             warnings,

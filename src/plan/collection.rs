@@ -89,6 +89,13 @@ impl Names {
         let workload = &subject.workload;
         let owner = owner_reference(workload);
         let owner = Some(&owner).filter(|_| !workload.deleting);
+        self.add(
+            subject.template_pins().iter(),
+            !workload.deleting,
+            owner,
+            None,
+        );
+        // A slot that is lost is filled from its copy.
         self.add(subject.pins().iter(), !workload.deleting, owner, None);
         // A rollback may come after the controller has dropped the revision.
         if let Some(fallback) = subject.stored.record().and_then(Record::fallback) {

@@ -8,8 +8,8 @@ use litemap::LiteMap;
 
 use super::{Assessment, Finding, Resolved, Subject};
 use crate::{
-    pin::{Digest, Flags, Ineligible, Pin, Pins},
-    policy::{LIVE, PIN},
+    pin::{Digest, Flags, Ineligible, Pin, Pins, Slot},
+    policy::{LIVE, PIN, RELOAD},
     record::{Record, Rejected},
     source::{self, Content, Keyring, Reading, Readings, SourceId, Via},
     workload::{Pod, Strategy},
@@ -23,7 +23,7 @@ const MAX_REASON: usize = 200;
 pub enum Live {
     #[error("neither the workload nor its namespace turns on {PIN}")]
     NotAsked,
-    #[error("only the rollout strategy pins, and its strategy is {0}")]
+    #[error("only the rollout and reload strategies pin, and its strategy is {0}")]
     Strategy(Strategy),
     #[error("restamp is not running with --pinning")]
     NotAllowed,
@@ -62,7 +62,10 @@ impl Live {
 /// The pins on a workload's template, with what its record says of them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pinned {
+    /// The content that pods get of each pinned source.
     pub pins: Pins,
+    /// What the template names instead, for the sources that go through a slot.
+    pub slots: Pins,
     /// Whether the record's digests were written for other pins.
     pub(super) foreign: bool,
     pub(super) rejected: Option<Box<Rejected>>,
@@ -70,12 +73,30 @@ pub struct Pinned {
 
 impl Pinned {
     pub(super) fn of(subject: &Subject) -> Self {
-        let (pins, record) = (subject.pins(), subject.stored.record());
+        let (mut pins, record) = (subject.template_pins(), subject.stored.record());
+        let describing = record.filter(|record| record.describes_pins(&pins));
+        let mut slots = pins.clone();
+        slots.retain(|id| describing.is_some_and(|record| record.loaded(id).is_some()));
+        for Pin { source, .. } in slots.iter() {
+            if let Some(digest) = describing.and_then(|record| record.loaded(&source)) {
+                // This only replaces a pin, which cannot fail.
+                let _ = pins.insert(Pin { source, digest });
+            }
+        }
         Self {
-            foreign: !pins.is_empty() && !record.is_some_and(|record| record.describes_pins(&pins)),
+            foreign: !pins.is_empty() && describing.is_none(),
             rejected: record.and_then(Record::rejected).cloned().map(Box::new),
             pins,
+            slots,
         }
+    }
+
+    pub fn on_template(&self) -> Pins {
+        self.pins.overlaid(&self.slots)
+    }
+
+    pub fn has_slot(&self, id: &SourceId) -> bool {
+        self.slots.get(id).is_some()
     }
 
     /// Whether `id` is pinned to other content than this.
@@ -94,8 +115,18 @@ impl Pinned {
 }
 
 impl Subject {
-    /// The pins on the template. The pod step ignores a value that it cannot parse, and so does this.
+    /// The content that pods get of each pinned source.
     pub fn pins(&self) -> Pins {
+        Pinned::of(self).pins
+    }
+
+    pub fn slots(&self) -> Vec<Slot> {
+        let pinned = Pinned::of(self);
+        pinned.pins.in_slots(&pinned.slots)
+    }
+
+    /// The pins on the template. The pod step ignores a value that it cannot parse, and so does this.
+    pub fn template_pins(&self) -> Pins {
         let text = self.workload.pins.as_deref().unwrap_or_default();
         text.parse().unwrap_or_default()
     }
@@ -202,7 +233,7 @@ impl Pinner<'_> {
         let policy = &self.resolved.policy;
         if !policy.pinning.on || policy.unmanaged.is_some() {
             Err(Live::NotAsked)
-        } else if !policy.strategy.traits().restamps() {
+        } else if !policy.strategy.traits().pins() {
             Err(Live::Strategy(policy.strategy))
         } else if !self.flags.pinning {
             Err(Live::NotAllowed)
@@ -276,14 +307,43 @@ impl Pinner<'_> {
                 Err(_) => {}
             }
         }
+        // A dry run and a second pass see the same old pins, and so choose the same slots.
+        let workload = &subject.workload;
+        let rollout = format!(
+            "{} {}",
+            workload.id,
+            workload.pins.as_deref().unwrap_or_default()
+        );
+        let reloaded = choice
+            .pins
+            .iter()
+            .filter(|pin| self.reloads(subject, &pin.source));
+        for slot in reloaded.filter_map(|pin| Slot::new(pin, &rollout)) {
+            // Each of these sources has a pin already, so a second one is as valid.
+            let _ = choice.slots.insert(slot.pin());
+        }
         choice
+    }
+
+    /// Whether a change to `id` can reach running pods.
+    fn reloads(&self, subject: &Subject, id: &SourceId) -> bool {
+        self.resolved.policy.strategy.traits().reloads()
+            && subject.workload.template_annotations.contains_key(RELOAD)
+            && self
+                .resolved
+                .wanted
+                .counted
+                .get(id)
+                .is_some_and(source::Use::live)
     }
 }
 
-/// The pins for one rollout. Whoever writes them first makes sure of [`Choice::copies`].
+/// The pins for one rollout. Whoever writes them first makes sure of [`Choice::copies`], and then of its slots.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Choice {
     pins: Pins,
+    /// What the template names instead, for the sources that go through a slot.
+    slots: Pins,
     /// The sources that stay on a copy of earlier content.
     kept: BTreeSet<SourceId>,
     failed: BTreeMap<SourceId, Live>,
@@ -291,16 +351,42 @@ pub struct Choice {
 
 impl Choice {
     /// The pins that a template has.
-    pub fn keeping(pins: &Pins) -> Self {
+    pub fn keeping(pinned: &Pinned) -> Self {
         Self {
-            pins: pins.clone(),
-            kept: pins.iter().map(|pin| pin.source).collect(),
+            pins: pinned.pins.clone(),
+            slots: pinned.slots.clone(),
+            kept: pinned.pins.iter().map(|pin| pin.source).collect(),
             failed: BTreeMap::new(),
         }
     }
 
     pub fn pins(&self) -> &Pins {
         &self.pins
+    }
+
+    pub fn on_template(&self) -> Pins {
+        self.pins.overlaid(&self.slots)
+    }
+
+    pub fn slots(&self) -> Vec<Slot> {
+        self.pins.in_slots(&self.slots)
+    }
+
+    /// Gives a source new content with no rollout. Its slot stays, and its copy has yet to be made.
+    pub fn advance(&mut self, pin: Pin) {
+        self.kept.remove(&pin.source);
+        // This only replaces a pin, which cannot fail.
+        let _ = self.pins.insert(pin);
+    }
+
+    /// Has new pods read the copy of a source directly.
+    pub fn drop_slot(&mut self, id: &SourceId) {
+        self.slots.remove(id);
+    }
+
+    /// Why a source has no copy, if one has none.
+    pub fn failure(&self) -> Option<(&SourceId, &Live)> {
+        self.failed.first_key_value()
     }
 
     /// The copies to make from what the sources hold now, unless they exist.
@@ -322,6 +408,7 @@ impl Choice {
 
     pub fn leave_live(&mut self, id: &SourceId) {
         self.pins.remove(id);
+        self.slots.remove(id);
         self.kept.remove(id);
     }
 
@@ -354,7 +441,8 @@ impl Choice {
             .iter()
             .map(|(id, why)| (id.clone(), reason(why)))
             .collect();
-        record.pin(&self.pins, failed);
+        record.pin(&self.on_template(), failed);
+        record.load(&self.slots());
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Pinner, Subject};
+use super::{Pinner, Resolved, Subject};
 use crate::{
     policy::OnFailure,
     record::{Canary, Digests, Earlier, Record, stamp},
     source::SourceId,
+    workload::Strategy,
 };
 
 /// The contents that one failure is laid to: each source with the digest of its whole content.
@@ -100,6 +101,16 @@ impl Rollback {
             .map(|(id, earlier)| (id.clone(), earlier.clone()))
             .collect();
         (!sources.is_empty()).then_some(Self { sources, own })
+    }
+
+    /// Content that came through slots goes back through them, so that no pod restarts.
+    pub fn strategy(&self, resolved: &Resolved) -> Strategy {
+        let own = resolved.policy.strategy;
+        if own.traits().reloads() && self.sources.keys().all(|id| resolved.pinned.has_slot(id)) {
+            own
+        } else {
+            Strategy::Rollout
+        }
     }
 
     /// The digests after the rollback. A change that waits for another source goes on waiting.

@@ -18,6 +18,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub strategy: Strategy,
+    /// The strategy's traits, as they are for this change.
+    pub traits: Traits,
     /// Why a rollout takes the place of the workload's own strategy.
     pub fallback: Option<Fallback>,
     pub blocker: Option<Blocker>,
@@ -98,11 +100,20 @@ impl Route {
         } else {
             resolved.policy.strategy
         };
+        let mut traits = strategy.traits();
+        if traits.reloads()
+            && assessment
+                .changed
+                .iter()
+                .any(|id| resolved.pinned.has_slot(id))
+        {
+            traits = traits.through_slot();
+        }
         let mut blocker = match asker {
             Asker::Daemon { .. } => assessment.blocker(),
             Asker::Observer | Asker::Command => assessment.missing(),
         };
-        if blocker.is_none() && strategy.traits().can_wait() {
+        if blocker.is_none() && traits.can_wait() {
             blocker = delay(subject, resolved, assessment, strategy, task, now);
         }
         // Half of the sources may be restored, which no strategy should deliver or report.
@@ -111,6 +122,7 @@ impl Route {
         }
         Self {
             strategy,
+            traits,
             fallback,
             blocker,
         }
@@ -140,6 +152,7 @@ impl Route {
         };
         Self {
             strategy,
+            traits: strategy.traits(),
             fallback: None,
             blocker,
         }
@@ -153,13 +166,18 @@ fn fallback(
     forced: Option<&str>,
 ) -> Option<Fallback> {
     let traits = resolved.policy.strategy.traits();
-    if let Some(id) =
-        pinned_change(resolved, assessment).filter(|_| !traits.restamps() && !traits.reports())
-    {
-        return Some(Fallback::Pinned(id.clone()));
-    }
+    let is_frozen = |id: &&SourceId| {
+        resolved.pinned.pins.get(id).is_some()
+            && !(traits.reloads() && resolved.pinned.has_slot(id))
+    };
+    let frozen = assessment
+        .changed
+        .iter()
+        .find(is_frozen)
+        .cloned()
+        .map(Fallback::Pinned);
     if !traits.reloads() {
-        return None;
+        return frozen.filter(|_| !traits.restamps() && !traits.reports());
     }
     if !subject.workload.template_annotations.contains_key(RELOAD) {
         return Some(Fallback::NoSidecar);
@@ -180,6 +198,7 @@ fn fallback(
         .find(|id| !live(id))
         .cloned()
         .map(Fallback::NotLive)
+        .or(frozen)
 }
 
 /// A changed source that the template pins.

@@ -195,7 +195,9 @@ impl Status {
             state,
             mut reasons,
             next,
-        } = case.judge().given_copies(&resolved.pinned.pins, sight);
+        } = case
+            .judge()
+            .given_copies(&resolved.pinned.on_template(), sight);
 
         if state == State::Current {
             reasons.insert(0, what_pods_have(health, sight));

@@ -2,6 +2,8 @@
 
 mod admission;
 mod assessment;
+mod check_pod;
+mod checking;
 mod formats;
 mod judging;
 mod late_replies;

@@ -324,9 +324,12 @@ pub(super) fn ineffective(
                 .get(*key)
                 .is_some_and(|text| value::boolean(text) != Ok(false))
         };
-        let delays = [HOLD, WINDOW, ORDER, CHECK].into_iter().filter(ours);
+        let delays = [HOLD, WINDOW, ORDER, CHECK]
+            .into_iter()
+            .filter(ours)
+            .filter(|_| !policy.pinning.on);
         problems.extend(delays.map(|key| {
-            format!("{key} does not delay a reload: kubelet updates the files regardless")
+            format!("{key} does not delay a reload: kubelet updates the files regardless, unless they are pinned")
         }));
     }
     problems

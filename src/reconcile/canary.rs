@@ -103,7 +103,12 @@ impl Observation<'_> {
 
     fn judge_rollout(&self, soak: &mut Option<Soak>, now: Timestamp) -> Judgement {
         let last_blame = self.last_blame();
-        if let Some(failure) = self.failure().filter(|failure| failure.began <= last_blame) {
+        // A pod that a reload takes back is still in its old trouble for a while.
+        let is_its_own = |failure: &Failure| {
+            failure.began <= last_blame
+                && !(self.turned_back && failure.began.as_second() < self.began.as_second())
+        };
+        if let Some(failure) = self.failure().filter(is_its_own) {
             return Judgement::Failed(failure);
         }
         // Even a culprit counts as gone once it has been given new content that it will not try.

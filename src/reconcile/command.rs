@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Notice;
 use crate::{
-    pin::{Pin, Pins},
+    pin::{Pin, Pins, Slot},
     plan::{CheckOutcome, Subject},
     policy::{CheckCommand, Sample, Scope},
     record::{Digests, Earlier, Progress, Record, Task},
@@ -27,8 +27,8 @@ pub enum Command {
     Advance(Arc<Subject>, Task),
     /// Delete a pod that an earlier restart of ours left unready, and that blocks the fix.
     DeleteStuckPod(Arc<Subject>, Pod),
-    /// Make sure of the copies that a delivery is about to pin.
-    Copy(Arc<Subject>, Vec<Pin>, Box<Keyring>),
+    /// Make sure of the copies that a delivery is about to pin, and then of its slots.
+    Copy(Arc<Subject>, Vec<Pin>, Vec<Slot>, Box<Keyring>),
     /// Find the copies that a rollback is about to pin, or make them from snapshots.
     CopyEarlier(Arc<Subject>, BTreeMap<SourceId, Earlier>, Box<Keyring>),
     /// Run the workload's check command on a change.

@@ -60,6 +60,8 @@ pub enum Progress {
     Continuing(String),
     /// The task cannot succeed, for this reason, so a rollout must deliver the change.
     Fallback(String),
+    /// The app refuses the new content, in these words. Unless that can be taken back, it ends as a fallback does.
+    Refused(String),
 }
 
 /// An undo that has begun to restore config. It holds restarts, which would deliver half of it.

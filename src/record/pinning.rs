@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Later, Record, as_map};
 use crate::{
-    pin::{Flags, Pins},
+    pin::{Digest, Flags, Pins, Slot},
     source::{self, Content, Keyring, SourceId},
 };
 
@@ -27,6 +27,9 @@ pub struct Pinning {
     /// can put other pins on the template.
     #[serde(skip_serializing_if = "String::is_empty")]
     pins: String,
+    /// The sources whose pins name slots, each with the digest of the content that its slot should hold.
+    #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
+    loaded: LiteMap<SourceId, Digest>,
     /// The sources that the last rollout left live against the workload's wish, and why.
     #[serde(with = "as_map", skip_serializing_if = "LiteMap::is_empty")]
     failed: LiteMap<SourceId, String>,
@@ -125,7 +128,25 @@ impl Record {
 
     /// Records that the digests describe `pins`, which the template has already.
     pub fn adopt_pins(&mut self, pins: &Pins) {
-        self.edit_pinning(|pinning| pinning.pins = short_hash(pins));
+        if !self.describes_pins(pins) {
+            self.edit_pinning(|pinning| {
+                pinning.pins = short_hash(pins);
+                pinning.loaded.clear();
+            });
+        }
+    }
+
+    /// The content that the slot of `id` should hold, if the pins that the record describes give it a slot.
+    pub fn loaded(&self, id: &SourceId) -> Option<Digest> {
+        self.pinning.as_ref()?.loaded.get(id).copied()
+    }
+
+    /// Records which of the pins name slots, and what each of those should hold.
+    pub fn load(&mut self, slots: &[Slot]) {
+        let loaded = slots
+            .iter()
+            .map(|slot| (slot.holds.source.clone(), slot.holds.digest));
+        self.edit_pinning(|pinning| pinning.loaded = loaded.collect());
     }
 
     /// Records that a rollout begins with `pins`, and without those that `failed`.

@@ -32,6 +32,8 @@ pub enum Reloading {
     Unreachable(String),
     /// Only a new pod will do.
     Failed(String),
+    /// The app itself keeps refusing the content.
+    Refused(String),
 }
 
 impl Replica {
@@ -118,7 +120,7 @@ impl Replica {
         if let Some(error) = &status.error {
             let why = format!("pod {name} refuses the reload: {error}");
             return if status.failures >= REFUSALS && self.pod.ready {
-                Reloading::Failed(why)
+                Reloading::Refused(why)
             } else {
                 Reloading::Waiting(why)
             };
@@ -165,6 +167,7 @@ pub fn summarise(
                 continue;
             }
             Reloading::Failed(why) => return Progress::Fallback(why.clone()),
+            Reloading::Refused(why) => return Progress::Refused(why.clone()),
             Reloading::Waiting(why) => {
                 waiting.get_or_insert(why);
                 why.clone()

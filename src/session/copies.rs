@@ -18,6 +18,11 @@ impl Session {
                 choice.copy_failed(&pin.source, &error.to_string());
             }
         }
+        for slot in choice.slots().iter().filter(|_| !dry_run) {
+            if let Err(error) = self.cluster.fill_slot(&self.namespace, slot).await {
+                choice.copy_failed(&slot.holds.source, &error.to_string());
+            }
+        }
     }
 
     /// Those of `pins` whose copies are gone. A kind that the caller may not list has none.

@@ -1,6 +1,6 @@
 //! `reload`: has kubelet update each pod's files at once, then asks the sidecars until all have confirmed them.
 //!
-//! The sidecars reload by themselves. A step only hurries and checks, so it is safe to repeat.
+//! The sidecars reload by themselves. A step only fills slots, hurries and checks, so it is safe to repeat.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
     policy::value::duration,
     record::{Progress, Task},
     reload::{Expected, NUDGE, Replica, summarise},
-    source::{KEY_SECRET, Reading},
+    source::{KEY_SECRET, Reading, SourceId},
     workload::MANAGER,
 };
 
@@ -37,9 +37,15 @@ pub async fn advance(
 ) -> Result<Progress> {
     let namespace = &subject.workload.namespace;
     let restart = subject.stored.record().and_then(|record| record.restart());
-    let changed = restart
+    let mut changed = restart
         .map(|restart| restart.sources.clone())
         .unwrap_or_default();
+    // kubelet must have heard of a slot's new data by the time that it is nudged, so that is left to the next step.
+    if fill_slots(cluster, subject, &mut changed).await? {
+        return Ok(Progress::Continuing(
+            "its files are being updated".to_owned(),
+        ));
+    }
     let replicas = match cluster.replicas(&subject.workload).await {
         Err(error) if error.is_forbidden() => {
             return Ok(Progress::Fallback(
@@ -107,6 +113,24 @@ pub async fn advance(
         args.reload_timeout,
         now,
     ))
+}
+
+/// Fills the slots of the `changed` sources, and names each in its source's place. Returns whether any had to be filled.
+async fn fill_slots(
+    cluster: &Cluster,
+    subject: &Subject,
+    changed: &mut BTreeSet<SourceId>,
+) -> Result<bool> {
+    let mut filled = false;
+    for slot in subject.slots() {
+        let source = &slot.holds.source;
+        if changed.remove(source) {
+            changed.extend(SourceId::new(source.kind(), &slot.name.copy_name()));
+            let written = cluster.fill_slot(&subject.workload.namespace, &slot).await;
+            filled |= written.map_err(|error| Error::Other(error.to_string()))?;
+        }
+    }
+    Ok(filled)
 }
 
 /// Annotates the pods that need it, and names those that could not be. kubelet gets to them within a minute or so.

@@ -177,6 +177,10 @@ impl Admitter {
             self.failed_copies.inc();
             pinning.copy_failed(&id, &why);
         }
+        for (id, why) in copier.make_slots(pinning.slots()).await {
+            self.failed_copies.inc();
+            pinning.copy_failed(&id, &why);
+        }
         let faults = managed.check_warnings(&readings, &keys, jiff::Timestamp::now());
         let mut decision = managed.with_pins(&readings, &keys, &pinning);
         decision.warnings.extend(faults);

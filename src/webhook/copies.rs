@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     cluster::{Cluster, Error, copies::CopyError},
-    pin::{NewCopy, Pin, Pins},
+    pin::{NewCopy, Pin, Pins, Slot},
     plan::admission::Copies,
     source::{Keyring, SourceId},
 };
@@ -95,16 +95,27 @@ impl Copier<'_> {
                 .in_time(self.make_one(&pin, is_new, originals))
                 .await
                 .err()?;
-            // Whoever gets the warning need not learn the name of the webhook's account.
-            let why = match error {
-                CopyError::Api(error) if error.is_forbidden() => {
-                    "the webhook may not create the copy".to_owned()
-                }
-                error => error.to_string(),
-            };
-            Some((pin.source, why))
+            Some((pin.source, why_not(error)))
         };
         let failures: Vec<_> = stream::iter(pins)
+            .map(make)
+            .buffer_unordered(CONCURRENT)
+            .collect()
+            .await;
+        failures.into_iter().flatten().collect()
+    }
+
+    /// Makes these slots, and returns why some are not there. A dry run has no copies to make them from.
+    pub async fn make_slots(&self, slots: Vec<Slot>) -> Vec<(SourceId, String)> {
+        let make = |slot: Slot| async move {
+            let error = self
+                .in_time(self.cluster.fill_slot(self.namespace, &slot))
+                .await
+                .err()?;
+            Some((slot.holds.source, why_not(error)))
+        };
+        let wanted = slots.into_iter().filter(|_| !self.dry_run);
+        let failures: Vec<_> = stream::iter(wanted)
             .map(make)
             .buffer_unordered(CONCURRENT)
             .collect()
@@ -152,5 +163,15 @@ impl Copier<'_> {
         timeout_at(self.deadline, in_turn)
             .await
             .unwrap_or_else(|_| Err(Error::Timeout.into()))
+    }
+}
+
+/// Whoever gets the warning need not learn the name of the webhook's account.
+fn why_not(error: CopyError) -> String {
+    match error {
+        CopyError::Api(error) if error.is_forbidden() => {
+            "the webhook may not create the copy".to_owned()
+        }
+        error => error.to_string(),
     }
 }

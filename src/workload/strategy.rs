@@ -59,7 +59,10 @@ pub enum Effect {
     /// The daemon removes the pods one by one, so each step is a restart of its own.
     DaemonReplaces,
     RunsJob,
+    /// kubelet updates the files whatever restamp does, and the sidecar has the app reload them.
     Reloads,
+    /// The same, but the files come from a slot, which changes only when the daemon fills it.
+    ReloadsSlot,
     Nothing,
 }
 
@@ -159,7 +162,7 @@ impl Traits {
     pub fn replaces_pods(self) -> bool {
         match self.effect {
             Effect::ControllerReplaces | Effect::DaemonReplaces => true,
-            Effect::RunsJob | Effect::Reloads | Effect::Nothing => false,
+            Effect::RunsJob | Effect::Reloads | Effect::ReloadsSlot | Effect::Nothing => false,
         }
     }
 
@@ -168,14 +171,40 @@ impl Traits {
     }
 
     pub fn reloads(self) -> bool {
-        self.effect == Effect::Reloads
+        matches!(self.effect, Effect::Reloads | Effect::ReloadsSlot)
     }
 
-    /// Whether holds, windows, intervals and staging apply. They cannot delay a reload, because
+    /// The traits of a reload whose files come from a slot.
+    #[must_use]
+    pub fn through_slot(self) -> Self {
+        Self {
+            effect: Effect::ReloadsSlot,
+            ..self
+        }
+    }
+
+    pub fn fills_slots(self) -> bool {
+        self.effect == Effect::ReloadsSlot
+    }
+
+    /// Whether a workload with this strategy can be pinned.
+    pub fn pins(self) -> bool {
+        self.restamps() || self.reloads()
+    }
+
+    /// Whether a delivery decides when long-running pods get the change, so that one workload can try it first.
+    pub fn has_canary(self) -> bool {
+        self.replaces_pods() || self.fills_slots()
+    }
+
+    /// Whether holds, windows, intervals and staging apply. They cannot delay a reload of a live source, because
     /// kubelet updates the files whatever restamp does, and a report restarts nothing.
     pub fn can_wait(self) -> bool {
         match self.effect {
-            Effect::ControllerReplaces | Effect::DaemonReplaces | Effect::RunsJob => true,
+            Effect::ControllerReplaces
+            | Effect::DaemonReplaces
+            | Effect::RunsJob
+            | Effect::ReloadsSlot => true,
             Effect::Reloads | Effect::Nothing => false,
         }
     }
@@ -184,7 +213,7 @@ impl Traits {
     pub fn task_blocks(self) -> bool {
         match self.effect {
             Effect::ControllerReplaces | Effect::RunsJob | Effect::Nothing => true,
-            Effect::DaemonReplaces | Effect::Reloads => false,
+            Effect::DaemonReplaces | Effect::Reloads | Effect::ReloadsSlot => false,
         }
     }
 }

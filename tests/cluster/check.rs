@@ -1,6 +1,8 @@
 //! `restamp check`, and the same checks in `apply --dry-run`.
 
+mod command;
 pub mod gate;
+mod metric;
 
 use restamp_kit::{Object, Run, config_map, deployment, json, scratch, secret};
 

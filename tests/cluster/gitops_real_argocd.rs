@@ -1,6 +1,7 @@
 //! Argo CD's real application controller and repo server, beside Redis and a Git repository on disk.
 //!
-//! `RESTAMP_ARGOCD` is its binary and `RESTAMP_ARGOCD_CRDS` a directory with its CRDs. `redis-server` and `git` must be on `PATH`.
+//! `RESTAMP_ARGOCD` is its binary and `RESTAMP_ARGOCD_CRDS` a directory with its CRDs. `redis-server`, `git` and its own
+//! `hack/git-verify-wrapper.sh` must be on `PATH`.
 
 use std::{net::TcpStream, path::PathBuf};
 

@@ -6,6 +6,7 @@ mod collection;
 mod commands;
 mod delivery;
 mod peers;
+mod reloads;
 mod rollback;
 
 use restamp_kit::{

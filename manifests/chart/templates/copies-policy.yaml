@@ -38,7 +38,7 @@ spec:
       expression: >-
         variables.objects.all(each,
           each.metadata.name.matches('^restamp-pin-[0-9a-f]{32}$')
-          && each.?immutable.orValue(false)
+          && (each.?immutable.orValue(false) || each.metadata.?annotations[?'restamp.dev/holds'].hasValue())
           && each.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'restamp'
           && each.metadata.?labels[?'restamp.dev/copy'].orValue('') == 'true')
     # The Secrets that restamp writes without pinning too.
@@ -52,7 +52,7 @@ spec:
   validations:
     - expression: variables.harmlessType && (variables.isCopy || variables.isOwnSecret)
       reason: Forbidden
-      message: restamp may write only its own immutable copies, named restamp-pin-DIGEST
+      message: restamp may write only its own copies, named restamp-pin-DIGEST
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -81,6 +81,12 @@
   resources: [pods/eviction]
   verbs: [create]
 {{- end }}
+{{- if (.Values.checks).commands }}
+# To run restamp.dev/check commands.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create, delete]
+{{- end }}
 {{- if and .Values.daemon.deleteStuckPods .Values.kinds.statefulsets.enabled }}
 - apiGroups: [""]
   resources: [pods]

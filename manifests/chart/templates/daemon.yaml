@@ -5,7 +5,7 @@
 - --all-namespaces
 {{- end }}
 - {{ ternary "--dry-run" "--leader-elect" .Values.daemon.dryRun }}
-{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" "failureWindow" "rolloutTimeout" "reloadTimeout" }}
+{{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" "failureWindow" "rolloutTimeout" "reloadTimeout" "checkTimeout" }}
 {{- $given := index $.Values.daemon $value }}
 {{- if not (or (kindIs "invalid" $given) (eq (toString $given) "")) }}
 - --{{ kebabcase $value }}={{ $given }}
@@ -14,6 +14,20 @@
 - --history-limit={{ .Values.daemon.history.limit }}
 {{- if .Values.daemon.history.secrets }}
 - --snapshot-secrets
+{{- end }}
+{{- with (.Values.checks).prometheus }}
+{{- with .url }}
+- {{ printf "--prometheus-url=%s" . | quote }}
+{{- end }}
+{{- with .tenant }}
+- {{ printf "--prometheus-tenant=%s" . | quote }}
+{{- end }}
+{{- if .tokenSecret }}
+- --prometheus-token-file=/prometheus/token/token
+{{- end }}
+{{- if .caConfigMap }}
+- --prometheus-ca-file=/prometheus/ca/ca.crt
+{{- end }}
 {{- end }}
 {{- range $name, $_ := .Values.daemon.mounts }}
 - --mount={{ $name }}=/mounts/{{ $name }}
@@ -28,6 +42,14 @@
 {{- range $name, $volume := .Values.daemon.mounts }}
 {{- $volumes = append $volumes (merge (dict "name" (printf "mount-%s" $name)) $volume) }}
 {{- $mounts = append $mounts (dict "name" (printf "mount-%s" $name) "mountPath" (printf "/mounts/%s" $name) "readOnly" true) }}
+{{- end }}
+{{- with ((.Values.checks).prometheus).tokenSecret }}
+{{- $volumes = append $volumes (dict "name" "prometheus-token" "secret" (dict "secretName" .)) }}
+{{- $mounts = append $mounts (dict "name" "prometheus-token" "mountPath" "/prometheus/token" "readOnly" true) }}
+{{- end }}
+{{- with ((.Values.checks).prometheus).caConfigMap }}
+{{- $volumes = append $volumes (dict "name" "prometheus-ca" "configMap" (dict "name" .)) }}
+{{- $mounts = append $mounts (dict "name" "prometheus-ca" "mountPath" "/prometheus/ca" "readOnly" true) }}
 {{- end }}
 {{- $args := include "restamp.daemon.args" . }}
 {{- range include "restamp.daemonNamespaces" . | fromJsonArray }}

@@ -149,6 +149,11 @@ impl Sweep<'_> {
         keys: &Keyring,
     ) -> Result<(), String> {
         let cluster = &self.context.cluster;
+        let mut slots = subjects.iter().flat_map(|subject| subject.slots());
+        if let Some(slot) = slots.find(|slot| slot.pin() == *pin) {
+            let filled = cluster.fill_slot(self.namespace, &slot).await;
+            return filled.map(drop).map_err(|error| error.to_string());
+        }
         let pinned = subjects
             .iter()
             .filter(|subject| subject.pins().get(&pin.source) == Some(pin.digest));
@@ -196,7 +201,7 @@ impl Sweep<'_> {
         let notice = Notice::new(NoticeKind::CopyLost, advice).about(&[pin.source.clone()].into());
         for subject in subjects
             .iter()
-            .filter(|subject| subject.pins().get(&pin.source) == Some(pin.digest))
+            .filter(|subject| subject.template_pins().get(&pin.source) == Some(pin.digest))
         {
             self.reporter.tell(subject, &notice);
         }
@@ -210,9 +215,10 @@ impl Sweep<'_> {
         owners: &[serde_json::Value],
     ) -> Result<()> {
         let cluster = &self.context.cluster;
-        // A Secret's copy cannot be checked once its HMAC key has been replaced.
+        // A Secret's copy cannot be checked once its HMAC key has been replaced, and a slot's name says nothing of its data.
         if copy.owners.is_empty()
             && !copy.kind.keyed()
+            && !copy.is_slot
             && cluster
                 .read_copy(self.namespace, pin, None)
                 .await?

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Decision, Managed, Marks, Opened, Outcome, Request, halt_warning};
 use crate::{
-    pin::{Flags, Pin, Pins},
+    pin::{Flags, Pin, Pins, Slot},
     plan::{Assessment, Choice, Pinner, Resolved, Subject, read_through},
     record::Record,
     source::{self, Content, Keyring, Readings, SourceId},
@@ -47,7 +47,7 @@ impl Intent {
             restarts: old.is_some_and(|old| old.pins.is_some())
                 && templates.is_some_and(|(old, new)| template::same_but_restarted(old, new)),
             named: if returns {
-                subject.pins()
+                subject.template_pins()
             } else {
                 Pins::default()
             },
@@ -157,7 +157,8 @@ impl Managed {
         };
 
         // A release that comes round again, after another webhook, has the pins of its first pass.
-        let is_fresh = |pin: Pin| choice.pins().get(&pin.source) == Some(pin.digest);
+        let fresh = choice.on_template();
+        let is_fresh = |pin: Pin| fresh.get(&pin.source) == Some(pin.digest);
         let repeats = intent.replaces_pods && old.is_some() && intent.named.iter().all(is_fresh);
         let wanted: Vec<_> = intent
             .named
@@ -204,6 +205,14 @@ impl Pinning {
     pub fn copies(&self) -> Vec<Pin> {
         match self.way {
             Way::Release { .. } => self.choice.copies(),
+            Way::Undo { .. } | Way::Restore | Way::Stay => Vec::new(),
+        }
+    }
+
+    /// The slots to make once the copies exist.
+    pub fn slots(&self) -> Vec<Slot> {
+        match self.way {
+            Way::Release { .. } => self.choice.slots(),
             Way::Undo { .. } | Way::Restore | Way::Stay => Vec::new(),
         }
     }

@@ -61,7 +61,7 @@ impl Evidence<'_> {
         };
         Some(PinStatus {
             pinned: pins.get(id).is_some(),
-            copy: pins.get(id).map(Digest::copy_name),
+            copy: resolved.pinned.on_template().get(id).map(Digest::copy_name),
             why,
         })
     }
@@ -80,7 +80,15 @@ impl Evidence<'_> {
     /// What `pod` has of `id`, if it reads a copy. That holds whenever its containers started.
     pub(super) fn pinned_config(&self, pod: &Pod, id: &SourceId) -> Option<Config> {
         let pins: Pins = pod.pins.as_deref().filter(|_| pod.pinned)?.parse().ok()?;
-        let has = pins.get(id)?;
+        let pinned = &self.resolved.pinned;
+        let mut has = pins.get(id)?;
+        if pinned.slots.get(id) == Some(has) {
+            let reloading = self.record.task().and(self.record.restart());
+            if reloading.is_some_and(|restart| restart.sources.contains(id)) {
+                return Some(Config::Unknown(Doubt::Reloading(id.clone())));
+            }
+            has = pinned.pins.get(id)?;
+        }
         let absent = Content::default();
         let content = match self.readings.get(id) {
             Some(Reading::Present(content)) => Some(&**content),
@@ -90,9 +98,9 @@ impl Evidence<'_> {
         let mut keys = self.keys.all().map(Some).chain([None]);
         let is_live = content
             .is_some_and(|content| keys.any(|key| Digest::of(id, content, key) == Some(has)));
-        // Pins differ for keys that no pod reads, and stamps do not.
-        let is_latest = self.resolved.pinned.pins.get(id) == Some(has)
-            || pod.stamp == self.subject.workload.stamp;
+        // Pins differ for keys that no pod reads, and stamps do not. A reload changes no stamp.
+        let is_latest = pinned.pins.get(id) == Some(has)
+            || (pod.stamp == self.subject.workload.stamp && !pinned.has_slot(id));
         let rejected = self.assessment.rejected.contains(id);
         let blamed = self
             .record

@@ -268,3 +268,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_failed_command_and_a_metric_read_and_write_back_whole() {
+    let text = concat!(
+        r#"{"v":1,"sources":{},"trial":{"since":"2030-01-07T12:00:00Z","sources":{},"verdict":"running"},"#,
+        r#""watch":{"since":"2030-01-07T12:00:00Z","template":"0a","sources":{},"timeout":900,"#,
+        r#""metric":{"ignored":true,"problem":"no data","overdue":true,"later":1}},"#,
+        r#""checks":{"command":{"of":"0a1b","words":"exited with 1","excused":true,"later":1}}}"#,
+    );
+    assert_eq!(
+        crate::record::Stored::parse(Some(text))
+            .record()
+            .unwrap()
+            .encode(),
+        text
+    );
+}

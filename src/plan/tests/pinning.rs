@@ -261,6 +261,7 @@ fn a_copy_goes_only_once_nothing_has_named_it_for_a_while() {
         source: Some(pin.source.clone()),
         uid: "copy".to_owned(),
         created: Some(start()),
+        is_slot: false,
         owners: owners.iter().map(|&uid| uid.to_owned()).collect(),
     };
     let fate = |names: &Names, owners: &[&str], later: Duration| {

@@ -217,7 +217,7 @@ fn a_healthy_reader_follows_two_failures_on_its_own_content_only() {
 fn the_stored_form_reads_and_writes_back_whole() {
     let text = concat!(
         r#"{"v":1,"sources":{},"#,
-        r#""pinning":{"allowed":true,"secrets":true,"pins":"0a1b2c3d4e5f","failed":{"secret/db":"no room"},"later":1},"#,
+        r#""pinning":{"allowed":true,"secrets":true,"pins":"0a1b2c3d4e5f","loaded":{"configmap/app":"0123456789abcdef0123456789abcdef"},"failed":{"secret/db":"no room"},"later":1},"#,
         r#""rejected":{"sources":{"configmap/app":[{"digest":"ab","only":["a"]}]},"reason":"why","superseded":true,"broke":{"configmap/app":"ab"},"lasted":40,"later":1},"#,
         r#""fallback":{"template":"0a1b","stamp":"cd-1","content":"cd","sources":{"configmap/app":"#,
         r#"{"entry":{"digest":"ef"},"pin":"0123456789abcdef0123456789abcdef","failedOn":"ab","later":1}},"later":1}}"#,

@@ -19,7 +19,7 @@ use crate::{
     },
     record::{By, Canary, Delivery, Record, Trial, Trigger, stamp, time::after},
     source::{Reading, SourceId},
-    workload::{Pod, Strategy},
+    workload::{Pod, Traits},
 };
 
 impl WorkloadState {
@@ -52,16 +52,16 @@ impl WorkloadState {
             self.changes.stop_confirming();
             draft.note_wait(&change, &wait, gate.opens_at(pass.now), pass);
             self.save(draft, pass);
-        } else if self.confirm(&draft, gate.route.strategy, turn, pass)
-            && let Some(pins) = self.copy_first(&draft, gate.route.strategy, pass)
+        } else if self.confirm(&draft, gate.route.traits, turn, pass)
+            && let Some(pins) = self.copy_first(&draft, gate.route.traits, pass)
         {
-            let echo = Sounding::of(&draft, &change, pass)
-                .filter(|_| gate.route.strategy.traits().replaces_pods());
+            let echo =
+                Sounding::of(&draft, &change, pass).filter(|_| gate.route.traits.replaces_pods());
             draft
                 .record
                 .set_echo(echo.map(|echo| echo.delivered(pass.now)));
             draft.warn_of_faults(pass.now);
-            self.begin_canary(&mut draft, gate.route.strategy, turn, versions, pass);
+            self.begin_canary(&mut draft, gate.route.traits, turn, versions, pass);
             self.restart(draft, &gate.route, &change, &pins, pass);
         } else if !self
             .writer
@@ -74,25 +74,18 @@ impl WorkloadState {
 
     /// Looks at everything again, live, because watches may lag and a restart cannot be taken back.
     /// Returns whether all the answers are in.
-    fn confirm(
-        &mut self,
-        draft: &Draft,
-        strategy: Strategy,
-        turn: &Turn,
-        pass: &mut Pass<'_>,
-    ) -> bool {
+    fn confirm(&mut self, draft: &Draft, traits: Traits, turn: &Turn, pass: &mut Pass<'_>) -> bool {
         let tick = self.changes.confirm(self.seen_at, pass);
         let subject = &draft.view.subject;
         let facts = &subject.workload.facts;
         let sources_read = pass.inputs.fresh(draft.view.confirming_reads(), tick);
         let busy_checked =
-            strategy.traits().reloads() || self.busy_check.since(tick, subject, pass).is_some();
+            !traits.can_wait() || self.busy_check.since(tick, subject, pass).is_some();
         // The counts alone do not say what old pods have read, or why some pods are not ready.
         let mid_rollout =
             facts.stale > 0 && (draft.record.restart().is_some() || turn.fallback_canary);
         // An app that crashes late is ready between its crashes, and would blame a sound config.
-        let may_be_evidence =
-            facts.ready > 0 && !pass.settings.dry_run && strategy.traits().replaces_pods();
+        let may_be_evidence = facts.ready > 0 && !pass.settings.dry_run && traits.has_canary();
         let needs_pods = mid_rollout || may_be_evidence;
         let sampled = self.has_baseline(draft, tick, pass);
         sources_read
@@ -175,6 +168,7 @@ impl WorkloadState {
                 ));
             }
             Trigger::RestartAt(time) => write.restart_at = Some(time),
+            Trigger::Task if route.traits.fills_slots() => write.load(pins),
             Trigger::Task => {}
         }
         self.send(write, pass);
@@ -184,7 +178,7 @@ impl WorkloadState {
     fn begin_canary(
         &self,
         draft: &mut Draft,
-        strategy: Strategy,
+        traits: Traits,
         turn: &Turn,
         versions: &Versions,
         pass: &Pass<'_>,
@@ -196,10 +190,10 @@ impl WorkloadState {
             && facts.desired > 0
             && !facts.paused
             && facts.partial.is_none();
-        let reloads = strategy.traits().reloads();
+        let reloads = traits.reloads() && !traits.fills_slots();
         let is_evidence = turn.fallback_canary
             || watched
-            || self.health(draft, strategy) == Health::Healthy
+            || self.health(draft, traits) == Health::Healthy
             || (reloads && facts.serving() && facts.ready >= facts.desired);
         if !(culprit || is_evidence) || pass.settings.dry_run {
             return draft.record.end_canary();
@@ -330,7 +324,7 @@ fn wait_to_report(gate: &Gate, turn: &Turn, pins: &Pins) -> Option<Wait> {
         }
         (_, Some(halted @ Wait::Halted(_))) => Some(halted.clone()),
         (Some(own), _) => Some(own.clone()),
-        (None, _) if gate.route.strategy.traits().reports() => Some(Wait::Notified),
+        (None, _) if gate.route.traits.reports() => Some(Wait::Notified),
         (None, staged) => staged.clone(),
     }
 }

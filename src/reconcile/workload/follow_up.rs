@@ -1,11 +1,15 @@
 //! Carrying a task on, one step at a time.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Draft, Pass, WorkloadState};
-use crate::{plan::Blocker, reconcile::Command, record::Progress};
+use super::{Draft, Pass, View, WorkloadState};
+use crate::{
+    plan::{Blocker, Rollback},
+    reconcile::{Command, Notice},
+    record::{Canary, Failure, Progress},
+};
 
 impl WorkloadState {
     /// Takes in what the task's last step achieved, and asks for the next. It breaks if that has
@@ -21,8 +25,17 @@ impl WorkloadState {
         };
         match self.task.progress_of(task) {
             Some(Progress::Finished) => draft.record.end_task(),
+            // No rollout could take the place of a rollback, whose sources hold rejected content.
+            Some(Progress::Fallback(why) | Progress::Refused(why))
+                if draft.record.has_rolled_back() =>
+            {
+                draft.fail_reload(why, pass);
+            }
+            Some(Progress::Refused(why)) if draft.can_take_reload_back(pass) => {
+                draft.fail_reload(why, pass)
+            }
             // The task stays in the record until the rollout replaces it, so a crash loses nothing.
-            Some(Progress::Fallback(why)) => {
+            Some(Progress::Fallback(why) | Progress::Refused(why)) => {
                 if self.changes.forced().is_none()
                     && let Some(restart) = draft.record.restart()
                 {
@@ -87,5 +100,52 @@ impl WorkloadState {
                 .commands
                 .push(Command::Advance(Arc::clone(&draft.view.subject), task));
         }
+    }
+}
+
+impl Draft {
+    /// Whether a rollback by reload would follow, were the reload to fail.
+    fn can_take_reload_back(&self, pass: &Pass<'_>) -> bool {
+        let mut failed = self.record.clone();
+        failed.fail(&refusal(String::new(), pass));
+        let View {
+            subject, resolved, ..
+        } = &*self.view;
+        Rollback::due(
+            subject,
+            &failed,
+            self.view.pinner(pass),
+            &pass.inputs.condemned,
+        )
+        .is_some_and(|rollback| rollback.strategy(resolved).traits().reloads())
+    }
+
+    fn fail_reload(&mut self, why: String, pass: &Pass<'_>) {
+        if self.record.canary().is_some_and(Canary::failed) && !self.record.has_rolled_back() {
+            return;
+        }
+        let sources = self
+            .record
+            .restart()
+            .map(|it| it.sources.clone())
+            .unwrap_or_default();
+        self.notices.push(if self.record.has_rolled_back() {
+            Notice::rollback_failed(&sources, &why)
+        } else {
+            Notice::failed(&sources, &why, false, pass.settings.pacing.staged())
+        });
+        self.record.fail(&refusal(why, pass));
+        // While the task is there, the workload is not taken to be healthy on what it has refused.
+        if self.record.has_rolled_back() {
+            self.record.end_task();
+        }
+    }
+}
+
+fn refusal(words: String, pass: &Pass<'_>) -> Failure {
+    Failure {
+        words,
+        began: pass.now,
+        lasted: Duration::ZERO,
     }
 }

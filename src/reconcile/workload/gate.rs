@@ -19,7 +19,7 @@ use crate::{
         wait::{Flapping, Wait},
     },
     record::{Canary, time::after},
-    workload::{Facts, Obstacle, Strategy, Traits},
+    workload::{Facts, Obstacle, Traits},
 };
 
 /// Readers of one change come due a moment apart. One that is due within this time keeps its place.
@@ -67,15 +67,14 @@ impl WorkloadState {
         };
         let managed = (&draft.view.resolved, &*draft.assessment);
         let route = Route::new(&draft.view.subject, Some(managed), asker, pass.now);
-        let sounding =
-            Sounding::of(draft, &change, pass).filter(|_| route.strategy.traits().replaces_pods());
+        let sounding = Sounding::of(draft, &change, pass).filter(|_| route.traits.replaces_pods());
         let restart_loop = sounding.map_or(Loop::No, |sounding| sounding.verdict());
         let quiet_at = change.quiet_at(
             draft.view.debounce(pass.settings),
             pass.settings.pacing.max_wait,
         );
         let is_quiet = route.blocker.is_none() && pass.now >= quiet_at;
-        let check = if route.strategy.traits().can_wait() {
+        let check = if route.traits.can_wait() {
             self.check_by_command(draft, is_quiet, pass)
         } else {
             None
@@ -86,7 +85,7 @@ impl WorkloadState {
             None if matches!(check, Some(Wait::CheckFailed { .. })) => check.clone(),
             None if is_going_back(draft, pass) => Some(Wait::RollingBack),
             None if restart_loop == Loop::Proven => Some(Wait::Loop(flapping(draft, pass))),
-            None => self.busy(draft, &change, route.strategy, pass),
+            None => self.busy(draft, &change, route.traits, pass),
         };
         let state = if let Some(wait) = closed {
             if let Some(until) = wait.until() {
@@ -94,7 +93,7 @@ impl WorkloadState {
             }
             GateState::Closed(wait)
         } else {
-            let mut timers = self.timers(draft, &change, route.strategy, pass);
+            let mut timers = self.timers(draft, &change, route.traits, pass);
             // The window might close in the meantime, which would cost far more than this wait.
             if let (Loop::Suspected(until), None) =
                 (restart_loop, &draft.view.resolved.policy.windows)
@@ -125,10 +124,10 @@ impl WorkloadState {
         &mut self,
         draft: &Draft,
         change: &Change,
-        strategy: Strategy,
+        traits: Traits,
         pass: &mut Pass<'_>,
     ) -> Option<Wait> {
-        if !strategy.traits().can_wait() {
+        if !traits.can_wait() {
             return None;
         }
         let subject = &draft.view.subject;
@@ -136,7 +135,7 @@ impl WorkloadState {
             only_restamped,
             syncing,
         } = self.busy_check.latest()?;
-        let disturbs_user = strategy.traits().restamps() && !only_restamped;
+        let disturbs_user = traits.restamps() && !only_restamped;
         let until = after(change.since(), pass.settings.pacing.max_busy_wait);
         let wait = match &subject.workload.facts.obstacle {
             Some(Obstacle::Aborted) if disturbs_user => Wait::Aborted,
@@ -156,7 +155,7 @@ impl WorkloadState {
         &self,
         draft: &Draft,
         change: &Change,
-        strategy: Strategy,
+        traits: Traits,
         pass: &Pass<'_>,
     ) -> Vec<(Timestamp, Wait)> {
         let debounce = draft.view.debounce(pass.settings);
@@ -171,8 +170,8 @@ impl WorkloadState {
             timers.push((until, Wait::Gathering { period, until }));
         }
         if let Some(last) = draft.record.restart()
-            && strategy.traits().can_wait()
-            && last.strategy.is(Traits::can_wait)
+            && traits.can_wait()
+            && (last.strategy.is(Traits::can_wait) || traits.fills_slots())
         {
             let min_interval = draft.view.min_interval(pass.settings);
             // The way back from a failure is no sign of a flapping source.
@@ -186,7 +185,7 @@ impl WorkloadState {
                 timers.push((until, Wait::Interval { gap, until }));
             }
         }
-        if strategy.traits().restamps()
+        if traits.restamps()
             && let Some(until) = self.contention.backoff_until()
         {
             timers.push((until, Wait::Contested { until }));
@@ -211,15 +210,12 @@ impl WorkloadState {
 
     fn candidate(&self, draft: &Draft, now: Timestamp) -> Option<Candidate> {
         let gate = draft.gate.as_ref()?;
-        let strategy = gate.route.strategy;
+        let traits = gate.route.traits;
         let opens_at = gate.opens_at(now)?;
         let soon = opens_at <= after(now, GRACE) || draft.view.resolved.policy.order.is_some();
         // A workload whose writes keep failing must not keep the others waiting.
         let troubled = self.writer.is_troubled();
-        if !strategy.traits().can_wait()
-            || !soon
-            || (troubled && self.writer.paused_until(now).is_some())
-        {
+        if !traits.can_wait() || !soon || (troubled && self.writer.paused_until(now).is_some()) {
             return None;
         }
         let facts = &draft.view.subject.workload.facts;
@@ -233,8 +229,8 @@ impl WorkloadState {
         Some(Candidate {
             sources: draft.assessment.changed.clone(),
             ready: opens_at <= now,
-            health: self.health(draft, strategy),
-            rolling: self.only_rolling(draft, strategy),
+            health: self.health(draft, traits),
+            rolling: self.only_rolling(draft, traits),
             risk: (risk, facts.desired),
             halt: draft.record.halt().cloned(),
             novelty: match self.changes.forced() {
@@ -245,20 +241,20 @@ impl WorkloadState {
         })
     }
 
-    pub(super) fn health(&self, draft: &Draft, strategy: Strategy) -> Health {
-        if self.would_be_evidence(draft, strategy, &draft.view.subject.workload.facts) {
+    pub(super) fn health(&self, draft: &Draft, traits: Traits) -> Health {
+        if self.would_be_evidence(draft, traits, &draft.view.subject.workload.facts) {
             Health::Healthy
         } else {
             Health::Unhealthy
         }
     }
 
-    fn only_rolling(&self, draft: &Draft, strategy: Strategy) -> bool {
+    fn only_rolling(&self, draft: &Draft, traits: Traits) -> bool {
         let facts = &draft.view.subject.workload.facts;
         facts.stale > 0
             && self.would_be_evidence(
                 draft,
-                strategy,
+                traits,
                 &Facts {
                     stale: 0,
                     ..facts.clone()
@@ -267,9 +263,8 @@ impl WorkloadState {
     }
 
     /// Whether a failure after a restart would be the restart's doing.
-    fn would_be_evidence(&self, draft: &Draft, strategy: Strategy, facts: &Facts) -> bool {
-        let traits = strategy.traits();
-        if !traits.replaces_pods() || (traits.restamps() && facts.partial.is_some()) {
+    fn would_be_evidence(&self, draft: &Draft, traits: Traits, facts: &Facts) -> bool {
+        if !traits.has_canary() || (traits.restamps() && facts.partial.is_some()) {
             return false;
         }
         // Pods that are not ready may only be new, as when the workload is being scaled up.

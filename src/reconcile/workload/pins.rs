@@ -6,11 +6,11 @@ use jiff::Timestamp;
 
 use super::{Draft, Pass, View, WorkloadState, rollback::Attempt};
 use crate::{
-    plan::{Assessment, Choice, Finding},
+    plan::{Assessment, Choice, Finding, Live},
     reconcile::{Command, Copied, Notice, NoticeKind, Read, Write, timing::Repeats},
     record::{Cause, Record, Rejected, time::after},
     source::SourceId,
-    workload::{Pod, Strategy},
+    workload::{Pod, Traits},
 };
 
 /// How often the pods are listed while pins and sources differ.
@@ -37,22 +37,35 @@ pub struct PinState {
 }
 
 impl WorkloadState {
-    /// The pins for a delivery by `strategy`, once their copies exist. `None` until then.
+    /// The pins for a delivery with these `traits`, once their copies exist. `None` until then.
     pub(super) fn copy_first(
         &mut self,
         draft: &Draft,
-        strategy: Strategy,
+        traits: Traits,
         pass: &mut Pass<'_>,
     ) -> Option<Choice> {
         let view = &draft.view;
-        if !strategy.traits().restamps() {
+        let mut choice = if traits.restamps() {
+            view.pinner(pass)
+                .choose(&view.subject, &draft.assessment.rejected)
+        } else if traits.fills_slots() {
+            match draft.next_in_slots(pass) {
+                Ok(choice) => choice,
+                Err(why) => return self.roll_out_instead(draft, &why, pass),
+            }
+        } else {
             return Some(Choice::default());
-        }
-        let mut choice = view
-            .pinner(pass)
-            .choose(&view.subject, &draft.assessment.rejected);
-        let copies = choice.copies();
-        if copies.is_empty() {
+        };
+        // A reload's slots exist, and are filled only once the record says so.
+        let (copies, slots) = (
+            choice.copies(),
+            if traits.restamps() {
+                choice.slots()
+            } else {
+                Vec::new()
+            },
+        );
+        if copies.is_empty() && slots.is_empty() {
             return Some(choice);
         }
         let state = self.pins.get_or_insert_default();
@@ -64,7 +77,10 @@ impl WorkloadState {
                 for (id, why) in &copied.failed {
                     choice.copy_failed(id, why);
                 }
-                return Some(choice);
+                return match choice.failure().filter(|_| traits.fills_slots()) {
+                    Some((_, why)) => self.roll_out_instead(draft, why, pass),
+                    None => Some(choice),
+                };
             }
             // The new content begins its own quiet period.
             Copying::Answered(Some(asked), copied) if asked == choice => {
@@ -75,12 +91,29 @@ impl WorkloadState {
             }
             Copying::Idle | Copying::Answered(..) => {
                 let keys = Box::new(pass.inputs.keys.clone());
-                pass.out
-                    .commands
-                    .push(Command::Copy(Arc::clone(&view.subject), copies, keys));
+                pass.out.commands.push(Command::Copy(
+                    Arc::clone(&view.subject),
+                    copies,
+                    slots,
+                    keys,
+                ));
                 state.copying = Copying::Asked(Some(choice));
             }
         }
+        None
+    }
+
+    /// Only a rollout can leave a source live that has a slot.
+    fn roll_out_instead(
+        &mut self,
+        draft: &Draft,
+        why: &Live,
+        pass: &mut Pass<'_>,
+    ) -> Option<Choice> {
+        let why = format!("it cannot stay pinned: {why}");
+        self.force(draft.assessment.changed.clone(), why, pass.now);
+        self.changes.stop_confirming();
+        pass.out.wake_at(pass.now);
         None
     }
 
@@ -141,6 +174,23 @@ impl WorkloadState {
     }
 }
 
+impl Draft {
+    /// The template's pins, with the changed content in their slots.
+    fn next_in_slots(&self, pass: &Pass<'_>) -> Result<Choice, Live> {
+        let pinned = &self.view.resolved.pinned;
+        let mut choice = Choice::keeping(pinned);
+        for id in self
+            .assessment
+            .changed
+            .iter()
+            .filter(|id| pinned.has_slot(id))
+        {
+            choice.advance(self.view.pinner(pass).pin(id)?);
+        }
+        Ok(choice)
+    }
+}
+
 fn next_eviction(evictions: Repeats) -> Timestamp {
     let Some(earlier) = evictions.count.checked_sub(1) else {
         return Timestamp::MIN;
@@ -176,7 +226,7 @@ pub(super) fn update(record: &mut Record, view: &View, assessment: &Assessment, 
         )
     };
     if pins.iter().all(|pin| agrees(&pin.source)) {
-        record.adopt_pins(pins);
+        record.adopt_pins(&view.resolved.pinned.on_template());
     }
     // While a culprit tries other content, the content before that must not come back.
     let rejected = record.rejected().into_iter().flat_map(Rejected::sources);
@@ -196,6 +246,15 @@ pub(super) fn update(record: &mut Record, view: &View, assessment: &Assessment, 
 }
 
 impl Write {
+    /// Has the record say what the slots should hold, which the reload's first step then fills them with.
+    pub(super) fn load(&mut self, choice: &Choice) {
+        let (record, subject) = (Arc::make_mut(&mut self.record), &self.subject);
+        record.load(&choice.slots());
+        if let Some(before) = subject.stored.record() {
+            record.note_fallback(before, &subject.workload, &subject.pins(), choice.pins());
+        }
+    }
+
     /// Puts the pins into the same patch as the stamp and the record.
     pub(super) fn pin(&mut self, choice: &Choice) {
         let (record, subject) = (Arc::make_mut(&mut self.record), &self.subject);
@@ -203,7 +262,7 @@ impl Write {
         if let Some(before) = subject.stored.record() {
             record.note_fallback(before, &subject.workload, &subject.pins(), choice.pins());
         }
-        self.pins = Some(choice.pins().clone());
+        self.pins = Some(choice.on_template());
         let warnings = choice.warnings().into_iter();
         self.notices
             .extend(warnings.map(|warning| Notice::new(NoticeKind::NotPinned, warning)));

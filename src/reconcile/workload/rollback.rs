@@ -8,9 +8,8 @@ use super::{Draft, Pass, WorkloadState, deliver::unused_stamp, pins::Copying};
 use crate::{
     plan::{Choice, Rollback},
     reconcile::{Command, Notice, Read, Write, inputs::Tick},
-    record::{By, Canary, Delivery, Failure, Trial, time::after},
+    record::{By, Canary, Delivery, Failure, Trial, Trigger, time::after},
     source::{self, SourceId},
-    workload::Strategy,
 };
 
 /// How long until a rollback is tried again whose copies could not be had.
@@ -67,8 +66,12 @@ impl WorkloadState {
                     .keys()
                     .eq(copied.found.iter().map(|pin| &pin.source)) =>
             {
-                let mut choice = Choice::keeping(&view.resolved.pinned.pins);
+                let mut choice = Choice::keeping(&view.resolved.pinned);
+                let by_rollout = rollback.strategy(&view.resolved).traits().restamps();
                 for pin in copied.found {
+                    if by_rollout {
+                        choice.drop_slot(&pin.source);
+                    }
                     choice.return_to(pin);
                 }
                 return Turning::Now(rollback, choice);
@@ -94,7 +97,7 @@ impl WorkloadState {
         Turning::Soon
     }
 
-    /// One patch, of the stamp, the pins and the record.
+    /// One patch, of the stamp, the pins and the record. For a reload it is of the record alone.
     pub(super) fn roll_back(
         &mut self,
         draft: Draft,
@@ -148,22 +151,26 @@ impl WorkloadState {
             &[],
             pass.now,
         );
+        let strategy = rollback.strategy(&view.resolved);
         let delivery = Delivery {
             workload,
             template: &subject.fingerprint,
-            strategy: Strategy::Rollout,
+            strategy,
             changed: sources.clone(),
             fresh: &fresh,
             now: pass.now,
         };
-        record.deliver(By::Rollback, delivery);
-        record.adopt_pins(pins.pins());
+        let trigger = record.deliver(By::Rollback, delivery);
+        record.adopt_pins(&pins.on_template());
+        record.load(&pins.slots());
 
         notices.push(Notice::rolled_back(&sources, &reason));
         let mut write = Write::of_record(subject, record, notices);
-        write.stamp = Some(stamp);
-        write.pins = Some(pins.pins().clone());
-        write.delivers = Some(Strategy::Rollout);
+        if trigger == Trigger::Stamp {
+            write.stamp = Some(stamp);
+            write.pins = Some(pins.on_template());
+        }
+        write.delivers = Some(strategy);
         self.send(write, pass);
     }
 

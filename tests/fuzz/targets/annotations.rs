@@ -6,7 +6,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use restamp::{
     plan::Subject,
-    policy::{ENABLED, HOLD, MAX_SOURCES, Pattern, Rules, Scope, Selector, WINDOW, Windows, value},
+    policy::{
+        ENABLED, HOLD, HealthRule, MAX_SOURCES, Pattern, Rules, Sample, Scope, Selector, WINDOW,
+        Windows, value,
+    },
     reload::Action,
     source::{SourceId, SourceKind},
     workload::Kinds,
@@ -28,7 +31,7 @@ pub fn check(input: &[u8]) -> bool {
     };
     if !text.contains('\n') {
         let value = text.replace("\\n", "\n");
-        return [duration, pattern, window, action, selector]
+        return [duration, pattern, window, action, selector, health_rule]
             .map(|check| check(&value))
             .contains(&true);
     }
@@ -68,6 +71,20 @@ fn duration(text: &str) -> bool {
         ),
     }
     parsed.is_ok()
+}
+
+/// A name adds only itself to a query, and an answer that is no number is no verdict.
+fn health_rule(text: &str) -> bool {
+    let Ok(rule) = HealthRule::parse(text, "n", "w") else {
+        return false;
+    };
+    let longer = HealthRule::parse(text, "n-s", "w").unwrap();
+    assert_eq!(longer.query.replace("-s", ""), rule.query.replace("-s", ""));
+    for value in [json!(text), json!("NaN"), Value::Null] {
+        let reply = json!({"data": {"resultType": "scalar", "result": [0, value]}});
+        assert!(matches!(rule.judge(&reply), Sample::Unknown(_)));
+    }
+    true
 }
 
 fn pattern(text: &str) -> bool {

@@ -9,6 +9,8 @@ use crate::pki::Identity;
 
 pub struct Request {
     pub path: String,
+    /// Each as it was sent, with its name.
+    pub headers: Vec<String>,
     pub body: Vec<u8>,
 }
 
@@ -92,6 +94,7 @@ fn answer(
 
     let (status, body) = handler(Request {
         path: path.into(),
+        headers: head[1..].to_vec(),
         body,
     });
     let headers = format!(

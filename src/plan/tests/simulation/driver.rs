@@ -402,7 +402,7 @@ impl Driver {
             {
                 return Err("the daemon pins, although it was not allowed to".to_owned());
             }
-            Command::Copy(subject, pins, _) => {
+            Command::Copy(subject, pins, ..) => {
                 let copied = match self.sabotage {
                     Some(Sabotage::PinWithoutCopy) => Copied::default(),
                     _ => self.copy(namespace, pins, fails),

@@ -65,7 +65,8 @@ impl Cluster {
         let has_cause = ledger.troubled
             || workload.latest.reads.iter().any(is_bad)
             || workload.alive().any(|pod| pod.effect() != Effect::Works)
-            || ledger.had_stray_pod;
+            || ledger.had_stray_pod
+            || workload.object["metadata"]["annotations"]["restamp.dev/healthy-if"].is_string();
         if !ledger.may_go_back || !has_cause || workload.held() {
             return Err(format!(
                 "w{at} was rolled back with no cause, twice, or under a hold, at {now}"

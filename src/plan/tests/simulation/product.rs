@@ -110,6 +110,7 @@ pub fn listed_copies(cluster: &Cluster, namespace: usize) -> Vec<ListedCopy> {
         source: Some(source_id(copy.source)),
         uid: digest.clone(),
         created: Some(copy.created),
+        is_slot: false,
         owners: copy.owners.clone(),
     });
     listed.collect()
@@ -263,7 +264,7 @@ pub fn describe(command: &Command) -> String {
         Command::DeleteStuckPod(subject, pod) => {
             format!("{} delete pod {}", name(subject), pod.uid)
         }
-        Command::Copy(subject, pins, _) => format!("{} copy {pins:?}", name(subject)),
+        Command::Copy(subject, pins, ..) => format!("{} copy {pins:?}", name(subject)),
         Command::CopyEarlier(subject, sources, _) => {
             format!("{} find copies of {}", name(subject), json!(sources))
         }

@@ -1,0 +1,114 @@
+//! Check commands. The tests play kubelet for the check pods; `tests/e2e` runs a real `nginx -t`.
+
+use restamp_kit::{Namespace, Object, config_map, deployment, eventually, json, until};
+
+use crate::{adopt, kubelet, namespace};
+
+const CHECK: &str = "restamp.dev/check";
+
+fn checked(name: &str, source: &Object) -> Object {
+    deployment(name)
+        .mount(source)
+        .annotate(CHECK, r#"["nginx", "-t"]"#)
+}
+
+fn check_pods(ns: &Namespace) -> Vec<Object> {
+    let mut pods = ns.list("v1", "Pod");
+    pods.retain(|pod| pod.name().starts_with("restamp-check-"));
+    pods
+}
+
+/// Ends the next check pod with this exit code, and waits until it has been deleted.
+fn finish(ns: &Namespace, code: u8) {
+    let pod = eventually("a check pod", || check_pods(ns).pop());
+    let state = json!({"terminated": {"exitCode": code, "reason": "Error", "message": "unknown directive"}});
+    let mut status = kubelet::status(false, &kubelet::time(0), json!({"state": state}));
+    status["phase"] = if code == 0 { "Succeeded" } else { "Failed" }.into();
+    kubelet::report(ns, &pod, &status);
+    until("the check pod to be deleted", || ns.find(&pod).is_none());
+}
+
+#[test]
+fn readers_share_one_pod_whose_failure_holds_the_change_until_it_is_mended_or_overridden() {
+    let ns = namespace();
+    let _daemon = ns.daemon();
+    let config = config_map("settings", &[("nginx.conf", "good")]);
+    let (web, api) = (checked("web", &config), checked("api", &config));
+    adopt(&ns, &[&config, &web, &api]);
+
+    ns.set(&config, "nginx.conf", "typo");
+    finish(&ns, 1);
+    for workload in [&web, &api] {
+        ns.wait_for_event(
+            workload,
+            "Held",
+            "its check exited with 1: unknown directive",
+        );
+        ns.wait_for_state(workload, "Held");
+    }
+    ns.expect_rollouts(&[(&web, 1), (&api, 1)]);
+
+    ns.set(&config, "nginx.conf", "mended");
+    finish(&ns, 0);
+    ns.expect_rollouts(&[(&web, 2), (&api, 2)]);
+
+    ns.set(&config, "nginx.conf", "unusual");
+    finish(&ns, 1);
+    ns.wait_for_state(&web, "Held");
+    ns.wait_for_state(&api, "Held");
+    ns.restamp(&["proceed", "configmap/settings"]).succeed();
+    ns.expect_rollouts(&[(&web, 3), (&api, 3)]);
+    assert_eq!(check_pods(&ns).len(), 0);
+}
+
+#[test]
+fn a_check_that_cannot_run_is_told_and_stops_nothing() {
+    let ns = namespace();
+    let _daemon = ns.daemon_with(&["--check-timeout=2s"]);
+    let config = config_map("settings", &[("nginx.conf", "good")]);
+    let slow = checked("slow", &config);
+    let misnamed = checked("misnamed", &config).annotate("restamp.dev/check-container", "ap");
+    let refused = checked("refused", &config).with_pod("/serviceAccountName", "absent");
+    adopt(&ns, &[&config, &slow, &misnamed, &refused]);
+
+    ns.set(&config, "nginx.conf", "next");
+    ns.wait_for_event(&slow, "NotChecked", "after 2s, its pod has not started");
+    ns.wait_for_event(&misnamed, "NotChecked", "it has no container \"ap\"");
+    ns.wait_for_event(&refused, "NotChecked", "its pod cannot be created");
+    ns.expect_rollouts(&[(&slow, 2), (&misnamed, 2), (&refused, 2)]);
+    assert_eq!(check_pods(&ns).len(), 0);
+}
+
+#[test]
+fn at_most_four_run_at_once_and_the_next_daemon_removes_what_one_left() {
+    let ns = namespace();
+    let daemon = ns.daemon();
+    let config = config_map("settings", &[("nginx.conf", "good")]);
+    ns.create(&config);
+    for n in 0..6 {
+        adopt(
+            &ns,
+            &[&checked(&format!("app-{n}"), &config).image(&format!("localhost/app:{n}"))],
+        );
+    }
+    ns.set(&config, "nginx.conf", "next");
+    until("four check pods", || check_pods(&ns).len() >= 4);
+    ns.barrier();
+    assert_eq!(check_pods(&ns).len(), 4);
+
+    drop(daemon);
+    ns.set(&config, "nginx.conf", "good");
+    let _daemon = ns.daemon_with(&["--check-timeout=1s"]);
+    until("the pods to be removed", || check_pods(&ns).is_empty());
+}
+
+#[test]
+fn a_command_that_is_no_list_holds_the_workload_and_says_why() {
+    let ns = namespace();
+    let _daemon = ns.daemon();
+    let config = config_map("settings", &[("nginx.conf", "good")]);
+    let web = checked("web", &config).annotate(CHECK, "nginx -t");
+    adopt(&ns, &[&config, &web]);
+    ns.set(&config, "nginx.conf", "next");
+    ns.wait_for_event(&web, "Held", "must be a JSON list");
+}
