@@ -129,7 +129,7 @@ fn only_an_app_that_is_ready_is_given_up_on_early() {
     let mut web = replica(&json!({}));
     assert!(
         judged(&web, refusing(4)).starts_with("Waiting")
-            && judged(&web, refusing(5)).starts_with("Failed")
+            && judged(&web, refusing(5)).starts_with("Refused")
     );
     web.pod.ready = false;
     assert!(judged(&web, refusing(9)).starts_with("Waiting"));

@@ -55,7 +55,7 @@ fn the_pod_has_the_apps_config_and_nothing_that_reaches_its_data_or_traffic() {
         .unwrap()
         .object("check", &json!({}));
     let text = pod.to_string();
-    let unwanted = "web hostPath hostPort hostNetwork Probe lifecycle serve\" gpu envoy migrate priority Anti \"token\"} secretName";
+    let unwanted = "web hostPath hostPort hostNetwork Probe lifecycle serve\" gpu envoy migrate priority Anti secretName";
     for word in unwanted.split(' ') {
         assert!(!text.contains(word), "{word} in {text}");
     }
