@@ -111,5 +111,5 @@ churn() {
 result() {
   awk -v began="$1" -v ended="$2" '
     $1 >= began && $1 <= ended { count++; if (!($2 in hit)) { hit[$2]; workloads++ }; if (!first) first = $1; last = $1 }
-    END { print count + 0, workloads + 0, !count ? 0 : last > ended - 10 ? "never" : last - first + 1 }' "$SCRATCH/failures"
+    END { print count + 0, workloads + 0, (!count ? 0 : last > ended - 10 ? "never" : last - first + 1) }' "$SCRATCH/failures"
 }
