@@ -247,7 +247,8 @@ impl Record {
             canary.verdict = Verdict::Excused.into();
             self.watch = None;
         }
-        if had_part && self.unproven().is_some() {
+        let judges_one = |canary: &Canary| canary.sources.keys().any(|id| sources.contains(id));
+        if self.unproven().is_some() && self.canary().is_some_and(judges_one) {
             self.pass(true, Timestamp::MIN);
             self.end_watch();
         }

@@ -119,7 +119,12 @@ impl Replica {
         }
         if let Some(error) = &status.error {
             let why = format!("pod {name} refuses the reload: {error}");
-            return if status.failures >= REFUSALS && self.pod.ready {
+            // Until kubelet has written the expected files, the error is about the content before them.
+            let has_content = expected.digests.iter().all(|(volume, digest)| {
+                let watched = status.directories.get(volume);
+                digest.is_none() || watched.is_none_or(|watched| watched.current == *digest)
+            });
+            return if status.failures >= REFUSALS && self.pod.ready && has_content {
                 Reloading::Refused(why)
             } else {
                 Reloading::Waiting(why)

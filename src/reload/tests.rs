@@ -136,6 +136,16 @@ fn only_an_app_that_is_ready_is_given_up_on_early() {
 }
 
 #[test]
+fn a_refusal_of_earlier_content_does_not_count_against_the_next() {
+    let refusing_blue = Status {
+        failures: 9,
+        error: Some("it answered 500".to_owned()),
+        ..status("red", "blue")
+    };
+    assert!(judged(&replica(&json!({})), refusing_blue).starts_with("Waiting"));
+}
+
+#[test]
 fn a_sidecar_that_restarted_vouches_only_for_its_own_reloads() {
     let state = json!({ "name": CONTAINER, "restartCount": 1, "state": { "running": { "startedAt": at(99) } } });
     let web = replica(&json!({ "status": { "initContainerStatuses": [state] } }));

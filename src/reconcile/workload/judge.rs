@@ -260,10 +260,12 @@ impl WorkloadState {
             samples: measured.then_some(&judge.samples),
             began: canary.since.max(restarted.unwrap_or(canary.since)),
             delivering: record.task().is_some(),
-            behind: canary
-                .sources
-                .keys()
-                .any(|id| draft.assessment.is_behind(id)),
+            // A source that is missing or unreadable shows no change, but a rolled-back workload still lacks it.
+            behind: record.has_rolled_back()
+                || canary
+                    .sources
+                    .keys()
+                    .any(|id| draft.assessment.is_behind(id)),
             turned_back: record.has_rolled_back()
                 || canary
                     .sources
