@@ -60,7 +60,7 @@ held_for() { mentions "$1" kubectl get events --field-selector reason=Held; }
 rollouts() { for app in "${WORKLOADS[@]}"; do annotation "deployment/$app" deployment.kubernetes.io/revision; done | xargs; }
 # Each of these takes the number of failed requests, and of workloads that had any.
 expect_prow() {
-  held_for 'unknown directive "newer_directive"'
+  held_for 'its check exited with 1'
   prints '1 1 1' rollouts
   prints '' kubectl get pods --selector restamp.dev/check-pod -o name
   (($1 == 0)) || fail "$1 requests failed"
