@@ -8,7 +8,7 @@ source tests/e2e/outages.sh
 TOOL=${REPLAY_TOOL:-checked}
 read -ra chosen <<<"${REPLAY_OUTAGES:-prow regex expiry}"
 # The faults begin this many seconds after the set-up does, and are then watched for so long.
-SET_UP=$((25 + 8 * ${#chosen[@]})) WATCHED=${REPLAY_SECONDS:-100}
+SET_UP=$((50 + 8 * ${#chosen[@]})) WATCHED=${REPLAY_SECONDS:-100}
 export PATIENCE=300
 
 trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
