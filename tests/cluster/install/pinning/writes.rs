@@ -71,7 +71,7 @@ fn refused(reply: &Reply, by: &str) {
 
 #[test]
 fn the_new_rights_reach_only_copies_and_the_old_writes_still_work() {
-    const POLICY: &str = "only its own immutable copies";
+    const POLICY: &str = "only its own copies";
     let values = json!({"pinning": {"enabled": true, "secrets": true}, "daemon": {"history": {"secrets": true}}});
     let release = Release::install(&values);
     let team = &release.team;
