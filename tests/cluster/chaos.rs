@@ -59,6 +59,11 @@ fn pins_and_rollbacks_hold_whatever_fails() {
         most_copies = pins::check(&ns).max(most_copies);
     }
     run.end();
+    // The faults may have left the source live in every round, and must not have done so for good.
+    for word in [fragile::GOOD, fragile::BAD] {
+        fragile.give(Some(word));
+        fragile.settle();
+    }
     until("every copy that nothing names to go", || {
         // The barrier's rollouts have the daemon look at the copies again.
         ns.barrier();

@@ -8,6 +8,7 @@ use super::pins::pins;
 pub const SOURCE: &str = "fragile";
 /// A pod crashes on a value that begins with this.
 pub const BAD: &str = "bad";
+pub const GOOD: &str = "good";
 
 pub struct Fragile<'a> {
     ns: &'a Namespace,
@@ -63,12 +64,20 @@ impl<'a> Fragile<'a> {
 
     /// Gives the source a good value or a bad one, or leaves a rejection to outlast the round's faults.
     pub fn edit(&mut self, rng: &mut Rng) {
+        let choice = if self.all_pinned() { rng.u8(..4) } else { 0 };
+        self.give(match choice {
+            0 => Some(GOOD),
+            1 => None,
+            _ => Some(BAD),
+        });
+    }
+
+    /// Begins a round, in which the source gets a new value that begins with `word`.
+    pub fn give(&mut self, word: Option<&str>) {
         self.before = self.rollouts();
         self.serial += 1;
-        let choice = if self.all_pinned() { rng.u8(..4) } else { 0 };
-        self.edited = choice != 1;
-        if self.edited {
-            let word = if choice == 0 { "good" } else { BAD };
+        self.edited = word.is_some();
+        if let Some(word) = word {
             self.value = format!("{word}-{}", self.serial);
             self.ns.set(&self.source, "value", &self.value);
         }
