@@ -30,7 +30,7 @@ pub use check_pod::{CHECK_LABEL, CheckOutcome, CheckPod};
 pub use checks::{Fault, expired_since};
 pub use eviction::Eviction;
 pub use pinning::{Choice, Live, Pinned, Pinner, read_through, reads_live};
-pub use rollback::{Condemned, Rollback};
+pub use rollback::{Condemned, Ground, Rollback};
 pub use route::{Asker, Blocker, Fallback, Route};
 pub use status::{SourceStatus, State, Status};
 pub use subject::{Resolved, Subject, fingerprint};

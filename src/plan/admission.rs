@@ -390,6 +390,9 @@ impl Managed {
             record.ask_for_canary(&assessment.fresh, facts, true);
         }
         record.release(&assessment.fresh, &unseen);
+        if let Some(before) = &opened.intent.restarts {
+            record.follow_restart(before, &opened.subject.fingerprint);
+        }
         record.set_rules(&resolved.rules);
         record.set_pin_flags(flags);
         assessment.note_checks(&mut record, &resolved);

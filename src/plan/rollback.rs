@@ -48,8 +48,17 @@ impl Condemned {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollback {
     pub sources: BTreeMap<SourceId, Earlier>,
-    /// Whether the workload has failed itself. If not, it has content that broke other readers.
-    pub own: bool,
+    pub ground: Ground,
+}
+
+/// Why a workload goes back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ground {
+    OwnFailure,
+    /// The workload has content that broke other readers.
+    OthersFailed,
+    /// Its slots have the earlier content, and its pods have not reloaded that, for this reason.
+    NotReloaded(String),
 }
 
 impl Rollback {
@@ -100,13 +109,29 @@ impl Rollback {
             })
             .map(|(id, earlier)| (id.clone(), earlier.clone()))
             .collect();
-        (!sources.is_empty()).then_some(Self { sources, own })
+        let ground = if own {
+            Ground::OwnFailure
+        } else {
+            Ground::OthersFailed
+        };
+        (!sources.is_empty()).then_some(Self { sources, ground })
+    }
+
+    /// The rollback that `record` has begun by a reload, once more by a rollout.
+    pub fn by_rollout(record: &Record, why: String) -> Option<Self> {
+        let sources: BTreeMap<_, _> = (record.fallback()?.sources.iter())
+            .filter(|(id, _)| record.is_rolled_back(id))
+            .map(|(id, earlier)| (id.clone(), earlier.clone()))
+            .collect();
+        let ground = Ground::NotReloaded(why);
+        (!sources.is_empty()).then_some(Self { sources, ground })
     }
 
     /// Content that came through slots goes back through them, so that no pod restarts.
     pub fn strategy(&self, resolved: &Resolved) -> Strategy {
         let own = resolved.policy.strategy;
-        if own.traits().reloads() && self.sources.keys().all(|id| resolved.pinned.has_slot(id)) {
+        let has_slots = self.sources.keys().all(|id| resolved.pinned.has_slot(id));
+        if own.traits().reloads() && has_slots && !matches!(self.ground, Ground::NotReloaded(_)) {
             own
         } else {
             Strategy::Rollout

@@ -48,7 +48,6 @@ pub struct Reader<'a> {
     /// What the workload reads, which is all that its canary says anything about.
     pub uses: &'a LiteMap<SourceId, Use>,
     pub canary: Option<&'a Canary>,
-
     pub record: Option<&'a Record>,
     pub held: bool,
     /// A release whose canary has yet to begin.
@@ -58,6 +57,8 @@ pub struct Reader<'a> {
     /// Whether the workload is restarting, and so holds a place under the caps.
     pub active: bool,
     pub candidate: Option<&'a Candidate>,
+    /// The changed sources on which the workload's check command has yet to end.
+    pub checking: Option<&'a BTreeSet<SourceId>>,
 }
 
 impl Reader<'_> {
@@ -67,8 +68,20 @@ impl Reader<'_> {
 
     /// Whether the workload has content of `source` that it has not passed on.
     fn tries(&self, source: &SourceId) -> bool {
-        self.canary
-            .is_some_and(|it| !it.passed() && it.sources.contains_key(source))
+        let is_undecided =
+            |canary: &Canary| !canary.passed() && canary.sources.contains_key(source);
+        self.canary.is_some_and(is_undecided) && !self.is_going_back(source)
+    }
+
+    /// Whether a rollback of `source` is under way, and has not failed.
+    fn is_going_back(&self, source: &SourceId) -> bool {
+        self.record
+            .is_some_and(|record| record.is_rolled_back(source))
+            && !self.canary.is_some_and(Canary::failed)
+    }
+
+    fn waits_for(&self, source: &SourceId) -> bool {
+        self.candidate.is_some_and(|it| it.sources.contains(source))
     }
 }
 
@@ -176,9 +189,9 @@ impl<'a> Stage<'a> {
         });
         let mut staged = Staged::default();
         for (reader, candidate) in candidates {
-            // A culprit is broken already, and only its restart can show that a fix works.
             if reader.canary.is_some_and(Canary::blames) {
-                staged.turns.insert(reader.id.clone(), Turn::default());
+                let turn = self.culprits_turn(&evidence, reader, candidate);
+                staged.turns.insert(reader.id.clone(), turn);
                 continue;
             }
             let fallback_canary = !evidence.is_repair(candidate)
@@ -194,6 +207,9 @@ impl<'a> Stage<'a> {
                 }
                 None => evidence.queue(reader, candidate, is_evidence, None),
             };
+            if wait.is_none() && !evidence.is_repair(candidate) {
+                wait = evidence.running_check(reader, candidate);
+            }
             if wait.is_none() && is_evidence && candidate.ready && !reader.active {
                 wait = self.take_place(&mut staged);
             }
@@ -206,6 +222,42 @@ impl<'a> Stage<'a> {
             );
         }
         staged
+    }
+
+    /// A culprit is broken already, and only its restart can show that a fix works. One on its way back has something to lose.
+    fn culprits_turn(
+        &self,
+        evidence: &Evidence<'a>,
+        reader: &Reader<'a>,
+        candidate: &Candidate,
+    ) -> Turn {
+        let mut going_back = candidate
+            .sources
+            .iter()
+            .filter(|id| reader.is_going_back(id));
+        let wait = going_back.find_map(|source| {
+            Some(Wait::Canary {
+                first: self.culprit_before(evidence, reader, source)?.clone(),
+                source: source.clone(),
+            })
+        });
+        Turn {
+            wait,
+            fallback_canary: false,
+        }
+    }
+
+    /// Whether `culprit` rests from `source` and lets `reader` try its fix, because each would wait for the other.
+    fn gives_way(&self, culprit: &WorkloadId, source: &SourceId, reader: &Reader<'a>) -> bool {
+        let Some(other) = self.readers.iter().find(|other| other.id == culprit) else {
+            return false;
+        };
+        let halt = other.candidate.and_then(|theirs| theirs.halt.as_ref());
+        let is_mutual = halt.is_some_and(|halt| {
+            halt.culprit == reader.id.to_string() && reader.waits_for(&halt.source)
+        });
+        let has_fix = other.rests_from(source) && other.waits_for(source) && !other.tries(source);
+        is_mutual && has_fix && reader.id < culprit
     }
 
     /// Culprits that rest are healthy again, so only one of them tries the next content. Returns that one, unless it is
@@ -248,11 +300,7 @@ impl<'a> Stage<'a> {
     ) -> bool {
         let others_wait_for = |source: &SourceId| {
             let mut others = self.readers.iter().filter(|other| other.id != reader.id);
-            others.any(|other| {
-                other
-                    .candidate
-                    .is_some_and(|theirs| theirs.sources.contains(source))
-            })
+            others.any(|other| other.waits_for(source))
         };
         candidate.health == Health::Unhealthy
             && candidate.rolling
@@ -285,9 +333,9 @@ impl<'a> Stage<'a> {
             let culprit = if reader.rests_from(source) {
                 self.culprit_before(evidence, reader, source)
             } else {
-                evidence.culprit(source)
+                evidence.culprit_for(source, reader)
             };
-            if let Some(culprit) = culprit {
+            if let Some(culprit) = culprit.filter(|it| !self.gives_way(it, source, reader)) {
                 return Some(firm(source, culprit.to_string(), None));
             }
         }

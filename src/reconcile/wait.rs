@@ -63,6 +63,11 @@ pub enum Wait {
         source: SourceId,
         pinned: bool,
     },
+    /// The check command of another reader has yet to end on the source.
+    OthersCheck {
+        reader: WorkloadId,
+        source: SourceId,
+    },
     /// The check command of another reader has failed on the source.
     OthersCheckFailed {
         reader: WorkloadId,
@@ -123,6 +128,7 @@ impl Wait {
             Self::Notified => Cause::Notified,
             Self::Canary { .. }
             | Self::Doubt { .. }
+            | Self::OthersCheck { .. }
             | Self::Order(_)
             | Self::NamespaceCap
             | Self::OverallCap => Cause::Staging,
@@ -175,6 +181,7 @@ impl fmt::Display for Wait {
                 write!(f, "its check {words}; `restamp proceed {source}` delivers it anyway")?;
                 f.write_str(if *pinned { "" } else { "; pods that start for other reasons still read it" })
             }
+            Self::OthersCheck { reader, source } => write!(f, "the check of {reader} is running on {source}"),
             Self::OthersCheckFailed { reader, source } => write!(f, "the check of {reader} has failed on {source}; `restamp proceed {source}` delivers it anyway"),
             Self::Unproven { first, source, why } => write!(f, "{first} went first, and its healthy-if has no verdict: {why}; `restamp proceed {source}` goes on without one"),
             Self::RollingBack => f.write_str("its rollback has yet to end"),

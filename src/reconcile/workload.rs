@@ -96,6 +96,8 @@ pub struct WorkloadState {
     busy_check: ProbeCache<BusyCheck>,
     sample: ProbeCache<Sample>,
     command: Option<Box<command::CommandRun>>,
+    /// Whether the check command runs on the waiting change, or is about to.
+    checking: bool,
     pins: Option<Box<pins::PinState>>,
     /// The problems with its annotations that the user has been told of.
     told: Vec<String>,
@@ -121,6 +123,7 @@ impl WorkloadState {
             busy_check: ProbeCache::default(),
             sample: ProbeCache::default(),
             command: None,
+            checking: false,
             pins: None,
             told: Vec::new(),
             notices: Vec::new(),
@@ -362,7 +365,9 @@ impl WorkloadState {
         let stops_others = record.is_some_and(|record| {
             record.resting_from().next().is_some() || record.is_held_by_command()
         });
-        if canary.is_none() && unjudged.is_none() && !stops_others && self.candidate.is_none() {
+        let checking = self.changes.current().filter(|_| self.checking);
+        let waits = self.candidate.is_some() || checking.is_some();
+        if canary.is_none() && unjudged.is_none() && !stops_others && !waits {
             return None;
         }
         let resolved = &self.view()?.resolved;
@@ -380,6 +385,7 @@ impl WorkloadState {
             in_doubt: record.is_some_and(|record| self.is_in_doubt(record)),
             active: restarting && !stalled && canary.is_some_and(Canary::running),
             candidate: self.candidate.as_deref(),
+            checking: checking.map(change::Change::sources),
         })
     }
 

@@ -206,6 +206,17 @@ impl Record {
         self.retain_fallback(template, |id| kept.contains(id));
     }
 
+    /// Keeps the way back through a mere restart, which turns the template `from` one hash `to` another.
+    pub fn follow_restart(&mut self, from: &str, to: &str) {
+        let fallback = self.fallback.as_mut().map(|it| &mut it.template);
+        let watch = self.watch.as_mut().map(|it| &mut it.template);
+        for template in [fallback, watch].into_iter().flatten() {
+            if template == from {
+                to.clone_into(template);
+            }
+        }
+    }
+
     fn retain_fallback(&mut self, template: &str, keep: impl Fn(&SourceId) -> bool) {
         if let Some(fallback) = &mut self.fallback {
             fallback.sources.retain(|id, _| keep(id));

@@ -99,8 +99,11 @@ impl Record {
     pub fn ask_for_canary(&mut self, fresh: &Digests, facts: &Facts, release: bool) {
         let undecided = |canary: &Canary| canary.blames() || canary.running();
         let whole = facts.serving() && facts.ready >= facts.desired;
-        let is_evidence = whole || self.unjudged.is_some() || self.canary().is_some_and(undecided);
         let changed = changed(&self.sources, fresh);
+        let is_evidence = whole
+            || self.unjudged.is_some()
+            || self.canary().is_some_and(undecided)
+            || changed.iter().any(|id| self.rests_from(id));
         if changed.is_empty() || !is_evidence {
             return;
         }

@@ -69,9 +69,14 @@ impl Rejected {
         self.sources == other.sources
     }
 
+    pub fn entries(&self, id: &SourceId) -> &[Entry] {
+        self.sources.get(id).map_or(&[], Vec::as_slice)
+    }
+
     pub fn covers(&self, id: &SourceId, content: &Content, keys: &Keyring) -> bool {
-        let mut entries = self.sources.get(id).into_iter().flatten();
-        entries.any(|entry| entry.describes(id, content, keys) == Some(true))
+        self.entries(id)
+            .iter()
+            .any(|entry| entry.describes(id, content, keys) == Some(true))
     }
 }
 

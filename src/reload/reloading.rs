@@ -50,7 +50,9 @@ impl Replica {
             .iter()
             .filter_map(|id| Some((id, self.references.uses.get(id)?)))
             .collect();
-        if read.is_empty() || self.pod.created > cutoff {
+        // A slot is filled some time after the cutoff, so even a newer pod may have its earlier content.
+        let is_slot = |id: &&SourceId| id.name().starts_with(source::COPY_PREFIX);
+        if read.is_empty() || (self.pod.created > cutoff && !read.keys().any(is_slot)) {
             return Ok(None);
         }
         if let Some(refusal) = &self.refusal {

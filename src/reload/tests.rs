@@ -191,6 +191,19 @@ fn a_pod_that_a_reload_cannot_reach_needs_a_rollout_unless_it_is_new() {
 }
 
 #[test]
+fn a_pod_that_is_newer_than_the_change_still_confirms_a_slot() {
+    let volumes = json!([{ "name": "all", "configMap": { "name": "restamp-pin-0a" } }]);
+    let mut web = replica(&json!({ "spec": { "volumes": volumes } }));
+    web.pod.created = at(101);
+    let slot = ["configmap/restamp-pin-0a".parse().unwrap()].into();
+    assert!(
+        web.expects(&slot, &Readings::new(), &key(), at(100))
+            .unwrap()
+            .is_some()
+    );
+}
+
+#[test]
 fn an_address_that_no_pod_has_is_not_polled() {
     let address =
         |pod: &str| replica(&json!({ "status": { "podIP": pod, "hostIP": "192.0.2.1" } })).address;

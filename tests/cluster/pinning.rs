@@ -4,6 +4,7 @@ mod admission;
 mod checks;
 mod collection;
 mod commands;
+mod culprits;
 mod delivery;
 mod peers;
 mod reloads;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Decision, Managed, Marks, Opened, Outcome, Request, halt_warning};
 use crate::{
     pin::{Flags, Pin, Pins, Slot},
-    plan::{Assessment, Choice, Pinner, Resolved, Subject, read_through},
+    plan::{Assessment, Choice, Pinner, Resolved, Subject, fingerprint, read_through},
     record::Record,
     source::{self, Content, Keyring, Readings, SourceId},
     workload::template,
@@ -20,8 +20,8 @@ pub type Copies = BTreeMap<SourceId, Content>;
 #[derive(Default)]
 pub(super) struct Intent {
     pub replaces_pods: bool,
-    /// Whether it changes no more than `kubectl rollout restart` does.
-    restarts: bool,
+    /// The hash of the template before it, if it changes no more than `kubectl rollout restart` does.
+    pub restarts: Option<String>,
     /// The pins that it asks to go back to: those of an undo, or of a restore from backup.
     named: Pins,
 }
@@ -44,8 +44,10 @@ impl Intent {
             .zip(kind.template_of(request.object));
         Self {
             replaces_pods: false,
-            restarts: old.is_some_and(|old| old.pins.is_some())
-                && templates.is_some_and(|(old, new)| template::same_but_restarted(old, new)),
+            restarts: templates
+                .filter(|_| old.is_some_and(|old| old.pins.is_some()))
+                .filter(|(old, new)| template::same_but_restarted(old, new))
+                .map(|(old, _)| fingerprint(old)),
             named: if returns {
                 subject.template_pins()
             } else {
@@ -143,7 +145,7 @@ impl Managed {
         };
         let mut warnings = Vec::new();
         let withheld = match subject.stored.record() {
-            Some(record) if intent.restarts && pinner.is_on().is_ok() => {
+            Some(record) if intent.restarts.is_some() && pinner.is_on().is_ok() => {
                 Assessment::new(resolved, record.sources(), readings, keys, None)
                     .withhold_from_restart(&resolved.pinned.pins, record)
             }

@@ -110,6 +110,7 @@ impl Case<'_> {
         );
         is(State::RolledBack, rejection, next)
             .and(record.rejected().map(|rejected| rejected.reason.clone()))
+            .and(record.task().and_then(|task| task.note.clone()))
             .and(self.health.complaints(false))
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     pin::Pins,
-    plan::{Condemned, Pinner, Rollback},
+    plan::{Condemned, Ground, Pinner, Rollback},
     policy::ON_FAILURE,
     record::{By, Delivery, Failure, Record, Stored, Trial, time::after},
     workload::{PINS, RECORD, Strategy},
@@ -204,13 +204,13 @@ fn a_healthy_reader_follows_two_failures_on_its_own_content_only() {
         let records: Vec<_> = values.iter().copied().map(failed_on).collect();
         reader
             .rollback(&Condemned::among(records.iter()))
-            .map(|rollback| rollback.own)
+            .map(|rollback| rollback.ground)
     };
     assert_eq!(
         [follows(&["2"]), follows(&["2", "3"]), follows(&["3", "3"])],
-        [None; 3]
+        [None, None, None]
     );
-    assert_eq!(follows(&["2", "2"]), Some(false));
+    assert_eq!(follows(&["2", "2"]), Some(Ground::OthersFailed));
 }
 
 #[test]

@@ -23,10 +23,14 @@ struct Claim<'a> {
 #[derive(Default)]
 pub struct Evidence<'a> {
     culprits: BTreeMap<&'a SourceId, &'a WorkloadId>,
+    /// The culprits that rest, and that a hold keeps from trying the content which has come since.
+    held_culprits: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// The sources that broke a workload, and that are back to what it was healthy on.
     reverted: BTreeSet<&'a SourceId>,
     /// For each source, a reader whose check command has failed on it.
     failed_checks: BTreeMap<&'a SourceId, &'a WorkloadId>,
+    /// For each source, a reader whose check command has yet to end on it.
+    running_checks: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// The canaries whose `healthy-if` has given no verdict by the timeout, and why.
     unproven: BTreeMap<&'a WorkloadId, &'a str>,
     /// For each source, a reader that may be about to fail on its current content.
@@ -51,6 +55,9 @@ impl<'a> Evidence<'a> {
                 .flat_map(|unjudged| unjudged.before.keys())
             {
                 evidence.add_claim(source, reader, true);
+            }
+            for source in reader.checking.into_iter().flatten() {
+                evidence.running_checks.entry(source).or_insert(reader.id);
             }
             evidence.add_blame(stage, reader);
             let Some(canary) = reader.canary else {
@@ -88,9 +95,14 @@ impl<'a> Evidence<'a> {
             self.failed_checks.entry(source).or_insert(reader.id);
         }
         for source in record.blamed_sources() {
-            let before = record.healthy_on(source);
-            if before.is_some_and(|before| (stage.holds)(source, before)) {
+            let holds = |entry| (stage.holds)(source, entry);
+            let is_rejected = record
+                .rejected()
+                .is_some_and(|it| it.entries(source).iter().any(holds));
+            if record.healthy_on(source).is_some_and(holds) {
                 self.reverted.insert(source);
+            } else if reader.held && !record.is_broken() && !reader.tries(source) && !is_rejected {
+                self.held_culprits.entry(source).or_insert(reader.id);
             } else {
                 self.culprits.entry(source).or_insert(reader.id);
             }
@@ -132,8 +144,33 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    pub fn culprit(&self, source: &SourceId) -> Option<&'a WorkloadId> {
-        self.culprits.get(source).copied()
+    fn culprit(&self, source: &SourceId) -> Option<&'a WorkloadId> {
+        self.culprits
+            .get(source)
+            .or(self.held_culprits.get(source))
+            .copied()
+    }
+
+    /// The culprit that keeps `source` from `reader`. A held one does so only until another workload has passed on the fix.
+    pub fn culprit_for(&self, source: &SourceId, reader: &Reader<'a>) -> Option<&'a WorkloadId> {
+        match self.passed_for(source, reader) {
+            Some(_) => self.culprits.get(source).copied(),
+            None => self.culprit(source),
+        }
+    }
+
+    /// The wait for a change that the check command of another reader may yet fail on.
+    pub fn running_check(&self, reader: &Reader<'a>, candidate: &Candidate) -> Option<Wait> {
+        candidate.sources.iter().find_map(|source| {
+            let other = self
+                .running_checks
+                .get(source)
+                .filter(|other| **other != reader.id)?;
+            Some(Wait::OthersCheck {
+                reader: (*other).clone(),
+                source: source.clone(),
+            })
+        })
     }
 
     /// The wait for a change that the check command of another reader has failed on.

@@ -50,7 +50,7 @@ impl WorkloadState {
                     CheckOutcome::Failed(words) => draft.record.fail_command(of, words.clone()),
                     CheckOutcome::Passed | CheckOutcome::NotRun(_) => return None,
                 },
-                _ if !is_quiet => return None,
+                _ if !is_quiet => return Some(Wait::Checking),
                 _ => {
                     let request = CheckRequest {
                         command: command.clone(),

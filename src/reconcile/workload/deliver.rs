@@ -201,13 +201,18 @@ impl WorkloadState {
         let periods = draft.view.periods(pass.settings);
         let broken_already = self.is_broken_already(draft);
         let before = draft.record.sources().clone();
+        let undecided = culprit || draft.record.canary().is_some_and(Canary::running);
+        // An app that refuses a reload goes on with its old config, so its health vouches for
+        // nothing. A pod that fails on the new one still blames it.
+        let unconfirmed =
+            |id: &SourceId| reloads && !culprit && draft.assessment.changed.contains(id);
         draft.record.begin_canary(&Trial {
             changed: &draft.assessment.changed,
             before: &before,
             whole: &|id| {
                 let version = versions
                     .get(id)
-                    .filter(|_| !draft.assessment.rejected.contains(id))?;
+                    .filter(|_| !draft.assessment.rejected.contains(id) && !unconfirmed(id))?;
                 Some(version.digest.clone())
             },
             template: &draft.view.subject.fingerprint,
@@ -219,9 +224,8 @@ impl WorkloadState {
         if broken_already {
             draft.ignore_metric();
         }
-        // An app that refuses a reload goes on with its old config, so its health vouches for
-        // nothing. A pod that fails on the new one still blames it.
-        if reloads && !culprit {
+        // Nobody waits for such a reload, but an earlier change still needs its verdict.
+        if reloads && !undecided {
             draft
                 .record
                 .pass(false, after(pass.now, periods.failure_window));

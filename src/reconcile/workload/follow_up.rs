@@ -25,11 +25,12 @@ impl WorkloadState {
         };
         match self.task.progress_of(task) {
             Some(Progress::Finished) => draft.record.end_task(),
-            // No rollout could take the place of a rollback, whose sources hold rejected content.
+            // The rollback is made again by a rollout. Until then the task stays, so that the workload is not
+            // taken to be healthy on content that its pods may lack.
             Some(Progress::Fallback(why) | Progress::Refused(why))
                 if draft.record.has_rolled_back() =>
             {
-                draft.fail_reload(why, pass);
+                draft.record.note_task(why);
             }
             Some(Progress::Refused(why)) if draft.can_take_reload_back(pass) => {
                 draft.fail_reload(why, pass)
@@ -121,7 +122,7 @@ impl Draft {
     }
 
     fn fail_reload(&mut self, why: String, pass: &Pass<'_>) {
-        if self.record.canary().is_some_and(Canary::failed) && !self.record.has_rolled_back() {
+        if self.record.canary().is_some_and(Canary::failed) {
             return;
         }
         let sources = self
@@ -129,16 +130,10 @@ impl Draft {
             .restart()
             .map(|it| it.sources.clone())
             .unwrap_or_default();
-        self.notices.push(if self.record.has_rolled_back() {
-            Notice::rollback_failed(&sources, &why)
-        } else {
-            Notice::failed(&sources, &why, false, pass.settings.pacing.staged())
-        });
+        let staged = pass.settings.pacing.staged();
+        self.notices
+            .push(Notice::failed(&sources, &why, false, staged));
         self.record.fail(&refusal(why, pass));
-        // While the task is there, the workload is not taken to be healthy on what it has refused.
-        if self.record.has_rolled_back() {
-            self.record.end_task();
-        }
     }
 }
 

@@ -79,6 +79,9 @@ impl WorkloadState {
         } else {
             None
         };
+        self.checking = check == Some(Wait::Checking)
+            && route.blocker.is_none()
+            && quiet_at <= after(pass.now, GRACE);
         let draft = &*draft;
         let closed = match &route.blocker {
             Some(blocker) => Some(Wait::Blocked(blocker.clone())),

@@ -218,6 +218,8 @@ impl WorkloadState {
                 draft.notices.push(Notice::no_verdict());
                 record.stall();
             }
+            // A workload that is paused or scaled to zero on its way back has still shown the content to be bad.
+            Judgement::Abandoned if record.has_rolled_back() => record.rest(),
             Judgement::Abandoned => record.end_canary(),
         }
     }
@@ -327,7 +329,11 @@ fn has_change(pod: &Pod, subject: &Subject, record: &Record) -> bool {
     match record.restart().filter(|_| !released) {
         Some(restart) if !restart.strategy.is(Traits::restamps) => {
             let all_replaced = record.task().is_none() && !workload.facts.rolling();
-            all_replaced || pod.created.as_second() >= restart.at.as_second()
+            // A slot's new content reaches the pods that mount it, whether or not they live to confirm that.
+            let shares_slots = restart.strategy.is(Traits::reloads)
+                && pod.pins.is_some()
+                && pod.pins.as_deref() == workload.pins.as_deref();
+            all_replaced || shares_slots || pod.created.as_second() >= restart.at.as_second()
         }
         _ => pod.stamp == workload.stamp,
     }

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 use super::{Draft, Pass, WorkloadState, deliver::unused_stamp, pins::Copying};
 use crate::{
-    plan::{Choice, Rollback},
+    plan::{Choice, Ground, Rollback},
     reconcile::{Command, Notice, Read, Write, inputs::Tick},
-    record::{By, Canary, Delivery, Failure, Trial, Trigger, time::after},
+    record::{By, Canary, Delivery, Failure, Record, Trial, Trigger, time::after},
     source::{self, SourceId},
 };
 
@@ -39,7 +39,8 @@ impl WorkloadState {
             &draft.record,
             view.pinner(pass),
             &pass.inputs.condemned,
-        );
+        )
+        .or_else(|| Rollback::by_rollout(&draft.record, self.task.dead_end(draft.record.task()?)?));
         let Some(rollback) = due.filter(|_| view.resolved.policy.hold.is_none()) else {
             if let Some(state) = &mut self.pins {
                 state.rollback = None;
@@ -113,26 +114,13 @@ impl WorkloadState {
         } = draft;
         let (subject, workload) = (&view.subject, &view.subject.workload);
         let sources: BTreeSet<SourceId> = rollback.sources.keys().cloned().collect();
-        if !rollback.own {
-            record.fail(&Failure {
-                words: "two of its other readers failed".to_owned(),
-                began: Timestamp::MIN,
-                lasted: Duration::ZERO,
-            });
-        }
-        let failure = record
-            .canary()
-            .and_then(|canary| canary.failure.clone())
-            .unwrap_or_default();
-        let reason = format!("after {} changed, {failure}", source::list(&sources));
-        for pin in pins
-            .pins()
-            .iter()
-            .filter(|pin| sources.contains(&pin.source))
-        {
-            record.turn_back(&pin, rollback.own, &reason);
-        }
+        let reason = match &rollback.ground {
+            Ground::NotReloaded(why) => format!("its pods are replaced, because {why}"),
+            Ground::OwnFailure | Ground::OthersFailed => reject(&mut record, rollback, pins),
+        };
 
+        // A rule that was broken before the change says nothing about the way back either.
+        let ignored_metric = record.metric().filter(|metric| metric.ignored).cloned();
         let (before, fresh) = (record.sources().clone(), rollback.digests(&record));
         record.begin_canary(&Trial {
             changed: &sources,
@@ -145,6 +133,7 @@ impl WorkloadState {
             staged: pass.settings.pacing.staged(),
             now: pass.now,
         });
+        record.set_metric(ignored_metric);
         let stamp = unused_stamp(
             &Rollback::stamp(&record, &fresh),
             workload.stamp.as_deref(),
@@ -198,4 +187,25 @@ impl WorkloadState {
             .as_ref()
             .is_some_and(|state| state.rollback.is_some())
     }
+}
+
+/// Rejects what the workload has of the sources that go back to `pins`, and returns the reason in words.
+fn reject(record: &mut Record, rollback: &Rollback, pins: &Choice) -> String {
+    let own = rollback.ground == Ground::OwnFailure;
+    if !own {
+        record.fail(&Failure {
+            words: "two of its other readers failed".to_owned(),
+            began: Timestamp::MIN,
+            lasted: Duration::ZERO,
+        });
+    }
+    let failure = record.canary().and_then(|canary| canary.failure.as_deref());
+    let sources = source::list(rollback.sources.keys());
+    let reason = format!("after {sources} changed, {}", failure.unwrap_or_default());
+    for pin in pins.pins().iter() {
+        if rollback.sources.contains_key(&pin.source) {
+            record.turn_back(&pin, own, &reason);
+        }
+    }
+    reason
 }

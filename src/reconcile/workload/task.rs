@@ -50,6 +50,14 @@ impl TaskRunner {
         (*cutoff == task.cutoff).then(|| progress.clone())
     }
 
+    /// Why `task` cannot succeed, if its last step has shown that.
+    pub fn dead_end(&self, task: &Task) -> Option<String> {
+        match self.progress_of(task)? {
+            Progress::Fallback(why) | Progress::Refused(why) => Some(why),
+            Progress::Finished | Progress::Continuing(_) => None,
+        }
+    }
+
     pub fn forget_progress(&mut self) {
         self.progress = None;
     }

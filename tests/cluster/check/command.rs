@@ -62,6 +62,29 @@ fn readers_share_one_pod_whose_failure_holds_the_change_until_it_is_mended_or_ov
 }
 
 #[test]
+fn a_reader_without_a_command_waits_for_anothers() {
+    let ns = namespace();
+    let _daemon = ns.daemon_with(&["--max-concurrent=5"]);
+    let config = config_map("settings", &[("nginx.conf", "good")]);
+    let (plain, web) = (deployment("plain").mount(&config), checked("web", &config));
+    adopt(&ns, &[&config, &plain, &web]);
+
+    ns.set(&config, "nginx.conf", "typo");
+    ns.wait_for(&plain, "to wait for the check", |live| {
+        live.record()
+            .unwrap()
+            .contains("the check of Deployment/web is running")
+    });
+    finish(&ns, 1);
+    ns.wait_for_event(&plain, "Held", "the check of Deployment/web has failed");
+    ns.expect_rollouts(&[(&plain, 1), (&web, 1)]);
+
+    ns.set(&config, "nginx.conf", "mended");
+    finish(&ns, 0);
+    ns.expect_rollouts(&[(&plain, 2), (&web, 2)]);
+}
+
+#[test]
 fn a_check_that_cannot_run_is_told_and_stops_nothing() {
     let ns = namespace();
     let _daemon = ns.daemon_with(&["--check-timeout=2s"]);

@@ -1,8 +1,8 @@
 //! Each row of the table of rollbacks.
 
 use restamp_kit::{
-    Namespace, Object, STAMP, Server, Webhook, config_map, deployment, eventually, json, secret,
-    stateful_set, until,
+    Namespace, Object, STAMP, Server, Webhook, config_map, deployment, eventually, json,
+    receiver::Receiver, secret, stateful_set, until,
 };
 
 use super::{
@@ -23,7 +23,7 @@ pub fn staged(ns: &Namespace, more: &[&str]) -> Server {
 }
 
 /// A namespace with both servers, and the red ConfigMap `settings`.
-fn install() -> (Namespace, Object, (Server, Webhook)) {
+pub fn install() -> (Namespace, Object, (Server, Webhook)) {
     let ns = namespace();
     let servers = (staged(&ns, &[]), webhook(&ns));
     let config = ns.create(&config_map("settings", &[("colour", "red")]));
@@ -31,7 +31,7 @@ fn install() -> (Namespace, Object, (Server, Webhook)) {
 }
 
 /// Releases `workload` with one pod, and waits until that is ready.
-fn healthy(ns: &Namespace, workload: Object, config: &Object) -> Object {
+pub fn healthy(ns: &Namespace, workload: Object, config: &Object) -> Object {
     let workload = workload.replicas(1).env_from(config);
     release(ns, &workload);
     ns.finish_rollout(&workload);
@@ -75,7 +75,7 @@ fn set_status(ns: &Namespace, object: &Object, status: &restamp_kit::Value) {
 }
 
 /// Pushes `bad`, on which `workload` crashes, and waits until it is back on red.
-fn fail_on(ns: &Namespace, config: &Object, workload: &Object, bad: &str) {
+pub fn fail_on(ns: &Namespace, config: &Object, workload: &Object, bad: &str) {
     ns.set(config, "colour", bad);
     wait_for_colour(ns, workload, bad);
     crash(ns, workload);
@@ -83,7 +83,7 @@ fn fail_on(ns: &Namespace, config: &Object, workload: &Object, bad: &str) {
 }
 
 /// Marks pods ready until all the workloads have passed on `wanted`.
-fn converge(ns: &Namespace, workloads: &[&Object], wanted: &str) {
+pub fn converge(ns: &Namespace, workloads: &[&Object], wanted: &str) {
     until(&format!("all to pass on {wanted}"), || {
         ns.mark_pods_ready();
         workloads.iter().all(|workload| {
@@ -181,6 +181,37 @@ fn each_reader_goes_back_when_it_fails_and_all_do_once_two_have() {
     ns.set(&config, "colour", "green");
     converge(&ns, &[&a, &b, &c], "green");
     ns.expect_rollouts(&[(&a, 4), (&b, 8), (&c, 4)]);
+}
+
+#[test]
+fn a_restart_by_kubectl_keeps_the_way_back() {
+    let (ns, config, _servers) = install();
+    let web = healthy(&ns, deployment("web"), &config);
+    ns.set(&config, "colour", "slow");
+    converge(&ns, &[&web], "slow");
+    ns.kubectl(&["rollout", "restart", &web.id()]).succeed();
+    ns.finish_rollout(&web);
+    crash(&ns, &web);
+    wait_for_colour(&ns, &web, "red");
+}
+
+#[test]
+fn a_rule_that_was_broken_before_does_not_judge_the_rollback() {
+    let ns = namespace();
+    let answer = json!({"status": "success", "data": {"resultType": "vector", "result": [{"value": [0, "7"]}]}});
+    let server = Receiver::start(None, move |_| (200, answer.to_string().into()));
+    let _servers = (
+        staged(&ns, &[&format!("--prometheus-url={}", server.url())]),
+        webhook(&ns),
+    );
+    let config = ns.create(&config_map("settings", &[("colour", "red")]));
+    let web = healthy(
+        &ns,
+        deployment("web").annotate("restamp.dev/healthy-if", "errors < 1"),
+        &config,
+    );
+    fail_on(&ns, &config, &web, "bad");
+    assert_eq!(record(&ns, &web)["watch"]["metric"]["ignored"], true);
 }
 
 #[test]
