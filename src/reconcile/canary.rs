@@ -4,6 +4,7 @@
 //! time only says when to look again, so an old list can neither pass nor blame a config.
 
 mod samples;
+mod soak;
 mod symptoms;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use crate::{
     workload::{Facts, Obstacle, Pod, Trouble},
 };
 pub use samples::{SAMPLE_INTERVAL, Samples};
+pub use soak::Soak;
 pub use symptoms::{is_unwell, raises_doubt};
 
 /// How long each step of the judging takes for one workload.
@@ -25,14 +27,6 @@ pub struct Periods {
     pub soak: Duration,
     pub failure_window: Duration,
     pub rollout_timeout: Duration,
-}
-
-/// An unbroken stretch of health. It is not stored, so after a crash it begins again.
-#[derive(Clone, Copy, Debug)]
-pub struct Soak {
-    since: Timestamp,
-    /// How many pods were wanted when the soak began. Adding more does not break it.
-    pods: u64,
 }
 
 /// One list of a workload's pods.
@@ -174,17 +168,18 @@ impl Observation<'_> {
     /// `None` while the workload is not healthy.
     fn judge_soak(&self, soak: &mut Option<Soak>, now: Timestamp) -> Option<Judgement> {
         let facts = self.facts;
-        let healthy = |pods: u64| {
-            facts.serving() && !self.delivering && facts.ready >= pods.min(facts.desired)
-        };
-        *soak = match *soak {
-            Some(soak) if healthy(soak.pods) => Some(soak),
-            _ => (facts.observed && healthy(facts.desired)).then_some(Soak {
-                since: now,
-                pods: facts.desired,
-            }),
-        };
+        let serves = facts.serving() && !self.delivering;
+        let begins = serves && facts.observed && facts.ready >= facts.desired;
+        *soak = soak
+            .filter(|_| serves)
+            .or(begins.then(|| Soak::new(facts, now)));
         let soak = soak.as_mut()?;
+        if soak.is_short(facts, now) {
+            return None;
+        }
+        if !soak.resume(self.look.as_ref(), now) {
+            return Some(Judgement::Undecided(Some(now)));
+        }
         // The counts miss a container that exits and is ready again between two updates.
         if let Some(look) = &self.look {
             let unwell = look
