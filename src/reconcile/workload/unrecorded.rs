@@ -43,7 +43,10 @@ impl WorkloadState {
             let hash = content.hash(&used.keys).unwrap_or_default();
             let edited = match known.iter().find(|(seen, _)| seen == id) {
                 Some((_, first)) => *first != hash,
-                None => lost.is_some_and(|lost| content.written > Some(lost.since)),
+                // Kubernetes drops fractions of a second, and a needless restart does less harm than a missed one.
+                None => lost
+                    .zip(content.written)
+                    .is_some_and(|(lost, written)| written.as_second() >= lost.since.as_second()),
             };
             if edited {
                 let why = "it was edited before it could be recorded".to_owned();
