@@ -43,7 +43,7 @@ fn rest(stream: &mut impl Read) -> String {
     String::from_utf8_lossy(&answer).into_owned()
 }
 
-/// The webhook still works, and has never used 48 MiB.
+/// The webhook still works, and has never used 24 MiB beside its code, which is large in a debug build.
 fn assert_unharmed(ns: &Namespace, webhook: &Webhook) {
     let web = deployment("web").optional_env_from(&config_map("settings", &[]));
     assert_eq!(
@@ -52,9 +52,10 @@ fn assert_unharmed(ns: &Namespace, webhook: &Webhook) {
     );
     #[cfg(target_os = "linux")]
     {
-        let peak = webhook.server.process.memory_kib("VmHWM");
+        let process = &webhook.server.process;
+        let peak = process.memory_kib("VmHWM") - process.memory_kib("RssFile");
         println!("peak memory: {peak} KiB");
-        assert!(peak < 48 * 1024, "peak memory was {peak} KiB");
+        assert!(peak < 24 * 1024, "peak memory was {peak} KiB");
     }
 }
 
