@@ -1,12 +1,13 @@
 //! The commands that a person or a pipeline runs.
 
+pub mod complete;
+mod gate;
 mod holds;
 pub mod migrate;
 pub mod operate;
 pub mod output;
 pub mod release;
 mod status;
-
 mod terminal;
 pub mod workloads;
 
@@ -24,8 +25,10 @@ const CLI_MANAGER: &str = "restamp-cli";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show each workload's state and the reason for it, or explain one
+    /// Show each workload's state and the reason for it, or how far a source's change has come
     Status(status::Args),
+    /// Wait until a release's config has reached its pods, and fail if the config fails or is rejected
+    Gate(gate::Args),
     #[command(flatten)]
     Holds(holds::Command),
     #[command(flatten)]
@@ -39,18 +42,14 @@ pub enum Command {
 }
 
 impl Command {
-    /// `program` describes the whole command line, for shell completions.
-    pub async fn run(
-        self,
-        cluster: cluster::Args,
-        program: fn() -> clap::Command,
-    ) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, cluster: cluster::Args) -> anyhow::Result<ExitCode> {
         match self {
             Self::Status(args) => Box::pin(status::run(args, &cluster)).await,
+            Self::Gate(args) => Box::pin(gate::run(args, &cluster)).await,
             Self::Holds(command) => Box::pin(command.run(&cluster)).await,
             Self::Workloads(command) => Box::pin(command.run(&cluster)).await,
             Self::Release(command) => Box::pin(command.run(&cluster)).await,
-            Self::Operate(command) => Box::pin(command.run(&cluster, program)).await,
+            Self::Operate(command) => Box::pin(command.run(&cluster)).await,
             Self::Migrate(args) => Box::pin(migrate::run(args, &cluster)).await,
         }
     }
@@ -60,7 +59,7 @@ impl Command {
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Place {
     /// The namespace; by default that of the kubeconfig's context
-    #[arg(short, long, value_name = "NS", value_parser = cluster::namespace_name)]
+    #[arg(short, long, value_name = "NS", value_parser = cluster::namespace_name, add = complete::namespaces())]
     pub namespace: Option<String>,
 
     #[command(flatten)]

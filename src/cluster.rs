@@ -65,6 +65,25 @@ pub struct Args {
         help_heading = "Cluster"
     )]
     pub context: Option<String>,
+
+    /// Act as this user or service account, as kubectl does
+    #[arg(
+        long = "as",
+        global = true,
+        value_name = "USER",
+        help_heading = "Cluster"
+    )]
+    pub as_user: Option<String>,
+
+    /// With --as, act as a member of this group (repeatable)
+    #[arg(
+        long,
+        global = true,
+        requires = "as_user",
+        value_name = "GROUP",
+        help_heading = "Cluster"
+    )]
+    pub as_group: Vec<String>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -169,6 +188,10 @@ impl Cluster {
             Err(error) => kube::Config::incluster().map_err(|_| first_line(error)),
         }
         .context("no usable kubeconfig")?;
+        if let Some(user) = &args.as_user {
+            config.auth_info.impersonate = Some(user.clone());
+            config.auth_info.impersonate_groups = Some(args.as_group.clone());
+        }
         // kube would otherwise retry for minutes. Each caller knows better how long it can wait.
         config.default_retry = false;
         let client = kube::Client::try_from(config)

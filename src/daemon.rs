@@ -5,6 +5,7 @@ mod copies;
 mod executor;
 pub mod feeds;
 mod gauges;
+mod journals;
 mod leader;
 pub mod notify;
 mod post;
@@ -228,6 +229,9 @@ async fn serve(
         {
             executor.run(namespace, command);
         }
+        reconciler.take_sightings(|namespace, sighting, readings| {
+            executor.journals.take(namespace, sighting, readings)
+        });
         // A pass costs the same for one input as for many, so after a long one they are left to gather.
         if began.elapsed() > LONG_STEP {
             tokio::time::sleep((began.elapsed() * 8).min(LONGEST_REST)).await;

@@ -18,12 +18,15 @@ pub use owner::{Identity, Owner};
 pub use revert::{Reverter, Switched};
 
 use crate::{
-    cluster::{Cluster, Result},
+    cluster::{Cluster, Resource, Result},
     workload::Workload,
 };
 
 /// The field manager of writes to Argo CD's and Flux's objects. Flux takes over any that begins with `kubectl`.
 const MANAGER: &str = "restamp-gitops";
+
+/// Picks the pods that run `restamp gate`.
+const GATE_SELECTOR: &str = "restamp.dev/gate=true";
 
 /// The owner that the workload's metadata alone shows. [`Finder::owner`] also knows Argo CD's default tracking label.
 pub fn manager(workload: &Workload) -> Option<Owner> {
@@ -44,7 +47,24 @@ pub async fn applying(cluster: &Cluster, workload: &Workload) -> Result<Option<S
             Tool::Application => argocd::has_yet_to_apply(&handle.object, &identity),
             Tool::Kustomization | Tool::HelmRelease => flux::applying(&handle.object),
         });
-    Ok(busy.map(|handle| handle.to_string()))
+    match busy {
+        Some(handle) if !has_gate(cluster, &workload.namespace).await? => {
+            Ok(Some(handle.to_string()))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A gate runs once its release has been applied, and the release then waits for the very restart that would wait for it.
+async fn has_gate(cluster: &Cluster, namespace: &str) -> Result<bool> {
+    let path = Resource::PODS.matching(Some(namespace), GATE_SELECTOR);
+    let running = cluster.list(&path, |pod| {
+        (pod["status"]["phase"] == "Running").then_some(())
+    });
+    match running.await {
+        Err(error) if error.is_forbidden() => Ok(false),
+        gates => Ok(!gates?.is_empty()),
+    }
 }
 
 fn text(value: &Value) -> &str {

@@ -7,9 +7,11 @@ mod config;
 pub mod delivery;
 pub mod diff;
 mod edit;
+pub mod journal;
 pub mod restart;
 pub mod revision;
 pub mod snapshot;
+mod source;
 pub mod template;
 #[cfg(test)]
 mod tests;
@@ -22,13 +24,15 @@ use serde_json::Value;
 pub use config::Config;
 pub use delivery::Delivery;
 pub use edit::Edit;
+pub use journal::Journal;
 pub use revision::Revision;
+pub use source::{Earlier, Reader, SourceHistory};
 
 use crate::{
     plan::{Resolved, Subject},
     record::{Digests, Record, changed},
     reload::own_files,
-    source::{self, SourceId},
+    source::{SourceId, references},
 };
 
 /// A place in a workload's history, as a user names it.
@@ -117,7 +121,7 @@ impl History {
             .chain(self.present().digests)
             .flat_map(Digests::keys);
         let wanted = now.policy.wanted(
-            &source::references(&past.template["spec"]),
+            &references(&past.template["spec"]),
             own_files(&self.subject.workload.id),
             &known,
         )?;
@@ -224,20 +228,20 @@ impl History {
         }
     }
 
-    /// What came before the present: an earlier config on the same pods' template, or else the previous revision.
-    pub fn previous(&self, with_config: bool) -> Result<Past<'_>, String> {
+    /// What came before the present: an earlier config on the same pods' template, or else the previous revision. Only
+    /// the sources that `counts` picks make a difference.
+    pub fn previous(&self, counts: impl Fn(&SourceId) -> bool) -> Result<Past<'_>, String> {
         let (present, marks) = (self.present(), self.marks());
         let differs = |digests: &Digests| {
             present
                 .digests
-                .is_some_and(|now| !changed(digests, now).is_empty())
+                .is_some_and(|now| changed(digests, now).iter().any(&counts))
         };
         let mut in_place = self
             .deliveries
             .iter()
             .take_while(|delivery| delivery.marks.describe(&marks));
-        if let Some(delivery) = in_place.find(|delivery| with_config && differs(&delivery.sources))
-        {
+        if let Some(delivery) = in_place.find(|delivery| differs(&delivery.sources)) {
             return self.at(Point::Delivery(delivery.number));
         }
         // A revision that `restamp restart` made holds nothing to go back to.
@@ -282,7 +286,7 @@ impl History {
 
 /// A template that reads nothing needs no delivery to say what it ran with.
 fn bare(template: &Value) -> Option<&'static Digests> {
-    (template::stamp(template).is_none() && source::references(&template["spec"]).uses.is_empty())
+    (template::stamp(template).is_none() && references(&template["spec"]).uses.is_empty())
         .then_some(&NO_SOURCES)
 }
 

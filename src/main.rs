@@ -32,12 +32,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // This fails only if a provider is installed already.
+    let _ = Arc::unwrap_or_clone(runtime::provider()).install_default();
+    cli::complete::answer(Arguments::command);
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error),
     };
-    // This fails only if a provider is installed already.
-    let _ = Arc::unwrap_or_clone(runtime::provider()).install_default();
     // One thread keeps the footprint small, and the work is nearly all waiting.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -52,7 +53,7 @@ fn main() -> ExitCode {
 
 async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Cli(command) => return Box::pin(command.run(cluster, Arguments::command)).await,
+        Command::Cli(command) => return Box::pin(command.run(cluster)).await,
         Command::Webhook(args) => Box::pin(webhook::run(*args, &cluster)).await?,
         Command::Daemon(args) => Box::pin(daemon::run(*args, &cluster)).await?,
         Command::Sidecar(args) => Box::pin(sidecar::run(*args)).await?,

@@ -67,7 +67,9 @@ impl Flags {
 /// Why a source stays live, whichever workload reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Ineligible {
-    #[error("this install does not pin sources of its kind")]
+    #[error(
+        "this install does not pin sources of its kind; see --pin-secrets (in the chart, pinning.secrets)"
+    )]
     KindIsOff,
     #[error("it belongs to Kubernetes or to restamp")]
     Reserved,

@@ -21,9 +21,9 @@ mod wait;
 mod workload;
 
 pub use command::{
-    Answer, BusyCheck, CheckRequest, Command, Copied, Done, Probe, Read, Write, Written,
+    Answer, BusyCheck, CheckRequest, Command, Copied, Done, Probe, Read, Sighting, Write, Written,
 };
 pub use namespace::{Census, Role};
-pub use notice::{Notice, NoticeKind};
+pub use notice::{Edits, Notice, NoticeKind};
 pub use reconciler::Reconciler;
 pub use settings::{Pacing, Settings};

@@ -1,12 +1,16 @@
 //! What commands read from a namespace and write to it. Nothing here prints or asks.
 
+pub mod changes;
 mod copies;
+mod selection;
+mod source;
 pub mod survey;
 mod target;
 pub mod undo;
 
 use anyhow::{Context, bail};
 
+pub use selection::{Selection, source_target};
 pub use target::{TRIES, Target, contended, rehearsed, source_resource};
 
 use crate::{
@@ -29,10 +33,15 @@ impl Session {
         let (kind, name) = text
             .split_once('/')
             .with_context(|| format!("{text:?} is not KIND/NAME, such as deploy/web"))?;
-        let kind = self.kinds.named(kind).map_err(anyhow::Error::msg)?;
         if !valid_name(name) {
             bail!("{name:?} is not a valid name");
         }
+        if let Some(source) = source_target(words) {
+            bail!(
+                "this command takes a workload; `restamp status {source}` lists those that read {source}"
+            );
+        }
+        let kind = self.kinds.named(kind).map_err(anyhow::Error::msg)?;
         Ok(WorkloadId {
             kind,
             name: name.to_owned(),

@@ -2,6 +2,7 @@
 
 mod content;
 mod digest;
+mod edit;
 mod references;
 
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use content::{Content, Report};
 pub use digest::{EMPTY, Hash, Key, Keyring, hash, hash_json, hex};
+pub use edit::Edit;
 pub use references::{Keys, References, Use, Via, references};
 
 /// The Secret that holds a namespace's HMAC key, and the field of it that does.

@@ -10,6 +10,7 @@ use crate::{
     cluster::{self, Resource},
     plan::Subject,
     policy::{HOLD, STOP},
+    session,
     source::SourceId,
     workload::{MANAGER, RECORD, template::annotation_patch},
 };
@@ -18,7 +19,7 @@ const TRIES: usize = 5;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Stop restamp from restarting a workload, a namespace or anything at all
+    /// Stop restamp from restarting a workload, the readers of a source, a namespace or anything at all
     Hold(Args),
     /// End a hold; each workload that missed changes restarts once
     Unhold(Args),
@@ -29,8 +30,8 @@ pub enum Command {
 #[derive(clap::Args)]
 #[group(id = "holds")]
 pub struct Args {
-    /// A workload, or for proceed a source too; by default the whole namespace
-    #[arg(value_name = "KIND/NAME", num_args = 0..=2)]
+    /// A workload or a source; by default the whole namespace
+    #[arg(value_name = "KIND/NAME", num_args = 0..=2, add = super::complete::targets())]
     target: Vec<String>,
 
     /// Every namespace
@@ -80,19 +81,7 @@ async fn set_hold(session: &Session, args: &Args, holds: bool) -> anyhow::Result
             )
         }
         (false, true) => (HOLD, vec![namespace(&session.namespace)]),
-        (false, false) => {
-            let id = session.target(&args.target)?;
-            (
-                HOLD,
-                vec![(
-                    id.to_string(),
-                    session
-                        .cluster
-                        .workload_path(&session.namespace, &id)
-                        .await?,
-                )],
-            )
-        }
+        (false, false) => (HOLD, vec![name_and_path(session, &args.target).await?]),
     };
     let mut patch = annotation_patch("", key, holds.then_some("true"));
     if !holds {
@@ -119,6 +108,22 @@ async fn set_hold(session: &Session, args: &Args, holds: bool) -> anyhow::Result
     }
     done.iter().try_for_each(|line| output::print(line))?;
     Ok(code)
+}
+
+async fn name_and_path(session: &Session, words: &[String]) -> anyhow::Result<(String, String)> {
+    if let Some(id) = session::source_target(words)
+        && let Some(resource) = session::source_resource(&id)
+    {
+        return Ok((id.to_string(), resource.one(&session.namespace, id.name())));
+    }
+    let id = session.target(words)?;
+    Ok((
+        id.to_string(),
+        session
+            .cluster
+            .workload_path(&session.namespace, &id)
+            .await?,
+    ))
 }
 
 async fn proceed(session: &Session, args: &Args) -> anyhow::Result<ExitCode> {

@@ -8,7 +8,6 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::output;
 use crate::cluster::{
     self, Cluster, MANAGED_BY, Resource,
     lease::{self, CLUSTER_LEASE, NAMESPACE_LEASE},
@@ -25,20 +24,12 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(
-        self,
-        cluster: &cluster::Args,
-        program: fn() -> clap::Command,
-    ) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
         match self {
             Self::Doctor(args) => doctor::run(args, cluster).await,
             Self::Cleanup(args) => cleanup::run(args, cluster).await,
             Self::Completions { shell } => {
-                // Buffered, because the generator panics on a closed pipe.
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut program(), "restamp", &mut script);
-                output::print_raw(String::from_utf8_lossy(&script).trim_end())
-                    .map(|()| ExitCode::SUCCESS)
+                super::complete::print_script(shell).map(|()| ExitCode::SUCCESS)
             }
         }
     }

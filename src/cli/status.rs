@@ -1,53 +1,55 @@
 //! `restamp status`.
 
+mod follow;
+mod print;
 mod text;
+mod tree;
 
-use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
-use anyhow::bail;
-use serde::Serialize;
-use serde_json::json;
-use tokio::time::Instant;
-
-use super::{
-    Place,
-    output::{self, Format},
-    workloads::wait::Patience,
-};
+use super::{Place, complete, output};
 use crate::{
     cluster,
-    gitops::{self, Finder},
-    plan::{
-        State, Status,
-        status::{OtherPod, PodStatus},
+    plan::State,
+    policy::{
+        Selector,
+        value::{choice, duration},
     },
-    policy::value::{duration, show_duration},
-    session::survey::{Surroundings, Surveyed},
-    workload::WorkloadId,
+    session::survey::{Surroundings, Survey},
 };
+use print::{Output, Printer};
 
-const POLL: Duration = Duration::from_secs(1);
+/// The exit code that says that some pod is not known to have the current config.
+const OUT_OF_DATE: u8 = 3;
 
 #[derive(clap::Args)]
 #[group(id = "status")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Args {
-    /// The workload to explain, such as deploy/web
-    #[arg(value_name = "KIND/NAME", num_args = 0..=2)]
+    /// The workloads to explain, such as deploy/web, or the sources whose readers to show, such as configmap/settings
+    #[arg(value_name = "KIND/NAME", add = complete::targets())]
     target: Vec<String>,
 
-    /// List the workloads of every namespace
-    #[arg(short = 'A', long, conflicts_with = "target")]
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
     all_namespaces: bool,
 
-    #[arg(
-        short,
-        long,
-        value_enum,
-        default_value_t,
-        value_name = "FORMAT",
-        help = "How to print"
-    )]
-    output: Format,
+    /// Only the workloads with these labels, such as team=shop
+    #[arg(short = 'l', long)]
+    selector: Option<Selector>,
+
+    /// Print only the workloads in these states, such as Failed,Held
+    #[arg(long, value_delimiter = ',', value_parser = state)]
+    state: Vec<State>,
+
+    /// How to print
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+
+    /// Exit with 3 unless every pod is known to have the current config
+    // With -A or -l some bare pods are not looked at, so the answer could be wrong.
+    #[arg(long, conflicts_with_all = ["watch", "all_namespaces", "selector"])]
+    exit_code: bool,
 
     /// Wait until every change has reached its pods, and they are ready and have soaked; fail if a workload fails or the time runs out
     #[arg(long)]
@@ -57,7 +59,7 @@ pub struct Args {
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION", requires = "wait")]
     timeout: Duration,
 
-    /// Go on printing each workload whose state or reason changes
+    /// Keep a live view on a terminal; otherwise go on printing each workload whose state or reason changes
     #[arg(short, long)]
     watch: bool,
 
@@ -65,183 +67,52 @@ pub struct Args {
     place: Place,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Item<'a> {
-    #[serde(flatten)]
-    status: &'a Status,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    managed_by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pods: Option<&'a [PodStatus]>,
-}
-
-async fn item<'a>(workload: &'a Surveyed, finder: &mut Finder<'_>, with_pods: bool) -> Item<'a> {
-    let own = &workload.subject.workload;
-    let owner = finder
-        .owner(&own.into())
-        .await
-        .unwrap_or_else(|_| gitops::manager(own));
-    Item {
-        status: &workload.status,
-        managed_by: owner.as_ref().map(ToString::to_string),
-        pods: workload.status.pods.as_deref().filter(|_| with_pods),
-    }
-}
-
-/// What is remembered of each workload from one look to the next.
-#[derive(Default)]
-struct Followed(BTreeMap<(String, WorkloadId), Memory>);
-
-#[derive(Default)]
-struct Memory {
-    shown: Option<(State, Option<u64>, String)>,
-    patience: Patience,
-}
-
-impl Followed {
-    fn of(&mut self, workload: &Surveyed) -> &mut Memory {
-        let key = (workload.status.namespace.clone(), workload.id.clone());
-        self.0.entry(key).or_default()
-    }
-
-    /// The workloads that a wait must go on for.
-    fn open<'a>(&mut self, workloads: &'a [Surveyed]) -> Vec<&'a Surveyed> {
-        let workloads = workloads.iter();
-        workloads
-            .filter(|it| !self.of(it).patience.is_fine(&it.status))
-            .collect()
-    }
-
-    /// The workloads that have changed since they were last among the news.
-    fn news<'a>(&mut self, workloads: impl IntoIterator<Item = &'a Surveyed>) -> Vec<&'a Surveyed> {
-        let is_news = |workload: &&Surveyed| {
-            let status = &workload.status;
-            let now = (status.state, status.ready, status.reason.clone());
-            self.of(workload).shown.replace(now.clone()) != Some(now)
-        };
-        workloads.into_iter().filter(is_news).collect()
-    }
+fn state(text: &str) -> Result<State, String> {
+    let names = State::ALL.map(|state| state.to_string().to_lowercase());
+    let place = choice(&text.to_lowercase(), &names.each_ref().map(String::as_str))?;
+    Ok(State::ALL[place])
 }
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
     let session = args.place.connect(cluster).await?;
-    let target = if args.target.is_empty() {
-        None
-    } else {
-        Some(session.target(&args.target)?)
-    };
+    let selection = session.selection(&args.target, args.selector.clone())?;
+    anyhow::ensure!(
+        !args.all_namespaces || selection.workloads.is_empty(),
+        "give a workload or --all-namespaces, not both"
+    );
     let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
-    let deadline = Instant::now() + args.timeout;
-    let (mut followed, mut surroundings) = (Followed::default(), Surroundings::default());
-    let mut printer = Printer {
-        args: &args,
-        finder: Finder::new(&session.cluster),
-        has_header: false,
+    let mut printer = Printer::new(&args, &session, &selection);
+    let survey = if args.wait || args.watch {
+        follow::follow(&args, (&session, namespace, &selection), &mut printer).await?
+    } else {
+        let survey = session
+            .survey_pods(namespace, &selection, &mut Surroundings::default())
+            .await?;
+        output::warn_all(survey.warnings.iter().cloned());
+        printer
+            .print(&Vec::from_iter(&survey.workloads), &survey.other_pods)
+            .await?;
+        survey
     };
-    let mut first = true;
-    loop {
-        let survey = session.survey_pods(namespace, target.as_ref(), &mut surroundings);
-        let survey = match survey.await {
-            // A pipeline should outlast a hiccup of the API server.
-            Err(error)
-                if !first
-                    && (!args.wait || Instant::now() < deadline)
-                    && error.is::<cluster::Error>() =>
-            {
-                output::warn(&format!("{error:#}"));
-                tokio::time::sleep(POLL).await;
-                continue;
-            }
-            survey => survey?,
-        };
-        let mut other_pods = &survey.other_pods[..];
-        if std::mem::take(&mut first) {
-            output::warn_all(survey.warnings.iter().cloned());
-        } else if args.watch {
-            other_pods = &[];
-        }
-        let workloads = &survey.workloads;
-        let open = followed.open(workloads);
-        let failed = workloads
-            .iter()
-            .find(|it| matches!(it.status.state, State::Failed | State::RolledBack));
-        let ends = if args.wait {
-            open.is_empty() || failed.is_some() || Instant::now() >= deadline
-        } else {
-            !args.watch
-        };
-
-        if args.watch {
-            let news = followed.news(workloads);
-            if !news.is_empty() || !other_pods.is_empty() {
-                printer.print(&news, other_pods).await?;
-            }
-        } else if ends {
-            printer
-                .print(&Vec::from_iter(workloads), other_pods)
-                .await?;
-        } else {
-            for Surveyed { id, status, .. } in followed.news(open.iter().copied()) {
-                output::note(&format!("waiting for {id}: {}", status.reason));
-            }
-        }
-        match (failed, open.first()) {
-            _ if !ends && args.wait => {
-                let left = deadline.saturating_duration_since(Instant::now());
-                tokio::time::sleep(left.clamp(POLL / 4, POLL)).await;
-            }
-            _ if !ends => tokio::time::sleep(POLL).await,
-            (Some(failed), _) if args.wait => {
-                bail!("{} has failed: {}", failed.id, failed.status.reason)
-            }
-            (_, Some(Surveyed { id, status, .. })) if args.wait => {
-                bail!(
-                    "timed out after {}: {id} is {}: {}",
-                    show_duration(args.timeout),
-                    status.state,
-                    status.reason
-                )
-            }
-            _ => return Ok(ExitCode::SUCCESS),
-        }
-    }
+    let is_out_of_date = args.exit_code && !is_up_to_date(&survey);
+    Ok(if is_out_of_date { OUT_OF_DATE } else { 0 }.into())
 }
 
-struct Printer<'a> {
-    args: &'a Args,
-    finder: Finder<'a>,
-    has_header: bool,
-}
-
-impl Printer<'_> {
-    async fn print(
-        &mut self,
-        workloads: &[&Surveyed],
-        other_pods: &[OtherPod],
-    ) -> anyhow::Result<()> {
-        let args = self.args;
-        if workloads.is_empty() && other_pods.is_empty() && args.output == Format::Table {
-            output::note("No workloads found.");
-            return Ok(());
-        }
-        let has_target = !args.target.is_empty();
-        let explains = has_target && !args.watch;
-        let mut items = Vec::new();
-        // A table does not show owners, and finding them can take a call each.
-        if explains || args.output != Format::Table {
-            for workload in workloads {
-                items.push(item(workload, &mut self.finder, has_target).await);
-            }
-        }
-        let mut data = json!({ "items": items });
-        if !other_pods.is_empty() {
-            data["otherPods"] = json!(other_pods);
-        }
-        let header = !std::mem::replace(&mut self.has_header, true);
-        args.output.print(&data, || match (workloads, &items[..]) {
-            ([workload], [item]) if explains => text::explain(workload, item),
-            _ => text::table(workloads, other_pods, args.all_namespaces, header),
-        })
-    }
+/// Without a source as the target, nothing is known of the pods that restamp does not manage, so those do not count.
+fn is_up_to_date(survey: &Survey) -> bool {
+    let counted = survey
+        .workloads
+        .iter()
+        .filter(|it| it.status.stage.is_some() || it.status.state != State::Unmanaged);
+    let of_workloads = counted
+        .flat_map(|it| it.status.pods.iter().flatten())
+        .map(|pod| &pod.config);
+    let of_others = survey
+        .other_pods
+        .iter()
+        .filter_map(|pod| pod.config.as_ref());
+    !survey.lacks_pods
+        && of_workloads
+            .chain(of_others)
+            .all(crate::plan::status::Config::is_up_to_date)
 }

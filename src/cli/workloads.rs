@@ -5,7 +5,7 @@ mod control;
 mod delete;
 mod diff;
 mod history;
-
+mod source_history;
 mod undo;
 pub(super) mod wait;
 
@@ -21,11 +21,11 @@ use crate::{cluster, history::History, workload::WorkloadId};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List a workload's revisions and deliveries, or print one revision's template
+    /// List a workload's revisions and deliveries, or a source's versions and who wrote them
     History(history::Args),
-    /// Show how template and config differ between two revisions
+    /// Show the change that waits, or how template and config differ between two revisions
     Diff(diff::Args),
-    /// Go back to an earlier template and the config that it ran with, in one rollout
+    /// Go back to an earlier template and the config that it ran with, or take back a source's last change
     Undo(undo::Args),
     /// Restart a workload now, by its strategy
     Restart(control::Args),
@@ -65,7 +65,7 @@ impl Command {
 #[derive(clap::Args)]
 struct Common {
     /// The object, such as deploy/web
-    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
+    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true, add = super::complete::targets())]
     target: Vec<String>,
 
     #[command(flatten)]

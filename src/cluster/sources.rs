@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{Cluster, Error, MANAGED_BY, Resource, Result};
 use crate::{
+    history::journal,
     policy::Scope,
     source::{
         Content, KEY_FIELD, KEY_SECRET, Key, Keyring, Reading, Readings, Report, SourceId,
@@ -108,6 +109,17 @@ impl Cluster {
             .await?
             .into_iter()
             .collect())
+    }
+
+    /// The object that holds a source's journal. It is listed, since the daemon has no right to get one.
+    pub async fn journal(
+        &self,
+        namespace: &str,
+        id: &SourceId,
+    ) -> Result<Option<serde_json::Value>> {
+        let all = Resource::REVISIONS.all(Some(namespace));
+        let path = format!("{all}?fieldSelector=metadata.name%3D{}", journal::name(id));
+        Ok(self.list(&path, Some).await?.pop())
     }
 
     pub async fn key(&self, namespace: &str) -> Result<Option<Key>> {

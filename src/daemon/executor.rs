@@ -14,6 +14,7 @@ use super::{
     check_pods::CheckPods,
     copies,
     feeds::Feeds,
+    journals::Journals,
     prometheus::Prometheus,
     report::Reporter,
     snapshots::{Snapshots, Urgent},
@@ -41,6 +42,7 @@ pub struct Executor {
     writes: WorkQueue<(String, Command)>,
     /// Samples have a queue of their own, so that a slow Prometheus delays no read.
     samples: WorkQueue<(String, Command)>,
+    pub journals: Journals,
 }
 
 struct Shared {
@@ -88,6 +90,7 @@ impl Executor {
             reads: queue(reads),
             writes: queue(writes),
             samples: queue(Load::new(CONCURRENT)),
+            journals: Journals::start(context, args.snapshots.history_limit > 0),
             shared,
         })
     }

@@ -102,7 +102,7 @@ impl Prometheus {
         let target = self
             .target
             .as_ref()
-            .context("the daemon has no --prometheus-url")?;
+            .context("the daemon has no --prometheus-url (in the chart, checks.prometheus.url)")?;
         let mut headers = HeaderMap::new();
         headers.insert(
             header::CONTENT_TYPE,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::snapshot::{Place, Values};
 use crate::{
     pin::Pin,
-    record::Entry,
+    record::{Entry, Record},
     source::{Content, EMPTY, Keyring, Reading, SourceId},
     workload::Pod,
 };
@@ -66,6 +66,12 @@ impl Config {
         self.live(id).ok()?.matches(id, entry, &self.keys)
     }
 
+    /// Whether `record` rejects what a source holds.
+    pub fn is_rejected(&self, id: &SourceId, record: &Record) -> bool {
+        let both = record.rejected().zip(self.live(id).ok());
+        both.is_some_and(|(rejected, live)| rejected.covers(id, &live.content(), &self.keys))
+    }
+
     /// The content behind `entry`: from the source if it still has it, or else from its snapshot.
     pub fn content(&self, id: &SourceId, entry: &Entry) -> Result<Values, String> {
         if self.holds(id, entry) == Some(true) {
@@ -84,7 +90,7 @@ impl Config {
             Some(Err(why)) => return Err(format!("its snapshot cannot be read: {why}")),
             _ if place.secret => {
                 return Err(
-                    "it has no snapshot (Secrets get one only under --snapshot-secrets)".to_owned(),
+                    "it has no snapshot (Secrets get one only under --snapshot-secrets; in the chart, daemon.history.secrets)".to_owned(),
                 );
             }
             _ => return Err("it has no snapshot".to_owned()),

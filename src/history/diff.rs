@@ -6,7 +6,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Config, Past, snapshot::Values, template};
-use crate::source::{SourceId, SourceKind};
+use crate::{
+    record::Entry,
+    source::{SourceId, SourceKind},
+};
 
 /// After this the diff is still right, and may not be the shortest.
 const EFFORT: Duration = Duration::from_secs(2);
@@ -66,6 +69,20 @@ impl SourceDiff {
             source: id.clone(),
             keys: names.into_iter().filter_map(compare).collect(),
             note: None,
+        }
+    }
+
+    /// From the content of `entry` to what the source holds.
+    pub fn until_now(id: &SourceId, entry: &Entry, config: &Config) -> Self {
+        match (config.snapshot(id, entry), config.live(id)) {
+            (Ok(before), Ok(now)) => Self::new(id, &before, &now.only(&entry.keys)),
+            (Err(why), _) | (_, Err(why)) => Self {
+                source: id.clone(),
+                keys: Vec::new(),
+                note: Some(format!(
+                    "{why}; `restamp history {id}` names the changed keys"
+                )),
+            },
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod repin;
 mod restore;
+mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,7 @@ use jiff::Timestamp;
 
 pub use repin::Repin;
 pub use restore::Restore;
+pub use source::SourcePlan;
 
 use super::{Config, Edit, History, Past, Point, restart, revision::CHANGE_CAUSE, template};
 use crate::{
@@ -20,7 +22,7 @@ use crate::{
     plan::{self, Assessment, Pinned, Resolved},
     policy,
     record::{self, Digests, Record},
-    source::{self, Reading, Readings, SourceId},
+    source::{Reading, Readings, SourceId, list},
     workload::{LAST_APPLIED, Origin, Pod, RECORD, Revisions, Strategy, strings},
 };
 
@@ -45,7 +47,7 @@ impl Request {
         let subject = &history.subject;
         if subject.workload.facts.paused {
             return Err(format!(
-                "{} is paused; resume it first, with `restamp resume`",
+                "{0} is paused; resume it first, with `restamp resume {0}`",
                 subject.workload.pod_owner().0
             ));
         }
@@ -59,10 +61,10 @@ impl Request {
         // An edit that has not been delivered yet is the latest change, and so the one to undo.
         let present = history.present();
         let rejected = |id: &SourceId| {
-            let rejected = subject.stored.record().and_then(Record::rejected);
-            rejected
-                .zip(config.live(id).ok())
-                .is_some_and(|(rejected, live)| rejected.covers(id, &live.content(), &config.keys))
+            subject
+                .stored
+                .record()
+                .is_some_and(|it| config.is_rejected(id, it))
         };
         let edited = |(id, entry): (&SourceId, _)| {
             !self.keeps(id) && config.holds(id, entry) == Some(false) && !rejected(id)
@@ -70,7 +72,10 @@ impl Request {
         if present.digests.into_iter().flatten().any(edited) {
             return Ok(present);
         }
-        history.previous(!self.template_only)
+        // If only kept sources have ever changed, the plan for the last of those says that there is nothing to undo.
+        history
+            .previous(|id| !self.keeps(id))
+            .or_else(|_| history.previous(|_| true))
     }
 }
 
@@ -108,22 +113,14 @@ impl Plan {
             .unwrap_or_default();
         let mut warnings = Vec::new();
         let same = template::same(past.template, history.template());
-        let offer = |why: String| {
-            let futile = if same {
-                " (which here is the same)"
-            } else {
-                ""
-            };
-            format!(
-                "{why}; --template-only restores the template alone{futile}, and --keep SOURCE leaves one source as it is"
-            )
-        };
+        let offer = |why: String| with_advice(why, request, history, same);
         // The pins that the template has are being replaced, so they have no say in the digests.
         let resolved = &Resolved {
             pinned: Pinned::default(),
             ..resolved.clone()
         };
         let repins = repin::plan(request, history, past, resolved, config);
+        let returned = repin::returned(request, &repins, record, config);
         let mut unwritten = request.clone();
         unwritten.keep.extend(repin::sources(&repins));
         let request = &unwritten;
@@ -144,7 +141,7 @@ impl Plan {
         };
         let returns = fits && stale && template::stamp(past.template) != workload.stamp.as_deref();
         let repinning = (stale && !repins.is_empty())
-            || record.is_some_and(|record| repin::rejects_more(record, &live, &pins));
+            || record.is_some_and(|record| repin::rejects_more(record, &live, &returned));
         if same && !restoring && !returns && !repinning {
             return Err(nothing_to_undo(history, past, fits));
         }
@@ -201,7 +198,7 @@ impl Plan {
         }
         plan.edit.pin(&pins);
         if let Some(record) = &mut plan.edit.record {
-            live.reject_changes(record, pins.pins(), repin::UNDONE);
+            live.reject_changes(record, &returned, repin::UNDONE);
         }
         Ok(plan)
     }
@@ -295,6 +292,19 @@ fn has_tainted_pod(
     stamp != subject.workload.stamp.as_deref() && config.pods.iter().any(is_tainted)
 }
 
+/// Adds to a refusal the flags that get around it, if any do. `same` says whether the template would stay as it is.
+fn with_advice(why: String, request: &Request, history: &History, same: bool) -> String {
+    if !same {
+        format!(
+            "{why}; --template-only restores the template alone, and --keep SOURCE leaves one source as it is"
+        )
+    } else if request.to.is_none() && history.previous(|_| false).is_ok() {
+        format!("{why}; --keep SOURCE leaves that source as it is, and undoes the change before it")
+    } else {
+        why
+    }
+}
+
 fn nothing_to_undo(history: &History, past: &Past<'_>, fits: bool) -> String {
     let (id, point) = (history.subject.workload.pod_owner().0, past.point);
     if fits {
@@ -361,7 +371,7 @@ fn fits(
     }
     Err(format!(
         "there is no snapshot of {} from {}",
-        source::list(unknown),
+        list(unknown),
         past.point
     ))
 }

@@ -248,7 +248,7 @@ impl Opened {
         };
         if overrides(|marks| &marks.stamp) && self.old.is_some() {
             warnings.push(format!(
-                "{STAMP} was overridden: a template rollback does not restore config; use `restamp undo`"
+                "{STAMP} was overridden: a template rollback does not restore config; use `restamp undo {}`", workload.id
             ));
         } else if overrides(|marks| &marks.stamp)
             || (overrides(|marks| &marks.record) && !self.intent.returns())

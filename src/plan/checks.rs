@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{Assessment, Blocker, Finding, Resolved, Subject};
 use crate::{
     check::{self, Baseline, Verdict},
-    policy::{VALIDATE, value},
+    policy::{HOLD, VALIDATE, value},
     record::{Entry, Record},
     source::{Content, Keys, SourceId},
 };
@@ -120,19 +120,32 @@ impl Assessment {
         Some(Blocker::Check(Box::new(fault)))
     }
 
-    /// Lets sound changes go ahead of faulty ones, where every faulty source can stay on its pin. Otherwise a typo in
-    /// one source would keep a renewed certificate in another from the pods.
+    /// The changed sources that have the hold annotation. An invalid value may have been meant as a hold.
+    pub fn held_sources(&self) -> impl Iterator<Item = &SourceId> {
+        self.changed.iter().filter(|id| {
+            let mark = self
+                .present
+                .get(*id)
+                .and_then(|it| it.content.marks.get(HOLD));
+            mark.is_some_and(|text| value::boolean(text) != Ok(false))
+        })
+    }
+
+    /// Lets sound changes go ahead of those that are faulty or held, where all of these can stay on their pins. Otherwise
+    /// a typo in one source would keep a renewed certificate in another from the pods.
     pub fn go_around_faults(&mut self, resolved: &Resolved, record: &Record, now: Timestamp) {
-        let mut faults = self.faults(resolved, record, now);
-        faults.retain(|fault| fault.enforced);
-        let faulty: BTreeSet<_> = faults.iter().map(|fault| &fault.source).collect();
+        let faults = self.faults(resolved, record, now).into_iter();
+        let faulty = faults
+            .filter(|fault| fault.enforced)
+            .map(|fault| fault.source);
+        let stopped: BTreeSet<_> = faulty.chain(self.held_sources().cloned()).collect();
         // A copy that was made for other keys may lack one that the pods need.
-        let can_stay = |fault: &Fault| {
-            let kept = self.kept.get(&fault.source).map(|entry| &entry.keys);
-            fault.pinned && kept == keys_of(resolved, &fault.source)
+        let can_stay = |id: &SourceId| {
+            let kept = self.kept.get(id).map(|entry| &entry.keys);
+            resolved.pinned.pins.get(id).is_some() && kept == keys_of(resolved, id)
         };
-        if faulty.len() < self.changed.len() && faults.iter().all(can_stay) {
-            let withheld = self.withhold(&resolved.pinned.pins, |id, _| faulty.contains(id));
+        if stopped.len() < self.changed.len() && stopped.iter().all(can_stay) {
+            let withheld = self.withhold(&resolved.pinned.pins, |id, _| stopped.contains(id));
             self.rejected.extend(withheld);
         }
     }

@@ -25,7 +25,7 @@ pub enum Live {
     NotAsked,
     #[error("only the rollout and reload strategies pin, and its strategy is {0}")]
     Strategy(Strategy),
-    #[error("restamp is not running with --pinning")]
+    #[error("restamp is not running with --pinning (in the chart, pinning.enabled)")]
     NotAllowed,
     #[error("only ConfigMaps and Secrets are pinned")]
     OtherKind,
@@ -468,10 +468,15 @@ impl Assessment {
         withheld
     }
 
-    /// What a plain restart must not take with it: content that is rejected, or pinned and halted or held by a check.
+    /// What a plain restart must not take with it: content that is rejected, or pinned and halted or held back.
     pub fn withhold_from_restart(&mut self, pins: &Pins, record: &Record) -> BTreeSet<SourceId> {
         let halted = record.halt().is_some();
-        let stopped = |id: &SourceId| halted || record.held_by_checks().any(|held| held == id);
+        let held: BTreeSet<_> = record
+            .held_by_checks()
+            .chain(self.held_sources())
+            .cloned()
+            .collect();
+        let stopped = |id: &SourceId| halted || held.contains(id);
         let mut withheld = self.withhold(pins, |id, finding| {
             stopped(id) && *finding == Finding::Changed
         });

@@ -220,6 +220,9 @@ fn delay(
     if let Some(hold) = &policy.hold {
         return Some(Blocker::Held(hold.clone()));
     }
+    if let Some(source) = assessment.held_sources().next() {
+        return Some(Blocker::Held(Hold::Source(source.clone())));
+    }
     if let Some(obstacle) = obstacle(subject, strategy) {
         return Some(obstacle);
     }
@@ -317,11 +320,13 @@ impl fmt::Display for Blocker {
             Self::Obstacle(why) => f.write_str(why),
             Self::Window(_) => f.write_str("its window is closed"),
             Self::Unfinished(strategy) => write!(f, "the last {strategy} has not ended"),
-            Self::Paused => f.write_str("it is paused; resume it first, with `restamp resume`"),
-            Self::NoTemplate => f.write_str("it has no pod template"),
-            Self::NoLongRunningPods => {
-                f.write_str("it has no long-running pods; `restamp trigger` runs a CronJob now")
+            Self::Paused => {
+                f.write_str("it is paused; resume it first, with `restamp resume KIND/NAME`")
             }
+            Self::NoTemplate => f.write_str("it has no pod template"),
+            Self::NoLongRunningPods => f.write_str(
+                "it has no long-running pods; `restamp trigger cronjob/NAME` runs a CronJob now",
+            ),
         }
     }
 }

@@ -8,19 +8,23 @@
 
 mod config;
 mod daemon;
+mod gate;
 mod health;
 mod judge;
 mod owners;
 mod pins;
 mod sight;
+mod stage;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub use config::{Config, Doubt};
+pub use gate::GateVerdict;
 pub use owners::{OtherPod, Owners};
 pub use pins::PinStatus;
 pub use sight::{Presence, Refusal, Refused, SeenPod, Sight};
+pub use stage::Stage;
 
 use super::{Asker, Assessment, Blocker, Due, Finding, Resolved, Route, Subject};
 use crate::{
@@ -105,6 +109,9 @@ pub struct Status {
     pub namespace: String,
     pub name: String,
     pub state: State,
+    /// How far the sources that were asked about have come, if some were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
     /// How many pods are ready. `None` if neither the kind nor its pods tell.
     pub ready: Option<u64>,
     /// How many pods it wants.
@@ -120,11 +127,13 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub left_out: Vec<SourceStatus>,
     pub warnings: Vec<String>,
-    /// `None` if they were not listed. Only one workload's are printed, so the caller does that.
+    /// `None` if they were not listed. Only the pods of named workloads or sources are printed, so the caller does that.
     #[serde(skip)]
     pub pods: Option<Vec<PodStatus>>,
     #[serde(skip)]
     pub outlook: Outlook,
+    #[serde(skip)]
+    prospect: gate::Prospect,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -224,13 +233,19 @@ impl Status {
         warnings.extend(evidence.cached().map(cache_warning));
 
         let workload = &subject.workload;
-        let describe = |(pod, config)| PodStatus::new(pod, config, now);
+        let stages = sight
+            .focus
+            .into_iter()
+            .flat_map(|sources| evidence.read_among(sources));
         Self {
             kind: workload.id.kind.name,
             group: workload.id.kind.group,
             namespace: workload.namespace.clone(),
             name: workload.id.name.clone(),
             state,
+            stage: stages
+                .map(|id| evidence.stage(id, state, health.is_short()))
+                .max(),
             ready: health.ready,
             replicas: health.desired,
             reason,
@@ -241,13 +256,41 @@ impl Status {
             sources,
             left_out,
             warnings,
-            pods: health
-                .pods
-                .is_some()
-                .then(|| health.each().map(describe).collect()),
+            pods: pod_statuses(&evidence, health, sight, now),
+            prospect: evidence.prospect(health, now),
             outlook: outlook(state, record, health),
         }
     }
+}
+
+fn pod_statuses(
+    evidence: &Evidence<'_>,
+    health: &Health<'_>,
+    sight: &Sight<'_>,
+    now: Timestamp,
+) -> Option<Vec<PodStatus>> {
+    let pods = sight.pods?.ok()?;
+    let Some(sources) = sight.focus else {
+        return Some(
+            health
+                .each()
+                .map(|(pod, config)| PodStatus::new(pod, config, now))
+                .collect(),
+        );
+    };
+    // A pod on its way out counts here, since it still uses its old password.
+    let describe = |seen: &SeenPod| {
+        let config = evidence
+            .read_among(sources)
+            .map(|id| evidence.config_for(seen, id))
+            .max()?;
+        let mut status = PodStatus::new(&seen.pod, &config, now);
+        if seen.pod.terminating {
+            status.note = Some("it is terminating".to_owned());
+        }
+        Some(status)
+    };
+    Some(pods.iter().filter_map(describe).collect())
 }
 
 impl PodStatus {

@@ -14,7 +14,7 @@ use crate::{
     plan::{CheckOutcome, Subject},
     policy::{CheckCommand, Sample, Scope},
     record::{Digests, Earlier, Progress, Record, Task},
-    source::{Key, Keyring, Reading, SourceId, SourceKind},
+    source::{Content, Key, Keyring, Reading, SourceId, SourceKind},
     workload::{PINS, Pod, RECORD, STAMP, Strategy, WorkloadId, template},
 };
 
@@ -39,6 +39,15 @@ pub enum Command {
     /// The workload runs this template with the digests in its record, or is rolling to that.
     /// Nothing waits for this command.
     Settled(Arc<Subject>),
+}
+
+/// Something for a source's journal. Nothing waits for it, and no decision rests on it.
+#[derive(Debug)]
+pub enum Sighting {
+    /// The source held this.
+    Content(SourceId, Arc<Content>),
+    /// A workload's record went from the first to the second.
+    Record(WorkloadId, Arc<Record>, Arc<Record>),
 }
 
 /// The result of a [`Command`] that has one.

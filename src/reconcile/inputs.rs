@@ -4,16 +4,19 @@
 //! tick at which its read began. That lets many workloads share one live read, and still know that it began after
 //! whatever they must not be older than.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
-use super::{Answer, Command, Read, command::Out, staging::Version, timing::retry_delay};
+use super::{Answer, Command, Read, Sighting, command::Out, staging::Version, timing::retry_delay};
 use crate::{
     plan::Condemned,
     policy::Scope,
     record::{Entry, time::after},
-    source::{Content, EMPTY, Keyring, Keys, Reading, Readings, SourceId, SourceKind},
+    source::{Content, EMPTY, Edit, Keyring, Keys, Reading, Readings, SourceId, SourceKind},
 };
 
 /// A read that fails less often than this is tried again without anybody being told.
@@ -63,6 +66,10 @@ pub struct Inputs {
     pub outdated: bool,
     /// What the records said of failures at the end of the last pass.
     pub condemned: Condemned,
+    /// What has been seen since the last step.
+    pub sightings: Vec<Sighting>,
+    /// The last edit of each source that has changed while this process watched.
+    edits: BTreeMap<SourceId, Edit>,
     freshness: BTreeMap<Read, Freshness>,
 }
 
@@ -226,7 +233,35 @@ impl Inputs {
             _ => return false,
         };
         let Read::Source(id) = read else { return false };
-        self.readings.insert(id.clone(), reading.clone()) != Some(reading)
+        let old = self.readings.insert(id.clone(), reading.clone());
+        match (&old, &reading) {
+            (Some(Reading::Present(before)), Reading::Present(after)) => {
+                self.note_edit(id, before, after)
+            }
+            _ => drop(self.edits.remove(id)),
+        }
+        old != Some(reading)
+    }
+
+    fn note_edit(&mut self, id: &SourceId, before: &Arc<Content>, after: &Arc<Content>) {
+        if let Some(edit) = Edit::between(before, after).filter(|_| id.kind().plural().is_some()) {
+            self.edits.insert(id.clone(), edit);
+            let seen =
+                [before, after].map(|content| Sighting::Content(id.clone(), Arc::clone(content)));
+            self.sightings.extend(seen);
+        }
+    }
+
+    /// What is known of the edit that gave a source its present content.
+    pub fn last_edit(&self, id: &SourceId) -> Option<Edit> {
+        let unseen = || match self.readings.get(id)? {
+            Reading::Present(content) => Some(Edit::of_keys(BTreeSet::new(), None, content)),
+            _ => None,
+        };
+        self.edits
+            .get(id)
+            .cloned()
+            .or_else(|| unseen().filter(|edit| !edit.by.is_empty()))
     }
 
     fn forget_names(&mut self, kind: SourceKind) {
@@ -240,7 +275,10 @@ impl Inputs {
         };
         for (read, _) in self.freshness.extract_if(.., unneeded).collect::<Vec<_>>() {
             match read {
-                Read::Source(id) => drop(self.readings.remove(&id)),
+                Read::Source(id) => {
+                    self.readings.remove(&id);
+                    self.edits.remove(&id);
+                }
                 Read::Names(kind) => self.forget_names(kind),
                 Read::Scope | Read::Key => {}
             }

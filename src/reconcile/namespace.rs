@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Command, Done, Read, Settings, Written,
+    Command, Done, Read, Settings, Sighting, Written,
     command::Out,
     inputs::{Inputs, Tick},
     staging::{Failure, Stage, Staged, Versions},
@@ -131,6 +131,7 @@ impl NamespaceState {
                 return;
             }
             self.relink(&known);
+            self.note_record(&known, &subject);
         }
         match self.workloads.get_mut(&id) {
             Some(known) if known.seen().workload.uid == subject.workload.uid => {
@@ -142,6 +143,18 @@ impl NamespaceState {
             ),
         }
         self.dirty = true;
+    }
+
+    fn note_record(&mut self, old: &Subject, new: &Subject) {
+        let records = old.stored.shared().zip(new.stored.shared());
+        if let Some((before, after)) = records
+            .filter(|(before, after)| before != after && old.workload.uid == new.workload.uid)
+        {
+            let id = new.workload.pod_owner().0.clone();
+            self.inputs
+                .sightings
+                .push(Sighting::Record(id, Arc::clone(before), Arc::clone(after)));
+        }
     }
 
     /// Forgets the workloads that `gone` picks.

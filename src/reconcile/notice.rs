@@ -1,12 +1,12 @@
 //! What the daemon tells the user about a workload, in the words of its Events and notifications.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::wait::{Flapping, Wait};
 use crate::{
     plan::Blocker,
     record::Cause,
-    source::{self, SourceId},
+    source::{self, Edit, SourceId},
     workload::{Facts, Strategy},
 };
 
@@ -75,7 +75,11 @@ pub struct Notice {
     pub kind: NoticeKind,
     pub message: String,
     pub sources: BTreeSet<SourceId>,
+    pub edits: Edits,
 }
+
+/// What has been done to each of some sources.
+pub type Edits = BTreeMap<SourceId, Edit>;
 
 type Sources = BTreeSet<SourceId>;
 
@@ -85,12 +89,32 @@ impl Notice {
             kind,
             message: message.into(),
             sources: Sources::new(),
+            edits: Edits::new(),
         }
     }
 
     #[must_use]
     pub fn about(mut self, sources: &Sources) -> Self {
         self.sources.clone_from(sources);
+        self
+    }
+
+    /// Names the changed keys of the notice's sources, and their writers, as far as `edits` tell of them.
+    #[must_use]
+    pub(super) fn with_edits(mut self, edits: &Edits) -> Self {
+        let known = self
+            .sources
+            .iter()
+            .filter_map(|id| Some((id.clone(), edits.get(id)?.clone())));
+        self.edits = known.filter(|(_, edit)| *edit != Edit::default()).collect();
+        for (id, edit) in self.edits.iter().take(3) {
+            let place = if self.sources.len() > 1 {
+                format!(" in {id}")
+            } else {
+                String::new()
+            };
+            self.message = format!("{}; edited{place}: {edit}", self.message);
+        }
         self
     }
 

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Census, Command, Done, Read, Role, Settings,
+    Census, Command, Done, Read, Role, Settings, Sighting,
     namespace::{NamespaceState, Outside},
     staging::Failure,
     workload::Judged,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     plan::Subject,
     policy::Scope,
-    source::{KEY_SECRET, Keyring, SourceId, SourceKind},
+    source::{KEY_SECRET, Keyring, Readings, SourceId, SourceKind},
     workload::Kind,
 };
 
@@ -252,6 +252,18 @@ impl Reconciler {
         let wakes = serving.filter_map(|state| if state.dirty { Some(now) } else { state.wake() });
         let can_feed_starved = !self.starved.is_empty() && self.free_places() > 0;
         wakes.chain(can_feed_starved.then_some(now)).min()
+    }
+
+    /// Hands over what has been seen since the last call, each with its namespace and what that namespace's sources hold.
+    pub fn take_sightings(&mut self, mut take: impl FnMut(&str, Sighting, &Readings)) {
+        for (name, state) in &mut self.namespaces {
+            let mut sightings = std::mem::take(&mut state.inputs.sightings);
+            // The readings are the newest content, so the contents that led up to them go first.
+            sightings.sort_by_key(|sighting| matches!(sighting, Sighting::Record(..)));
+            for sighting in sightings {
+                take(name, sighting, &state.inputs.readings);
+            }
+        }
     }
 
     /// The workloads of a namespace, and its HMAC keys.

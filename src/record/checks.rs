@@ -50,7 +50,12 @@ impl Record {
 
     /// The sources whose changes a check holds back.
     pub fn held_by_checks(&self) -> impl Iterator<Item = &SourceId> {
-        self.checks.iter().flat_map(|checks| checks.held.keys())
+        self.held_content().map(|(id, _)| id)
+    }
+
+    /// The same, each with the digest of what the workload would read.
+    pub fn held_content(&self) -> impl Iterator<Item = (&SourceId, &String)> {
+        self.checks.iter().flat_map(|checks| checks.held.iter())
     }
 
     pub fn failed_command(&self) -> Option<&FailedCommand> {

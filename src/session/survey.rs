@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 pub use surroundings::Surroundings;
 
-use super::Session;
+use super::{Selection, Session};
 use crate::{
     cluster::Resource,
     plan::{
@@ -18,7 +18,7 @@ use crate::{
         status::{OtherPod, Sight},
     },
     policy::{Rules, Scope},
-    source::{Keyring, Readings},
+    source::{Keyring, Reading, Readings},
     workload::{Origin, WorkloadId},
 };
 
@@ -39,13 +39,11 @@ impl Surveyed {
         (readings, keys): &(Readings, Keyring),
         sight: &Sight<'_>,
     ) -> Status {
-        let status = Status::with_sight(subject, resolved, readings, keys, sight, Timestamp::now());
-        Status {
-            kind: id.kind.name,
-            group: id.kind.group,
-            name: id.name.clone(),
-            ..status
-        }
+        let mut status =
+            Status::with_sight(subject, resolved, readings, keys, sight, Timestamp::now());
+        (status.kind, status.group) = (id.kind.name, id.kind.group);
+        status.name.clone_from(&id.name);
+        status
     }
 }
 
@@ -59,6 +57,10 @@ pub struct Survey {
     pub sources: BTreeMap<String, (Readings, Keyring)>,
     /// What could not be looked at.
     pub warnings: BTreeSet<String>,
+    /// Those of the warnings that are about a kind of workload which could not be listed.
+    pub unlisted: BTreeSet<String>,
+    /// Whether some pods were looked for, and could not be listed.
+    pub lacks_pods: bool,
 }
 
 impl Session {
@@ -96,21 +98,35 @@ impl Session {
             .map_or(Ok(subjects), |error| Err(error.into()))
     }
 
-    /// Every workload in `namespace` or in all, or `only` one, without a look at any pod.
+    /// The selected workloads of `namespace`, or of all, without a look at any pod.
     pub async fn survey(
         &self,
         namespace: Option<&str>,
-        only: Option<&WorkloadId>,
+        selection: &Selection,
     ) -> anyhow::Result<Survey> {
         let mut survey = Survey::default();
-        let subjects = match only {
-            Some(id) => self.with_other_half(id).await?,
-            None => self.subjects(namespace, &mut survey.warnings).await?,
-        };
+        let mut subjects = Vec::<Subject>::new();
+        if selection.workloads.is_empty() {
+            subjects = self.subjects(namespace, &mut survey.unlisted).await?;
+            survey.warnings.clone_from(&survey.unlisted);
+        }
+        for id in &selection.workloads {
+            let mut halves = self.with_other_half(id).await?;
+            halves.retain(|half| {
+                subjects
+                    .iter()
+                    .all(|known| known.workload.id != half.workload.id)
+            });
+            subjects.extend(halves);
+        }
         if let Some(namespace) = namespace.filter(|_| subjects.is_empty()) {
             self.require_namespace(namespace).await?;
         }
         let mut namespaces: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        // A source may have no reader but bare pods.
+        if let Some(namespace) = namespace.filter(|_| !selection.sources.is_empty()) {
+            namespaces.insert(namespace.to_owned(), Vec::new());
+        }
         for subject in subjects {
             namespaces
                 .entry(subject.workload.namespace.clone())
@@ -118,8 +134,26 @@ impl Session {
                 .push(subject);
         }
         for (namespace, subjects) in namespaces {
-            self.survey_namespace(namespace, &subjects, only, &mut survey)
+            self.survey_namespace(namespace, &subjects, selection, &mut survey)
                 .await?;
+        }
+        // A misspelt name has no readers, which would read as all being well.
+        for id in &selection.sources {
+            let exists = |(readings, _): &(Readings, Keyring)| {
+                !matches!(readings.get(id), None | Some(Reading::Absent))
+            };
+            let reads = |it: &Surveyed| {
+                it.subject.references.uses.contains_key(id)
+                    || it.resolved.wanted.counted.contains_key(id)
+            };
+            if !survey.sources.values().any(exists) && !survey.workloads.iter().any(reads) {
+                bail!(
+                    "{id} not found in {}",
+                    namespace.map_or("any namespace".to_owned(), |name| format!(
+                        "namespace {name}"
+                    ))
+                );
+            }
         }
         Ok(survey)
     }
@@ -157,7 +191,7 @@ impl Session {
         &self,
         namespace: String,
         subjects: &[Subject],
-        only: Option<&WorkloadId>,
+        selection: &Selection,
         survey: &mut Survey,
     ) -> anyhow::Result<()> {
         let recorded = subjects.iter().find_map(|subject| subject.stored.record());
@@ -171,10 +205,7 @@ impl Session {
             scope => Some(scope.with_context(|| format!("cannot read namespace {namespace}"))?),
         };
         let mut resolved = Vec::new();
-        for listed in subjects
-            .iter()
-            .filter(|subject| only.is_none_or(|id| subject.workload.id == *id))
-        {
+        for listed in subjects.iter().filter(|listed| selection.may_have(listed)) {
             let subject = listed.paired(&subjects.iter());
             let record = subject.stored.record();
             let rules = record
@@ -196,12 +227,14 @@ impl Session {
                 subject,
             ));
         }
+        resolved.retain(|(_, resolved, subject)| selection.has(subject, resolved));
         let managed = resolved
             .iter()
             .map(|(_, resolved, _)| resolved)
             .filter(|resolved| resolved.policy.unmanaged.is_none());
         let ids = managed
             .flat_map(|resolved| resolved.wanted.counted.keys().cloned())
+            .chain(selection.sources.iter().cloned())
             .collect();
         let sources = self.cluster.sources(&namespace, ids).await;
         for (id, resolved, subject) in resolved {

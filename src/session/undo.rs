@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Session, TRIES, contended, rehearsed, source_resource};
+use super::{Selection, Session, TRIES, contended, rehearsed, source_resource};
 use crate::{
     cluster,
     history::{
@@ -15,6 +15,7 @@ use crate::{
     },
     pin::Pins,
     record::Stored,
+    source::SourceId,
     workload::{MANAGER, RECORD, WorkloadId, json::items},
 };
 
@@ -64,7 +65,9 @@ impl<'a> Undo<'a> {
     pub async fn plan(&mut self) -> anyhow::Result<Draft> {
         let (session, id, request) = (self.session, self.id, &self.request);
         let mut history = session.history(id, &mut self.warnings).await?;
-        let survey = session.survey(Some(&session.namespace), Some(id)).await?;
+        let survey = session
+            .survey(Some(&session.namespace), &Selection::workload(id))
+            .await?;
         let now = survey
             .workloads
             .into_iter()
@@ -110,7 +113,7 @@ impl<'a> Undo<'a> {
                 ));
             }
         }
-        let plan = Plan::new(
+        let mut plan = Plan::new(
             request,
             &history,
             &past,
@@ -119,6 +122,20 @@ impl<'a> Undo<'a> {
             Timestamp::now(),
         )
         .map_err(anyhow::Error::msg)?;
+        let is_restored = |id: &SourceId| {
+            let repinned = plan.repins.iter().map(|it| &it.diff);
+            let mut diffs = plan.restores.iter().map(|it| &it.diff).chain(repinned);
+            diffs.any(|diff| diff.source == *id)
+                && !request.keep.contains(id)
+                && !request.template_only
+        };
+        let is_new = |id, entry| delivered.is_none_or(|now| now.get(id) != Some(entry));
+        let contents = past
+            .digests
+            .into_iter()
+            .flatten()
+            .filter(|(id, entry)| is_restored(id) && is_new(*id, *entry));
+        plan.warnings.extend(session.failed_before(contents).await);
         self.request.to = Some(plan.to);
         Ok(Draft {
             history,
@@ -188,7 +205,7 @@ impl<'a> Undo<'a> {
             self.begun = true;
         }
         for restore in &plan.restores {
-            match self.put_back(restore, dry_run).await {
+            match session.put_back(restore, dry_run, &mut self.warnings).await {
                 Err(error) if error.is_conflict() && dry_run => {}
                 Err(error) if error.is_conflict() => return Ok(Attempt::Conflict),
                 result => {
@@ -208,22 +225,29 @@ impl<'a> Undo<'a> {
                 .cluster
                 .workload_path(&session.namespace, id)
                 .await?;
-            self.disown(&path, &written).await;
+            session.disown(&path, &written, &mut self.warnings).await;
         }
         Ok(Attempt::Done)
     }
+}
 
-    async fn put_back(&mut self, restore: &Restore, dry_run: bool) -> cluster::Result<()> {
-        let (id, namespace) = (&restore.diff.source, self.session.namespace.as_str());
+impl Session {
+    /// Writes a source, unless it has changed since `restore` was planned.
+    pub async fn put_back(
+        &self,
+        restore: &Restore,
+        dry_run: bool,
+        warnings: &mut BTreeSet<String>,
+    ) -> cluster::Result<()> {
+        let (id, namespace) = (&restore.diff.source, self.namespace.as_str());
         let Some(resource) = source_resource(id) else {
             return Ok(());
         };
         let path = resource.one(namespace, id.name());
         let written = if restore.version.is_some() {
-            self.session.patch(&path, &restore.body(), dry_run).await?
+            self.patch(&path, &restore.body(), dry_run).await?
         } else {
-            self.session
-                .cluster
+            self.cluster
                 .create(
                     &rehearsed(&resource.all(Some(namespace)), dry_run),
                     &restore.body(),
@@ -232,13 +256,13 @@ impl<'a> Undo<'a> {
                 .await?
         };
         if !dry_run {
-            self.disown(&path, &written).await;
+            self.disown(&path, &written, warnings).await;
         }
         Ok(())
     }
 
     /// Gives up the fields just written, or the server-side apply that brings the fix would fail on a conflict with us.
-    async fn disown(&mut self, path: &str, object: &Value) {
+    async fn disown(&self, path: &str, object: &Value, warnings: &mut BTreeSet<String>) {
         let mut object = object.clone();
         for _ in 0..TRIES {
             let metadata = &object["metadata"];
@@ -246,7 +270,13 @@ impl<'a> Undo<'a> {
                 .filter(|entry| entry["manager"] != MANAGER)
                 .cloned()
                 .collect();
-            if others.is_empty() {
+            // A source's entry stays, with no key, since it is all that says when the source was last written.
+            let own = items(&metadata["managedFields"]).find(|entry| entry["manager"] == MANAGER);
+            if let Some(own) = own.filter(|_| object["apiVersion"] == "v1") {
+                let mut dated = own.clone();
+                dated["fieldsV1"] = json!({ "f:data": {} });
+                others.push(dated);
+            } else if others.is_empty() {
                 // With no entry at all, the next apply would find every field owned by `before-first-apply`.
                 let fields =
                     json!({ "f:metadata": { "f:annotations": { format!("f:{RECORD}"): {} } } });
@@ -255,18 +285,18 @@ impl<'a> Undo<'a> {
             }));
             }
             let patch = json!({ "metadata": { "resourceVersion": metadata["resourceVersion"], "managedFields": others } });
-            match self.session.patch(path, &patch, false).await {
+            match self.patch(path, &patch, false).await {
                 Ok(_) => return,
                 Err(error) if error.is_conflict() => {}
                 Err(_) => break,
             }
-            let Ok(Some(live)) = self.session.cluster.get(path).await else {
+            let Ok(Some(live)) = self.cluster.get(path).await else {
                 break;
             };
             object = live;
         }
         let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
-        self.warnings.insert(format!(
+        warnings.insert(format!(
             "the next server-side apply of {kind} {name} may need --force-conflicts"
         ));
     }

@@ -45,6 +45,28 @@ fn entries<'a>(object: &'a Value, field: &str) -> impl Iterator<Item = (&'a Stri
     object[field].as_object().into_iter().flatten()
 }
 
+/// Which of these entries of `managedFields` is the last to own each key. A key with no owner gets a place past their end.
+fn key_writers(values: &LiteMap<String, Hash>, managers: &[&Value]) -> Box<[u8]> {
+    let place = |key: &String| {
+        let field = format!("f:{key}");
+        let owns = |entry: &&Value| {
+            ["f:data", "f:binaryData"]
+                .iter()
+                .any(|data| entry["fieldsV1"][data][&field].is_object())
+        };
+        managers
+            .iter()
+            .rposition(owns)
+            .and_then(|place| u8::try_from(place).ok())
+            .unwrap_or(u8::MAX)
+    };
+    values
+        .keys()
+        .filter(|_| managers.len() > 1)
+        .map(place)
+        .collect()
+}
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Content {
     values: LiteMap<String, Hash>,
@@ -58,8 +80,10 @@ pub struct Content {
     pub labels: LiteMap<String, String>,
     /// The annotations with short values.
     pub marks: LiteMap<String, String>,
-    /// The field managers that own some of its data.
+    /// The field managers that own some of its data, in the order of their last writes.
     pub writers: Vec<String>,
+    /// For each key, the place in `writers` of its last owner. It is empty unless there are several writers.
+    key_writers: Box<[u8]>,
     /// When the last of them wrote, to the second.
     pub written: Option<Timestamp>,
     /// When the object was created, if it is immutable.
@@ -119,14 +143,16 @@ impl Content {
                 .iter()
                 .any(|field| entry["fieldsV1"][field].is_object())
         });
-        let mut writers: Vec<_> = managers
-            .clone()
-            .filter_map(|entry| entry["manager"].as_str().map(str::to_owned))
+        let mut managers: Vec<_> = managers
+            .filter(|entry| entry["manager"].is_string())
             .collect();
-        writers.shrink_to_fit();
-        let written = managers
-            .filter_map(|entry| entry["time"].as_str()?.parse().ok())
-            .max();
+        let time = |entry: &&Value| entry["time"].as_str()?.parse::<Timestamp>().ok();
+        managers.sort_by_key(time);
+        let written = managers.last().and_then(time);
+        let writers = managers
+            .iter()
+            .map(|entry| entry["manager"].as_str().unwrap_or_default().to_owned());
+        let (writers, key_writers) = (writers.collect(), key_writers(&values, &managers));
         let (labels, marks) = (
             short(&metadata["labels"], usize::MAX),
             short(&metadata["annotations"], MAX_MARK),
@@ -142,6 +168,7 @@ impl Content {
             labels,
             marks,
             writers,
+            key_writers,
             written,
             created: created.and_then(|time| time.parse().ok()),
         })
@@ -150,6 +177,22 @@ impl Content {
     /// Each key, and the [`hash`] of its value.
     pub fn values(&self) -> &LiteMap<String, Hash> {
         &self.values
+    }
+
+    /// The last writer among the owners of `keys`.
+    pub fn writer_of(&self, keys: &BTreeSet<String>) -> Option<&String> {
+        if self.key_writers.is_empty() {
+            return self
+                .writers
+                .last()
+                .filter(|_| keys.iter().any(|key| self.has(key)));
+        }
+        let owners = self.values.keys().zip(&self.key_writers);
+        let places = owners
+            .filter(|(key, _)| keys.contains(*key))
+            .map(|(_, place)| usize::from(*place));
+        self.writers
+            .get(places.filter(|place| *place < self.writers.len()).max()?)
     }
 
     pub fn has(&self, key: &str) -> bool {

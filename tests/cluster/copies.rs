@@ -36,7 +36,7 @@ pub fn set_quota(ns: &Namespace, counted: &str, used: u32, hard: u32) {
 async fn connect(ns: &Namespace) -> Cluster {
     let args = cluster::Args {
         kubeconfig: Some(ns.kubeconfig().into()),
-        context: None,
+        ..cluster::Args::default()
     };
     Cluster::connect(&args).await.unwrap()
 }

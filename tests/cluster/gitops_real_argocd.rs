@@ -6,7 +6,7 @@
 use std::{net::TcpStream, path::PathBuf};
 
 use restamp_kit::{
-    Namespace, Object, Process, Run, config_map, json, object::load, scratch, secret, until,
+    Namespace, Object, Process, Run, Value, config_map, json, object::load, scratch, secret, until,
 };
 
 use crate::{gitops_peers::ARGO, gitops_real_flux::documents};
@@ -120,19 +120,25 @@ impl<'a> ArgoCd<'a> {
 
     /// Commits the objects, and has every one of them applied and all others pruned.
     pub fn sync(&self, objects: &[Object]) {
+        let state = self.try_sync(objects, 3);
+        assert_eq!(state["phase"], "Succeeded", "{state}");
+    }
+
+    /// The same, with this many retries. Returns the state that the operation ends in.
+    pub fn try_sync(&self, objects: &[Object], retries: u8) -> Value {
         let revision = self.commit(objects);
         let options = &self.app["spec"]["syncPolicy"]["syncOptions"];
         let sync = json!({"revision": revision, "prune": true, "syncOptions": options});
         self.ns.patch(
             &self.app,
-            &json!({"operation": {"sync": sync, "retry": {"limit": 3}}}),
+            &json!({"operation": {"sync": sync, "retry": {"limit": retries}}}),
         );
         let live = self.ns.wait_for(&self.app, "to end its sync", |live| {
             live["operation"].is_null()
         });
         let state = &live["status"]["operationState"];
-        assert_eq!(state["phase"], "Succeeded", "{state}");
-        assert_eq!(state["syncResult"]["revision"], revision);
+        assert_eq!(state["syncResult"]["revision"], revision, "{state}");
+        state.clone()
     }
 
     pub fn drifts(&self) -> bool {

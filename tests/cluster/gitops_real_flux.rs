@@ -18,15 +18,17 @@ pub fn documents(objects: &[Object]) -> String {
     documents.collect::<Vec<_>>().concat()
 }
 
-fn archive(objects: &[Object]) -> Vec<u8> {
+fn archive(files: &[(&str, String)]) -> Vec<u8> {
     let dir = scratch::dir("commit");
-    std::fs::write(dir.join("all.yaml"), documents(objects)).unwrap();
+    for (name, content) in files {
+        std::fs::write(dir.join(name), content).unwrap();
+    }
     Run::new("tar")
         .arg("-czf")
         .arg(dir.join("out"))
         .arg("-C")
         .arg(&dir)
-        .arg("all.yaml")
+        .args(files.iter().map(|(name, _)| name))
         .succeed();
     std::fs::read(dir.join("out")).unwrap()
 }
@@ -95,8 +97,9 @@ impl<'a> Flux<'a> {
         live["status"]["lastAppliedRevision"].clone()
     }
 
-    pub fn sync(&self, objects: &[Object]) {
-        let (content, revision) = (archive(objects), scratch::serial().to_string());
+    /// Serves these files as a new revision, and returns that.
+    fn commit(&self, files: &[(&str, String)]) -> String {
+        let (content, revision) = (archive(files), scratch::serial().to_string());
         let digest = format!(
             "{:?}",
             ring::digest::digest(&ring::digest::SHA256, &content)
@@ -109,7 +112,27 @@ impl<'a> Flux<'a> {
             .api()
             .request("PATCH", &path, &json!({"status": {"artifact": artifact}}))
             .json();
+        revision
+    }
+
+    pub fn sync(&self, objects: &[Object]) {
+        let revision = self.commit(&[("all.yaml", documents(objects))]);
         restamp_kit::until("the commit to be applied", || self.reconcile() == revision);
+    }
+
+    /// Whether the Kustomization is ready once it has dealt with these files.
+    pub fn becomes_ready(&self, files: &[(&str, String)]) -> bool {
+        let revision = self.commit(files);
+        restamp_kit::eventually("the commit to be dealt with", || {
+            let status = self.ns.get(&kustomization("shop"))["status"].clone();
+            let ready = status["conditions"]
+                .as_array()?
+                .iter()
+                .find(|it| it["type"] == "Ready")?;
+            let has_ended =
+                status["lastAttemptedRevision"] == revision && ready["status"] != "Unknown";
+            has_ended.then(|| ready["status"] == "True")
+        })
     }
 
     /// How often it has changed the Deployment `web`.

@@ -395,17 +395,14 @@ fn content_is_stored_once_and_secrets_only_on_opt_in() {
         stored.iter().map(Object::kind).collect::<Vec<_>>(),
         ["ControllerRevision"]
     );
-    assert_eq!(history(&ns, &web)[0]["snapshot"], false);
 
     drop(daemon);
     let _daemon = ns.daemon_with(&["--snapshot-secrets"]);
-    until("the Secret's snapshot", || {
-        history(&ns, &web)[0]["snapshot"] == true
+    let copy = restamp_kit::eventually("the Secret's snapshot", || {
+        ours(&ns, "restamp-snapshot-")
+            .into_iter()
+            .find(|kept| kept.kind() == "Secret")
     });
-    let copy = ours(&ns, "restamp-snapshot-")
-        .into_iter()
-        .find(|kept| kept.kind() == "Secret")
-        .unwrap();
     assert_eq!(copy["immutable"], true);
     assert_eq!(ours(&ns, "restamp-delivery-").len(), 2);
 }

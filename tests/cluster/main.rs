@@ -26,6 +26,7 @@ mod gitops_peers;
 mod gitops_real_argocd;
 mod gitops_real_flux;
 mod history;
+mod incident;
 mod inject;
 mod install;
 mod judging;

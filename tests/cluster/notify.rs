@@ -129,10 +129,8 @@ fn every_service_hears_of_restarts_and_holds() {
 
     let [slack, teams, chat, mut plain] =
         inboxes.each_ref().map(|(_, inbox)| inbox.json("Restarted"));
-    let text = format!(
-        "prod : Restarted: Deployment {}/web: secret/db changed: started a rollout",
-        ns.name()
-    );
+    let message = "secret/db changed: started a rollout; edited: key password by ureq";
+    let text = format!("prod : Restarted: Deployment {}/web: {message}", ns.name());
     assert_eq!(slack["blocks"][0]["text"]["text"], text);
     assert_eq!(
         teams["attachments"][0]["content"]["body"][0]["inlines"][0]["text"],
@@ -142,7 +140,8 @@ fn every_service_hears_of_restarts_and_holds() {
     assert!(plain["time"].take().is_string());
     let expected = json!({
         "topic": "restart", "reason": "Restarted", "namespace": ns.name(), "kind": "Deployment", "name": "web",
-        "sources": ["secret/db"], "message": "secret/db changed: started a rollout", "time": null, "prefix": "prod",
+        "sources": ["secret/db"], "edits": {"secret/db": {"keys": ["password"], "by": ["ureq"]}},
+        "message": message, "time": null, "prefix": "prod",
     });
     assert_eq!(plain, expected);
     assert!(

@@ -220,9 +220,13 @@ async fn survey(
 /// The label alone is not enough: a user can copy it, and a StatefulSet's revisions inherit it from the template.
 fn is_our_name(name: &str) -> bool {
     name == KEY_SECRET
-        || [DELIVERY, "restamp-snapshot-"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
+        || [
+            DELIVERY,
+            "restamp-snapshot-",
+            crate::history::journal::PREFIX,
+        ]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 impl Leftover {

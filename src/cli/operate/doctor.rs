@@ -29,7 +29,7 @@ const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
 #[derive(clap::Args)]
 #[group(id = "doctor")]
 pub struct Args {
-    /// Check only what concerns this namespace; by default all
+    /// Check only what concerns this namespace; by default all, or the context's if you may not list them
     #[arg(short, long, value_name = "NS", value_parser = cluster::namespace_name)]
     namespace: Option<String>,
 
@@ -42,13 +42,22 @@ pub struct Args {
     output: Format,
 }
 
-pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
+pub async fn run(mut args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
     let cluster = Cluster::connect(cluster).await?;
     // Without this, a cluster that is away or an expired login would pass, with every check unmade.
     cluster
         .get("/api")
         .await
         .context("cannot use the cluster")?;
+    let namespaces = format!("{}?limit=1", Resource::NAMESPACES.all(None));
+    if args.namespace.is_none()
+        && cluster
+            .get(&namespaces)
+            .await
+            .is_err_and(|error| error.is_forbidden())
+    {
+        args.namespace = Some(cluster.default_namespace().to_owned());
+    }
     let findings = examine(&cluster, &args).await;
     let page = || {
         findings

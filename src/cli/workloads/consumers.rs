@@ -15,6 +15,7 @@ use crate::{
     cluster,
     plan::{Subject, status::OtherPod},
     policy::{Rules, Scope},
+    session::source_target,
     source::{SourceId, Via},
     workload::WorkloadId,
 };
@@ -64,15 +65,6 @@ impl<'a> PodReader<'a> {
             required: used.required,
         })
     }
-}
-
-/// A ConfigMap or Secret, as `KIND/NAME` or `KIND NAME`.
-pub fn source(words: &[String]) -> Option<SourceId> {
-    words
-        .join("/")
-        .parse()
-        .ok()
-        .filter(|id: &SourceId| id.kind().plural().is_some())
 }
 
 impl Session {
@@ -130,7 +122,7 @@ impl Session {
 }
 
 pub async fn run(Args { common }: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
-    let id = source(&common.target).with_context(|| {
+    let id = source_target(&common.target).with_context(|| {
         format!(
             "{:?} is not configmap/NAME or secret/NAME",
             common.target.join("/")

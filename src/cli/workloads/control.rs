@@ -12,7 +12,7 @@ use crate::{
     cluster::{self, Resource},
     history::restart,
     plan::{Assessment, Choice, Finding, Pinner},
-    session::{TRIES, Target, contended, rehearsed},
+    session::{Selection, TRIES, Target, contended, rehearsed},
     source::{self, Keyring},
     workload::{MANAGER, Strategy, WorkloadId, job_from, json::items},
 };
@@ -78,7 +78,9 @@ async fn try_restart(
         pod_owner,
         subject,
     } = session.load(id).await?;
-    let survey = session.survey(Some(&session.namespace), Some(id)).await?;
+    let survey = session
+        .survey(Some(&session.namespace), &Selection::workload(id))
+        .await?;
     let resolved = survey
         .workloads
         .first()
@@ -141,7 +143,7 @@ async fn try_restart(
     }
     if !withheld.is_empty() {
         output::warn(&format!(
-            "its pods restart on their pinned {}, because the change to it is rejected or halted; `restamp proceed` delivers it",
+            "its pods restart on their pinned {}, because the change to it is rejected, halted or held; `restamp status` says how to deliver it",
             source::list(&withheld)
         ));
     }

@@ -4,11 +4,11 @@ use anyhow::{Context, bail};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Common, Writing, consumers};
+use super::{Common, Writing};
 use crate::{
     cli::{Session, output, terminal},
     cluster,
-    session::source_resource,
+    session::{source_resource, source_target},
     source::SourceId,
     workload::{Kind, Workload, json::items},
 };
@@ -37,7 +37,7 @@ pub struct Args {
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let session = args.common.shared.place.connect(cluster).await?;
-    let source = consumers::source(&args.common.target);
+    let source = source_target(&args.common.target);
     let (name, path, kind) = locate(&session, source.as_ref(), &args.common.target).await?;
     let seen = match session.cluster.get(&path).await {
         Err(error) if error.is_forbidden() => {

@@ -1,7 +1,9 @@
 //! `restamp diff`.
 
-use anyhow::bail;
-use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{bail, ensure};
+use serde_json::{Value, json};
 
 use super::Shared;
 use crate::{
@@ -11,17 +13,19 @@ use crate::{
     },
     cluster,
     history::{
-        Config, Point,
+        Config, History, Point,
         diff::{self, Change, SourceDiff},
     },
     record::Digests,
+    session::{Session, source_target},
+    source::SourceId,
 };
 
 #[derive(clap::Args)]
 #[group(id = "diff")]
 pub struct Args {
-    /// The workload, and up to two revisions or deliveries; by default the previous one and the current one
-    #[arg(value_names = ["KIND/NAME", "FROM", "TO"], num_args = 1..=4, required = true)]
+    /// A source; or a workload, and up to two revisions or deliveries. By default the change that waits, or else the last one
+    #[arg(value_names = ["KIND/NAME", "FROM", "TO"], num_args = 1..=4, required = true, add = crate::cli::complete::targets())]
     words: Vec<String>,
 
     #[command(flatten)]
@@ -35,6 +39,13 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         args.words.len().min(2)
     };
     let (target, points) = args.words.split_at(named);
+    if let Some(source) = source_target(target) {
+        ensure!(
+            points.is_empty(),
+            "revisions are a workload's, and {source} is a source"
+        );
+        return of_source(&source, &args.shared, cluster).await;
+    }
     let parse = |text: &String| {
         text.parse::<Point>()
             .map_err(|why| anyhow::anyhow!("{text:?}: {why}"))
@@ -42,8 +53,20 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     let points = points.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
     let (session, id) = args.shared.workload(target, cluster).await?;
     let history = super::history_of(&session, &id).await?;
+    if matches!(points[..], [] | [Point::Current]) {
+        let waiting = waiting(&session, &history).await;
+        if !waiting.is_empty() {
+            let report = json!({ "from": Point::Current.token(), "to": "live", "template": "", "sources": waiting });
+            output::note(&format!("This change has not reached {id}."));
+            return print(
+                args.shared.output,
+                &report,
+                &waiting.iter().flat_map(source_lines).collect::<Vec<_>>(),
+            );
+        }
+    }
     let (from, to) = match points[..] {
-        [] => (history.previous(true), Ok(history.present())),
+        [] => (history.previous(|_| true), Ok(history.present())),
         [from] => (history.at(from), Ok(history.present())),
         [from, to] => (history.at(from), history.at(to)),
         _ => bail!("give at most two revisions"),
@@ -83,14 +106,79 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
             unknown.point
         ));
     }
-    if args.shared.output != Format::Table {
-        let report = json!({ "from": from.point.token(), "to": to.point.token(), "template": template, "sources": sources });
-        return args.shared.output.print(&report, String::new);
-    }
-    let lines: Vec<_> = template_lines(&template)
+    let report = json!({ "from": from.point.token(), "to": to.point.token(), "template": template, "sources": sources });
+    let lines = template_lines(&template)
         .into_iter()
-        .chain(sources.iter().flatten().flat_map(source_lines))
-        .collect();
+        .chain(sources.iter().flatten().flat_map(source_lines));
+    print(args.shared.output, &report, &lines.collect::<Vec<_>>())
+}
+
+/// How the sources differ from what the workload was last given.
+async fn waiting(session: &Session, history: &History) -> Vec<SourceDiff> {
+    let mut behind = history.present().digests.cloned().unwrap_or_default();
+    let mut config = Config::default();
+    session.read_sources(&mut config, behind.keys()).await;
+    behind.retain(|id, entry| config.holds(id, entry) == Some(false));
+    session
+        .read_snapshots(&mut config, [&behind].into_iter())
+        .await;
+    behind
+        .iter()
+        .map(|(id, entry)| SourceDiff::until_now(id, entry, &config))
+        .collect()
+}
+
+async fn of_source(id: &SourceId, shared: &Shared, cluster: &cluster::Args) -> anyhow::Result<()> {
+    let session = shared.place.connect(cluster).await?;
+    let mut warnings = BTreeSet::new();
+    let history = session.source_history(id, &mut warnings).await;
+    output::warn_all(warnings);
+    let history = history?;
+    history
+        .config
+        .live(id)
+        .map_err(|why| anyhow::anyhow!("{id} cannot be compared: {why}"))?;
+    let mut readers: Vec<_> = history.waiting().collect();
+    let waits = !readers.is_empty();
+    if !waits {
+        output::note("No change is waiting, so this is the last one.");
+        readers = history
+            .earlier()
+            .iter()
+            .map(|it| (it.reader, it.entry))
+            .collect();
+    }
+    // Readers that had the same content share one diff.
+    let mut groups = BTreeMap::new();
+    for (reader, entry) in readers {
+        let (_, names) = groups
+            .entry(&entry.digest)
+            .or_insert_with(|| (history.diff(entry), Vec::new()));
+        names.push(reader.subject.workload.pod_owner().0.to_string());
+    }
+    let (mut items, mut lines) = (Vec::new(), Vec::new());
+    for (diff, readers) in groups.into_values() {
+        lines.extend(source_lines(&diff));
+        lines.push(format!(
+            "  {} {}",
+            if waits { "has not reached" } else { "went to" },
+            output::some_of(&readers)
+        ));
+        let mut item = json!(diff);
+        item["readers"] = json!(readers);
+        items.push(item);
+    }
+    print(
+        shared.output,
+        &json!({ "waiting": waits, "sources": items }),
+        &lines,
+    )
+}
+
+fn print(format: Format, report: &Value, lines: &[String]) -> anyhow::Result<()> {
+    if format != Format::Table {
+        return format.print(report, String::new);
+    }
     if lines.is_empty() {
         output::note("No differences.");
         return Ok(());

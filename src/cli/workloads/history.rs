@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::ensure;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -12,6 +13,7 @@ use crate::{
     cluster,
     history::{Delivery, History, Point, Revision, revision::CHANGE_CAUSE, snapshot::Place},
     record::Digests,
+    session::source_target,
     source::{self, SourceId},
 };
 
@@ -35,6 +37,8 @@ struct Item<'a> {
     revision: u64,
     name: &'a str,
     created: Option<Timestamp>,
+    /// When the workload last went to this revision, which may be long after it was made.
+    delivered: Option<Timestamp>,
     images: Vec<&'a str>,
     change_cause: Option<&'a String>,
     pod_hash: Option<&'a String>,
@@ -61,7 +65,9 @@ struct Delivered {
 struct Stored([Option<BTreeSet<String>>; 2]);
 
 impl Stored {
-    fn has_all(&self, digests: &Digests) -> Option<bool> {
+    /// Whether `undo` could give the workload this config. A Secret that is the same now needs no snapshot, and seldom has one.
+    fn can_restore(&self, digests: &Digests, history: &History) -> Option<bool> {
+        let present = history.present().digests;
         let has = |place: Place| {
             Some(
                 self.0[usize::from(place.secret)]
@@ -71,6 +77,10 @@ impl Stored {
         };
         let found: Vec<_> = digests
             .iter()
+            .filter(|(id, entry)| {
+                !id.kind().keyed()
+                    || present.and_then(|now| now.get(*id)?.agrees_with(entry)) != Some(true)
+            })
             .filter_map(|(id, entry)| Place::of(id, entry))
             .map(has)
             .collect();
@@ -83,6 +93,13 @@ impl Stored {
 }
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
+    if let Some(source) = source_target(&args.common.target) {
+        ensure!(
+            args.revision.is_none(),
+            "--revision is for a workload, and {source} is a source"
+        );
+        return super::source_history::run(&source, &args.common.shared, cluster).await;
+    }
     let (session, id) = args.common.workload(cluster).await?;
     let (history, format) = (
         super::history_of(&session, &id).await?,
@@ -133,12 +150,13 @@ fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> It
         id: Point::Delivery(delivery.number).token(),
         at: delivery.at,
         changed_sources: delivery.changed.clone(),
-        snapshot: stored.has_all(&delivery.sources),
+        snapshot: stored.can_restore(&delivery.sources, history),
     };
     Item {
         revision: revision.number,
         name: &revision.name,
         created: revision.created,
+        delivered: history.deliveries_of(revision).next().map(|it| it.at),
         images: revision.images(),
         change_cause: revision.annotations.get(CHANGE_CAUSE),
         pod_hash: revision.pod_hash.as_ref(),
@@ -151,7 +169,7 @@ fn item<'a>(history: &'a History, revision: &'a Revision, stored: &Stored) -> It
         snapshot: history
             .past(revision)
             .digests
-            .map_or(Some(false), |digests| stored.has_all(digests)),
+            .map_or(Some(false), |digests| stored.can_restore(digests, history)),
         deliveries: history.deliveries_of(revision).map(delivered).collect(),
     }
 }
@@ -177,7 +195,8 @@ fn table(items: &[Item<'_>], now: Timestamp) -> String {
         rows.push(vec![
             item.revision.to_string(),
             item.name.to_owned(),
-            item.created
+            item.delivered
+                .or(item.created)
                 .map_or_else(|| UNKNOWN.to_owned(), |created| age(created, now)),
             item.ready_replicas.zip(item.replicas).map_or_else(
                 || UNKNOWN.to_owned(),

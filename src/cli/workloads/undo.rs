@@ -2,6 +2,7 @@
 
 mod owners;
 mod report;
+mod source;
 
 use anyhow::Context;
 
@@ -12,8 +13,9 @@ use crate::{
         terminal,
     },
     cluster,
+    gitops::Handle,
     history::{Point, undo::Request},
-    session::undo::Undo,
+    session::{Session, source_target, undo::Undo},
     source::SourceId,
 };
 
@@ -47,7 +49,39 @@ pub struct Args {
     writing: Writing,
 }
 
+impl Args {
+    fn show(&self, plan: &str) -> anyhow::Result<()> {
+        if self.common.shared.output == Format::Table {
+            // A pipe that closes here must not pass for an undo that succeeded.
+            terminal::print_diff(plan)
+                .map_err(|error| anyhow::anyhow!("nothing was changed: {error}"))?;
+        } else if !self.yes && !self.writing.dry_run {
+            output::note(plan);
+        }
+        Ok(())
+    }
+
+    /// Asks the user, and then suspends the `owners` that would revert the undo.
+    async fn begin(&self, session: &Session, owners: &mut [Handle]) -> anyhow::Result<()> {
+        terminal::confirm(self.yes, "Go ahead?")?;
+        for owner in owners {
+            owner
+                .suspend(&session.cluster)
+                .await
+                .context("the undo has not begun")?;
+            output::note(&format!(
+                "{owner} is suspended; once Git has the fix, run `{}`",
+                owner.resume_command()
+            ));
+        }
+        Ok(())
+    }
+}
+
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
+    if let Some(id) = source_target(&args.common.target) {
+        return Box::pin(source::run(&id, &args, cluster)).await;
+    }
     let (session, id) = args.common.workload(cluster).await?;
     let request = Request {
         to: args.to_revision,
@@ -59,35 +93,20 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     output::warn_all(undo.take_warnings());
     let shown = shown?;
 
-    let mut owners = owners::to_suspend(&session, &shown, args.suspend_gitops).await?;
+    let mut owners =
+        owners::to_suspend(&session, owners::edited_by(&shown), args.suspend_gitops).await?;
     let (report, format) = (
         report::Report::new(&session, &shown, &owners).await,
         args.common.shared.output,
     );
-    if format == Format::Table {
-        // A pipe that closes here must not pass for an undo that succeeded.
-        terminal::print_diff(&report.text())
-            .map_err(|error| anyhow::anyhow!("nothing was changed: {error}"))?;
-    } else if !args.yes && !args.writing.dry_run {
-        output::note(&report.text());
-    }
+    args.show(&report.text())?;
     for warning in &report.warnings {
         output::warn(warning);
     }
     // A write that would be refused must show before the first one is made.
     undo.rehearse(&shown).await.context("nothing was changed")?;
     if !args.writing.dry_run {
-        terminal::confirm(args.yes, "Go ahead?")?;
-        for owner in &mut owners {
-            owner
-                .suspend(&session.cluster)
-                .await
-                .context("the undo has not begun")?;
-            output::note(&format!(
-                "{owner} is suspended; once Git has the fix, run `{}`",
-                owner.resume_command()
-            ));
-        }
+        args.begin(&session, &mut owners).await?;
         let result = undo.carry_out(&shown).await;
         output::warn_all(undo.take_warnings());
         result.context(if undo.has_begun() {

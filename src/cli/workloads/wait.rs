@@ -10,7 +10,7 @@ use crate::{
     cluster,
     plan::{State, Status, status::Outlook},
     policy::value::{duration, show_duration},
-    session::survey::Surroundings,
+    session::{Selection, survey::Surroundings},
     workload::WorkloadId,
 };
 
@@ -89,6 +89,19 @@ impl Args {
         }
     }
 
+    /// [`Self::for_pods`] for each of several workloads, within the one timeout.
+    pub async fn for_all(&self, session: &Session, ids: &[WorkloadId]) -> anyhow::Result<()> {
+        let start = Instant::now();
+        for id in ids {
+            let rest = Self {
+                wait: self.wait,
+                timeout: self.timeout.saturating_sub(start.elapsed()),
+            };
+            rest.for_pods(session, id, true).await?;
+        }
+        Ok(())
+    }
+
     /// Until it has as many ready pods as it asks for, and no more. If `rolled`, they must be up to date
     /// and have soaked too.
     pub async fn for_pods(
@@ -102,7 +115,7 @@ impl Args {
         let look = async || {
             let namespace = Some(session.namespace.as_str());
             let survey = session
-                .survey_pods(namespace, Some(id), &mut surroundings)
+                .survey_pods(namespace, &Selection::workload(id), &mut surroundings)
                 .await?;
             let workload = survey
                 .workloads

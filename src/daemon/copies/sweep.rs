@@ -196,8 +196,9 @@ impl Sweep<'_> {
             pin.source
         );
         tracing::warn!(namespace = self.namespace, "{message}");
-        let advice =
-            format!("{message}; `restamp proceed` and `restamp restart` pin what it holds now");
+        let advice = format!(
+            "{message}; `restamp proceed KIND/NAME` and `restamp restart KIND/NAME` pin what it holds now"
+        );
         let notice = Notice::new(NoticeKind::CopyLost, advice).about(&[pin.source.clone()].into());
         for subject in subjects
             .iter()

@@ -60,7 +60,7 @@ impl Mounts {
         let Some(watcher) = self.0.get(id) else {
             tracing::warn!(
                 namespace,
-                "a workload includes {id}, but this daemon has no --mount {}=DIR",
+                "a workload includes {id}, but this daemon has no --mount {}=DIR (in the chart, daemon.mounts)",
                 id.name()
             );
             return Reading::Unseen;

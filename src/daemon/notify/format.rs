@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    reconcile::{Notice, NoticeKind},
+    reconcile::{Edits, Notice, NoticeKind},
     source::SourceId,
     workload::Workload,
 };
@@ -50,6 +50,7 @@ pub struct Report<'a> {
     kind: &'static str,
     name: &'a str,
     sources: Vec<&'a SourceId>,
+    edits: &'a Edits,
     message: &'a str,
     time: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +72,7 @@ impl<'a> Report<'a> {
             kind: id.kind.name,
             name: &id.name,
             sources: notice.sources.iter().collect(),
+            edits: &notice.edits,
             message: &notice.message,
             time,
             prefix,

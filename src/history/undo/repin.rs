@@ -124,10 +124,24 @@ pub(super) fn sources(repins: &[Repin]) -> BTreeSet<SourceId> {
         .collect()
 }
 
+/// The pins whose sources' present content the undo rejects. A change that waits for a source which is kept goes on waiting.
+pub(super) fn returned(
+    request: &Request,
+    repins: &[Repin],
+    record: Option<&Record>,
+    config: &Config,
+) -> Pins {
+    let mut pins = choice(repins).pins().clone();
+    pins.retain(|id| {
+        !request.keeps(id) || record.is_some_and(|record| config.is_rejected(id, record))
+    });
+    pins
+}
+
 /// Whether going back to `pins` rejects content that `record` does not yet. `live` compares them with the sources.
-pub(super) fn rejects_more(record: &Record, live: &Assessment, pins: &Choice) -> bool {
+pub(super) fn rejects_more(record: &Record, live: &Assessment, pins: &Pins) -> bool {
     let mut then = record.clone();
-    live.reject_changes(&mut then, pins.pins(), UNDONE);
+    live.reject_changes(&mut then, pins, UNDONE);
     then.rejected()
         .is_some_and(|new| !record.rejected().is_some_and(|old| old.same_content(new)))
 }

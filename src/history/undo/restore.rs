@@ -41,6 +41,27 @@ impl Restore {
         body
     }
 
+    /// A warning if it overwrites content that is not `saved`, or a refusal if that would leave a Secret none of `keys`.
+    pub(super) fn loss(&self, saved: bool, keys: &Keys) -> Result<Option<String>, String> {
+        let id = &self.diff.source;
+        let overwrites = self
+            .diff
+            .keys
+            .iter()
+            .any(|changed| self.before.keys.contains_key(&changed.key));
+        if saved || !overwrites {
+            Ok(None)
+        } else if id.kind() == SourceKind::Secret && self.after.clone().only(keys).keys.is_empty() {
+            Err(format!(
+                "{id} had none of its keys then, and there is no snapshot of what removing them would lose"
+            ))
+        } else {
+            Ok(Some(format!(
+                "what {id} holds now has no snapshot, so a second undo cannot bring it back"
+            )))
+        }
+    }
+
     /// Whether `other` replaces the same values with the same.
     pub(super) fn covers(&self, other: &Self) -> bool {
         let sides = |restore: &Self, key: &str| {
@@ -90,31 +111,19 @@ pub(super) fn plan(
             }));
             continue;
         }
-        match restore(id, entry, &used.keys, config) {
+        match restore(id, [(entry, &used.keys)], config) {
             Ok(restore) if restore.diff.keys.is_empty() => {}
             Ok(restore) => {
                 // An undo is undone from the snapshot of the last delivery.
                 let saved = delivered.is_some_and(|now| {
                     config.holds(id, now) != Some(false) && config.snapshot(id, now).is_ok()
                 });
-                let overwrites = restore
-                    .diff
-                    .keys
-                    .iter()
-                    .any(|changed| restore.before.keys.contains_key(&changed.key));
-                if saved || !overwrites {
-                    restores.push(restore);
-                } else if id.kind() == SourceKind::Secret
-                    && restore.after.clone().only(&entry.keys).keys.is_empty()
-                {
-                    lacking.push(format!(
-                        "{id} had none of its keys then, and there is no snapshot of what removing them would lose"
-                    ));
-                } else {
-                    warnings.push(format!(
-                        "what {id} holds now has no snapshot, so a second undo cannot bring it back"
-                    ));
-                    restores.push(restore);
+                match restore.loss(saved, &entry.keys) {
+                    Ok(warning) => {
+                        warnings.extend(warning);
+                        restores.push(restore);
+                    }
+                    Err(why) => lacking.push(why),
                 }
             }
             Err(_) if holds.is_none() && unchanged => {
@@ -141,17 +150,22 @@ fn counts(id: &SourceId, used: &Use, resolved: &Resolved, config: &Config) -> bo
     }
 }
 
-fn restore(id: &SourceId, entry: &Entry, read: &Keys, config: &Config) -> Result<Restore, String> {
+/// Puts back the content of each entry in turn, as far as the keys beside it go.
+pub(super) fn restore<'a>(
+    id: &SourceId,
+    parts: impl IntoIterator<Item = (&'a Entry, &'a Keys)>,
+    config: &Config,
+) -> Result<Restore, String> {
     let before = config.live(id)?;
-    let old = config.snapshot(id, entry)?.only(read);
-    let mut after = Values {
-        secret_type: old.secret_type,
-        ..before.clone()
-    };
-    after
-        .keys
-        .retain(|key, _| !(entry.keys.covers(key) && read.covers(key)));
-    after.keys.extend(old.keys);
+    let mut after = before.clone();
+    for (entry, read) in parts {
+        let old = config.snapshot(id, entry)?.only(read);
+        after.secret_type = old.secret_type;
+        after
+            .keys
+            .retain(|key, _| !(entry.keys.covers(key) && read.covers(key)));
+        after.keys.extend(old.keys);
+    }
     let (diff, object) = (SourceDiff::new(id, &before, &after), config.object(id));
     if !diff.keys.is_empty() && object.is_some_and(|object| object["immutable"] == true) {
         return Err("it is immutable".to_owned());

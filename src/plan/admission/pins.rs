@@ -318,7 +318,7 @@ impl Pinning {
                 }
                 if !withheld.is_empty() {
                     warnings.push(format!(
-                        "its pods restart on their pinned {}, because the change to it is rejected or halted; `restamp proceed` delivers it",
+                        "its pods restart on their pinned {}, because the change to it is rejected, halted or held; `restamp status` says how to deliver it",
                         source::list(withheld)
                     ));
                 }

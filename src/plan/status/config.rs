@@ -75,6 +75,56 @@ impl Evidence<'_> {
             .fold(overall, Config::max)
     }
 
+    /// What a pod has of `id` alone, even if restamp does not follow that.
+    pub fn config_for(&self, seen: &SeenPod, id: &SourceId) -> Config {
+        let pod = &seen.pod;
+        let (counted, read) = (
+            self.resolved.wanted.counted.get(id),
+            self.subject.references.uses.get(id),
+        );
+        // A digest says nothing of a key that is excluded from it.
+        let counted =
+            counted.filter(|counted| read.is_none_or(|read| counted.keys.includes(&read.keys)));
+        let is_followed = |finding: &&Finding| {
+            counted.is_some()
+                && self.resolved.policy.unmanaged.is_none()
+                && !matches!(finding, Finding::LeftOut(_))
+        };
+        let (finding, used) = (
+            self.assessment.findings.get(id).filter(is_followed),
+            counted.or(read),
+        );
+        let config = match (self.pinned_config(pod, id), used) {
+            (Some(pinned), _) => pinned,
+            (None, None) => Config::Unknown(Doubt::OtherReferences(id.clone())),
+            (None, Some(_)) if pod.starts.is_empty() => Config::Unknown(Doubt::NotStarted),
+            // Nobody keeps a digest of a source that is not followed, so only the times tell.
+            (None, Some(used)) => Source {
+                all: self,
+                id,
+                used,
+                finding: finding.unwrap_or(&Finding::New),
+            }
+            .config_of(seen),
+        };
+        let is_delivered = self
+            .record
+            .restart()
+            .is_some_and(|it| it.sources.contains(id))
+            || self
+                .record
+                .canary()
+                .is_some_and(|it| it.sources.contains_key(id));
+        match config {
+            Config::Unknown(Doubt::WrittenSince(_))
+                if is_delivered && self.awaits_replacement(pod) =>
+            {
+                Config::Stale
+            }
+            config => config,
+        }
+    }
+
     /// The sources that a node may go on serving as they were.
     pub fn cached(&self) -> impl Iterator<Item = &SourceId> {
         self.sources()
@@ -110,6 +160,11 @@ impl Evidence<'_> {
 }
 
 impl Config {
+    /// Whether the pod has the current content, or has read none and will get that.
+    pub fn is_up_to_date(&self) -> bool {
+        matches!(self, Self::Current | Self::Unknown(Doubt::NotStarted))
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Current => "current",

@@ -10,7 +10,7 @@ use crate::{
     plan::{Asker, Assessment, Blocker, Finding, Resolved, Route, Subject},
     record::{Canary, Cause, Record, Verdict, Watch, time::after},
     source,
-    workload::{Pod, Trouble},
+    workload::{Pod, Trouble, WorkloadId},
 };
 
 /// How long the daemon is given to delete a pod that blocks a fix.
@@ -51,7 +51,7 @@ impl Judgement {
         if !matches!(self.state, State::Current | State::RolledBack) {
             return self.and([reason]);
         }
-        let next = "the daemon makes the copy again if it can; if not, run `restamp proceed` and `restamp restart`";
+        let next = "the daemon makes the copy again if it can; if not, run `restamp proceed KIND/NAME` and `restamp restart KIND/NAME`";
         is(State::Failed, reason, next).and(self.reasons)
     }
 }
@@ -106,7 +106,8 @@ impl Case<'_> {
             return failed.and([rejection]);
         }
         let next = format!(
-            "nothing, until {sources} changes or is reverted, or `restamp proceed`; a release takes it as it is"
+            "nothing, until {sources} changes or is reverted, or `restamp proceed {}`; a release takes it as it is",
+            self.subject.workload.id
         );
         is(State::RolledBack, rejection, next)
             .and(record.rejected().map(|rejected| rejected.reason.clone()))
@@ -145,7 +146,14 @@ impl Case<'_> {
         if let Some(waiting) = record.waiting() {
             let next = match (waiting.cause.known(), waiting.until) {
                 (Some(Cause::Halt), _) => {
-                    "it follows once the culprit is healthy, or after `restamp proceed`".to_owned()
+                    let everywhere = record.halt().is_some_and(|halt| halt.namespace.is_some());
+                    let (id, flag) = (
+                        &self.subject.workload.id,
+                        if everywhere { " -A" } else { "" },
+                    );
+                    format!(
+                        "it follows once the culprit is healthy, or after `restamp proceed {id}{flag}`"
+                    )
                 }
                 (Some(Cause::Notified), _) => {
                     "nothing, until it is restarted by other means".to_owned()
@@ -194,7 +202,7 @@ impl Case<'_> {
             ));
         }
         if let Some(canary) = record.canary().filter(|canary| canary.failed()) {
-            return Some(blamed(canary, record.watch()));
+            return Some(blamed(workload.pod_owner().0, canary, record.watch()));
         }
         let next = "nothing, until its config or template is mended";
         if let Some(failure) = &facts.failure
@@ -363,7 +371,7 @@ fn unproven(record: &Record) -> Option<Judgement> {
     ))
 }
 
-fn blamed(canary: &Canary, watch: Option<&Watch>) -> Judgement {
+fn blamed(workload: &WorkloadId, canary: &Canary, watch: Option<&Watch>) -> Judgement {
     let sources = source::list(canary.sources.keys());
     let failure = canary.failure.as_deref().unwrap_or_default();
     let reason = if watch.is_some_and(|watch| watch.release) {
@@ -371,7 +379,13 @@ fn blamed(canary: &Canary, watch: Option<&Watch>) -> Judgement {
     } else {
         format!("after {sources} changed, {failure}")
     };
-    let remedy = "revert the change, or run `restamp undo`";
+    // Going back on a source alone would leave a release's template in place.
+    let remedy = match canary.sources.keys().next() {
+        Some(id) if canary.sources.len() == 1 && !watch.is_some_and(|watch| watch.release) => {
+            format!("revert the change, or run `restamp undo {id}`")
+        }
+        _ => format!("revert the change, or run `restamp undo {workload}`"),
+    };
     if watch.is_some_and(|watch| watch.unstaged) {
         is(State::Failed, reason, remedy)
     } else {

@@ -1,15 +1,17 @@
 //! Sorting a namespace's pods by workload, and describing those that belong to none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use litemap::LiteMap;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::SeenPod;
+use super::{Config, Doubt, SeenPod};
 use crate::{
+    pin::Pins,
     plan::CHECK_LABEL,
-    source::{self, SourceId, SourceKind, Use},
+    source::{self, Reading, Readings, SourceId, SourceKind, Use},
     workload::{Workload, json},
 };
 
@@ -68,10 +70,19 @@ pub struct OtherPod {
     pub ready: bool,
     #[serde(serialize_with = "names")]
     pub sources: LiteMap<SourceId, Use>,
+    /// What it has of the sources that were asked about, if some were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<Config>,
+    #[serde(skip)]
+    pub terminating: bool,
+    #[serde(skip)]
+    created: Timestamp,
+    #[serde(skip)]
+    pins: Pins,
 }
 
 impl OtherPod {
-    /// `None` for a pod that has ended, is on its way out, runs a check, or reads no source of its own choice.
+    /// `None` for a pod that has ended, runs a check, or reads no source of its own choice.
     pub fn read(object: &Value) -> Option<Self> {
         let SeenPod { pod, references } = SeenPod::read(object)?;
         let mut sources = references.uses;
@@ -79,17 +90,45 @@ impl OtherPod {
             id.kind() != SourceKind::ConfigMap || !IN_EVERY_POD.contains(&id.name())
         });
         let is_check = object["metadata"]["labels"][CHECK_LABEL.0] == CHECK_LABEL.1;
-        if pod.terminating || sources.is_empty() || is_check {
+        if sources.is_empty() || is_check {
             return None;
         }
         let owner = controller(object);
         let owner = owner["kind"].as_str().zip(owner["name"].as_str());
         Some(Self {
             namespace: object["metadata"]["namespace"].as_str()?.to_owned(),
+            config: None,
+            terminating: pod.terminating,
+            created: pod.created,
+            pins: pod
+                .pins
+                .as_deref()
+                .filter(|_| pod.pinned)
+                .and_then(|pins| pins.parse().ok())
+                .unwrap_or_default(),
             name: pod.name,
             owner: owner.map(|(kind, name)| format!("{kind}/{name}")),
             ready: pod.ready,
             sources,
+        })
+    }
+
+    /// The pod with what it has of `sources`. `None` if it reads none of them.
+    pub fn as_reader_of(&self, sources: &BTreeSet<SourceId>, readings: &Readings) -> Option<Self> {
+        let config = |id: &SourceId| match readings.get(id) {
+            _ if self.pins.get(id).is_some() => Some(Config::Unknown(Doubt::Unmanaged)),
+            _ if !self.sources.contains_key(id) => None,
+            Some(Reading::Present(content)) => Some(match content.written {
+                Some(written) if self.created.as_second() > written.as_second() => Config::Current,
+                Some(_) => Config::Unknown(Doubt::WrittenSince(id.clone())),
+                None => Config::Unknown(Doubt::Undated(id.clone())),
+            }),
+            _ => Some(Config::Unknown(Doubt::Unreadable(id.clone()))),
+        };
+        let config = sources.iter().filter_map(config).max()?;
+        Some(Self {
+            config: Some(config),
+            ..self.clone()
         })
     }
 

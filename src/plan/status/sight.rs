@@ -1,12 +1,14 @@
 //! What a command has seen around a workload. Each part may be missing, since a caller may lack the
 //! right to it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
     pin::Pin,
-    source::{self, References},
+    source::{self, References, SourceId},
     workload::Pod,
 };
 
@@ -22,6 +24,8 @@ pub struct Sight<'a> {
     pub daemon: Presence,
     /// The pins in its namespace whose copies were looked for, and are gone.
     pub lost_copies: &'a [Pin],
+    /// The sources that the caller asks about, if not all.
+    pub focus: Option<&'a BTreeSet<SourceId>>,
 }
 
 impl<'a> Sight<'a> {

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::Pass;
 use crate::{
     plan::{Assessment, Due},
-    reconcile::{inputs::Tick, timing::Repeats},
-    record::{Cause, Waiting, stamp, time::after},
+    reconcile::{Edits, inputs::Tick, timing::Repeats},
+    record::{Cause, Digests, Waiting, stamp, time::after},
     source::{Reading, SourceId},
 };
 
@@ -44,6 +44,8 @@ pub struct Change {
     target: Option<String>,
     sources: BTreeSet<SourceId>,
     forced: Option<String>,
+    /// What the edits have done to the keys that the workload reads.
+    done: Edits,
 }
 
 impl Change {
@@ -58,6 +60,7 @@ impl Change {
             target: None,
             sources: BTreeSet::new(),
             forced: None,
+            done: Edits::new(),
         }
     }
 
@@ -83,6 +86,10 @@ impl Change {
 
     pub fn sources(&self) -> &BTreeSet<SourceId> {
         &self.sources
+    }
+
+    pub fn done(&self) -> &Edits {
+        &self.done
     }
 
     /// Why a restart is due even though the digests agree.
@@ -180,6 +187,11 @@ impl Changes {
             change.edited = now;
             change.edits += 1;
         }
+        if change.target.as_ref() != Some(&target) {
+            for id in &assessment.changed {
+                add_last_edit(&mut change.done, id, &assessment.fresh, pass);
+            }
+        }
         change.target = Some(target);
         change.sources.clone_from(&assessment.changed);
         if matches!(change.phase, Phase::Reverted { .. }) {
@@ -244,6 +256,13 @@ impl Changes {
     /// The change has been delivered, taken back, or is no longer restamp's to deliver.
     pub fn end(&mut self) {
         self.current = None;
+    }
+}
+
+/// Adds to `edits` what the last edit of `id` did to the keys that `digests` are made of.
+pub(super) fn add_last_edit(edits: &mut Edits, id: &SourceId, digests: &Digests, pass: &Pass<'_>) {
+    if let Some((edit, entry)) = pass.inputs.last_edit(id).zip(digests.get(id)) {
+        edits.entry(id.clone()).or_default().add(&edit, &entry.keys);
     }
 }
 

@@ -133,12 +133,10 @@ impl WorkloadState {
 
         let fallback = route.fallback.as_ref().map(ToString::to_string);
         let aside = fallback.as_deref().or(change.forced());
-        notices.push(Notice::restarted(
-            &assessment.changed,
-            route.strategy,
-            &workload.facts,
-            aside,
-        ));
+        notices.push(
+            Notice::restarted(&assessment.changed, route.strategy, &workload.facts, aside)
+                .with_edits(change.done()),
+        );
         let is_immutable = |id: &&SourceId| matches!(pass.inputs.readings.get(id), Some(Reading::Present(content)) if content.immutable);
         notices.extend(
             assessment

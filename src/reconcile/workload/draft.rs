@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Comparison, Pass, View, WorkloadState, gate::Gate, pins};
+use super::{Comparison, Pass, View, WorkloadState, change::add_last_edit, gate::Gate, pins};
 use crate::{
     plan::Assessment,
-    reconcile::{Notice, inputs::Tick},
+    reconcile::{Edits, Notice, inputs::Tick},
     record::{Digests, Record},
 };
 
@@ -20,6 +20,22 @@ pub struct Draft {
     pub(super) gate: Option<Gate>,
     /// Whether a pod may be blocking the rollout, which only a list of the pods would show.
     pub(super) may_be_jammed: bool,
+}
+
+impl Draft {
+    /// The edits that gave the workload what it has of the sources that are being judged, if no later one has come.
+    pub(super) fn judged_edits(&self, pass: &Pass<'_>) -> Edits {
+        let mut edits = Edits::new();
+        let judged = self
+            .record
+            .canary()
+            .into_iter()
+            .flat_map(|it| it.sources.keys());
+        for id in judged.filter(|id| !self.assessment.is_behind(id)) {
+            add_last_edit(&mut edits, id, self.record.sources(), pass);
+        }
+        edits
+    }
 }
 
 impl WorkloadState {

@@ -17,7 +17,8 @@ use crate::{
 /// A restart is put off at this many echoes in a row, and the loop is stopped from the next one on.
 const SUSPECTED: u32 = 3;
 /// Field managers that write what a person has written, and never because a pod has started.
-const PEOPLE: [&str; 5] = [
+const PEOPLE: [&str; 6] = [
+    crate::workload::MANAGER,
     "kubectl-edit",
     "kubectl-client-side-apply",
     "helm",

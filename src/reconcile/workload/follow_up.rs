@@ -131,8 +131,9 @@ impl Draft {
             .map(|it| it.sources.clone())
             .unwrap_or_default();
         let staged = pass.settings.pacing.staged();
+        let notice = Notice::failed(&sources, &why, false, staged);
         self.notices
-            .push(Notice::failed(&sources, &why, false, staged));
+            .push(notice.with_edits(&self.judged_edits(pass)));
         self.record.fail(&refusal(why, pass));
     }
 }

@@ -210,7 +210,8 @@ impl WorkloadState {
                 } else {
                     Notice::failed(&sources(record), &failure.words, released, staged)
                 };
-                draft.notices.push(notice);
+                let edits = draft.judged_edits(pass);
+                draft.notices.push(notice.with_edits(&edits));
             }
             Judgement::Rested => record.rest(),
             Judgement::Good => record.end_watch(),

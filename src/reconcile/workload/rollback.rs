@@ -106,6 +106,7 @@ impl WorkloadState {
         pins: &Choice,
         pass: &mut Pass<'_>,
     ) {
+        let edits = draft.judged_edits(pass);
         let Draft {
             view,
             mut record,
@@ -153,7 +154,7 @@ impl WorkloadState {
         record.adopt_pins(&pins.on_template());
         record.load(&pins.slots());
 
-        notices.push(Notice::rolled_back(&sources, &reason));
+        notices.push(Notice::rolled_back(&sources, &reason).with_edits(&edits));
         let mut write = Write::of_record(subject, record, notices);
         if trigger == Trigger::Stamp {
             write.stamp = Some(stamp);

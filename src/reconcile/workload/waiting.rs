@@ -65,7 +65,9 @@ impl Draft {
                 && (old.reason == waiting.reason || !cause.holds())
         });
         if !told {
-            self.notices.extend(Notice::waiting(&waiting.sources, wait));
+            let notice = Notice::waiting(&waiting.sources, wait);
+            self.notices
+                .extend(notice.map(|notice| notice.with_edits(change.done())));
         }
         if let Some(echo) = self.record.echo().filter(|_| matches!(wait, Wait::Loop(_))) {
             let echo = Echo {

@@ -18,10 +18,10 @@ use crate::{
     pin::Pin,
     plan::{
         State, Subject,
-        status::{OtherPod, Outlook, Owners, Presence, Refusal, SeenPod, Sight},
+        status::{OtherPod, Outlook, Owners, Presence, Refusal, SeenPod, Sight, Stage},
     },
-    session::Session,
-    workload::{Workload, WorkloadId},
+    session::{Selection, Session},
+    workload::Workload,
 };
 
 /// For how long a look is reused.
@@ -81,6 +81,11 @@ struct Leases {
 }
 
 impl Surroundings {
+    /// Has the next look list the pods, whatever the workloads' counts say.
+    pub fn forget_pods(&mut self) {
+        self.versions.clear();
+    }
+
     fn sight_of(&self, workload: &Workload) -> Sight<'_> {
         let namespace = &workload.namespace;
         let pods = self.pods.get(namespace).map(|look| {
@@ -104,10 +109,11 @@ impl Surroundings {
             refusals,
             daemon,
             lost_copies: self.lost_copies.get(namespace).map_or(&[], Vec::as_slice),
+            focus: None,
         }
     }
 
-    fn judge(&self, workloads: &mut [Surveyed], survey: &Survey) {
+    fn judge(&self, workloads: &mut [Surveyed], survey: &Survey, selection: &Selection) {
         for Surveyed {
             id,
             subject,
@@ -116,7 +122,10 @@ impl Surroundings {
         } in workloads
         {
             if let Some(sources) = survey.sources.get(&subject.workload.namespace) {
-                let sight = self.sight_of(&subject.workload);
+                let sight = Sight {
+                    focus: Some(&selection.sources).filter(|sources| !sources.is_empty()),
+                    ..self.sight_of(&subject.workload)
+                };
                 *status = Surveyed::judge(id, subject, resolved, sources, &sight);
             }
         }
@@ -128,14 +137,15 @@ impl Session {
     pub async fn survey_pods(
         &self,
         namespace: Option<&str>,
-        only: Option<&WorkloadId>,
+        selection: &Selection,
         known: &mut Surroundings,
     ) -> anyhow::Result<Survey> {
-        let mut survey = self.survey(namespace, only).await?;
+        let mut survey = self.survey(namespace, selection).await?;
         let mut all = std::mem::take(&mut survey.workloads);
         // A namespace with no workload may still have bare pods.
         if let Some(namespace) = namespace.filter(|_| all.is_empty()) {
-            self.look_at_pods(namespace, &[], false, known).await?;
+            self.look_at_pods(namespace, &[], !selection.workloads.is_empty(), known)
+                .await?;
         }
         for workloads in all.chunk_by_mut(|a, b| a.status.namespace == b.status.namespace) {
             let is_managed = workloads
@@ -143,28 +153,46 @@ impl Session {
                 .any(|it| it.status.state != State::Unmanaged);
             let Some(first) = workloads
                 .first()
-                .filter(|_| is_managed || namespace.is_some())
+                .filter(|_| is_managed || namespace.is_some() || !selection.sources.is_empty())
             else {
                 continue;
             };
             let home = first.status.namespace.clone();
-            self.look_at_pods(&home, workloads, only.is_some(), known)
+            self.look_at_pods(&home, workloads, !selection.workloads.is_empty(), known)
                 .await?;
-            known.judge(workloads, &survey);
+            known.judge(workloads, &survey, selection);
             if workloads
                 .iter()
                 .any(|it| it.status.outlook != Outlook::Fine)
             {
                 self.look_for_blockers(&home, workloads, known).await?;
-                known.judge(workloads, &survey);
+                known.judge(workloads, &survey, selection);
             }
+            Stage::mark_first(
+                workloads
+                    .iter_mut()
+                    .filter_map(|it| it.status.stage.as_mut()),
+            );
         }
         survey.workloads = all;
 
         for (namespace, look) in &known.pods {
             match look.found() {
-                Ok(pods) => survey.other_pods.extend(pods.others.iter().cloned()),
+                // The pods of the workloads that the labels leave out would pass for bare ones.
+                Ok(_) if selection.labels.is_some() => {}
+                Ok(pods) if selection.sources.is_empty() => survey
+                    .other_pods
+                    .extend(pods.others.iter().filter(|pod| !pod.terminating).cloned()),
+                Ok(pods) => {
+                    let readings = survey.sources.get(namespace).map(|(readings, _)| readings);
+                    let readers = pods
+                        .others
+                        .iter()
+                        .filter_map(|pod| pod.as_reader_of(&selection.sources, readings?));
+                    survey.other_pods.extend(readers);
+                }
                 Err(why) => {
+                    survey.lacks_pods = true;
                     let warning = format!("the pods of namespace {namespace} are unknown: {why}");
                     survey.warnings.insert(warning);
                 }
@@ -182,10 +210,12 @@ impl Session {
     /// The pods of this namespace that read a source and belong to none of `subjects`.
     pub async fn other_pods(&self, subjects: &[Subject]) -> cluster::Result<Vec<OtherPod>> {
         let owners = Owners::new(subjects.iter().map(|subject| &subject.workload));
-        Ok(self.all_pods(&self.namespace, &owners).await?.others)
+        let mut others = self.all_pods(&self.namespace, &owners).await?.others;
+        others.retain(|pod| !pod.terminating);
+        Ok(others)
     }
 
-    /// With `alone`, only the pods of the one workload are listed.
+    /// With `alone`, only the pods of these workloads are listed.
     async fn look_at_pods(
         &self,
         namespace: &str,
@@ -196,7 +226,8 @@ impl Session {
         let pins = workloads
             .iter()
             .flat_map(|it| it.subject.template_pins().iter().collect::<Vec<_>>());
-        let workloads = workloads.iter().map(|it| &it.subject.workload); // A pod that comes, goes or changes its readiness shows in its workload's counts.
+        let workloads = workloads.iter().map(|it| &it.subject.workload);
+        // A pod that comes, goes or changes its readiness shows in its workload's counts.
         let versions: Vec<_> = workloads
             .clone()
             .map(|it| format!("{} {} {}", it.version, it.facts.ready, it.facts.stale))
@@ -205,9 +236,10 @@ impl Session {
         if unchanged && known.pods.get(namespace).is_some_and(Look::is_recent) {
             return Ok(());
         }
-        let pods = match workloads.clone().next().filter(|_| alone) {
-            Some(workload) => self.pods_of(workload).await,
-            None => self.all_pods(namespace, &Owners::new(workloads)).await,
+        let pods = if alone {
+            self.pods_of(workloads).await
+        } else {
+            self.all_pods(namespace, &Owners::new(workloads)).await
         };
         known.pods.insert(namespace.to_owned(), Look::new(pods)?);
         let lost = self.lost_copies(namespace, pins.collect()).await?;
@@ -216,14 +248,15 @@ impl Session {
         Ok(())
     }
 
-    async fn pods_of(&self, workload: &Workload) -> cluster::Result<Pods> {
-        let read = |_, object: Value| SeenPod::read(&object);
-        let pods = self.cluster.pods_with(workload, read).await?;
-        let uid = workload.pod_owner().1.to_owned();
-        Ok(Pods {
-            owned: [(uid, pods.into_iter().flatten().collect())].into(),
-            others: Vec::new(),
-        })
+    async fn pods_of(&self, workloads: impl Iterator<Item = &Workload>) -> cluster::Result<Pods> {
+        let mut all = Pods::default();
+        for workload in workloads {
+            let read = |_, object: Value| SeenPod::read(&object);
+            let pods = self.cluster.pods_with(workload, read).await?;
+            let uid = workload.pod_owner().1.to_owned();
+            all.owned.insert(uid, pods.into_iter().flatten().collect());
+        }
+        Ok(all)
     }
 
     async fn all_pods(&self, namespace: &str, owners: &Owners<'_>) -> cluster::Result<Pods> {

@@ -21,7 +21,14 @@ fn it_works_as_a_kubectl_plugin() {
 }
 
 #[test]
-fn bash_completes_commands_and_flags() {
+fn bash_completes_commands_flags_and_names() {
+    let (ns, other) = (namespace(), namespace());
+    ns.create_all([
+        &config_map("settings", &[]),
+        &deployment("web"),
+        &deployment("api"),
+    ]);
+    other.create(&deployment("elsewhere"));
     let script = scratch::file(
         "completions",
         Run::new(RESTAMP)
@@ -29,16 +36,30 @@ fn bash_completes_commands_and_flags() {
             .succeed()
             .stdout,
     );
-    let complete = |words: &[&str]| {
+    let bin = std::path::Path::new(RESTAMP).parent().unwrap();
+    let path = format!("{}:{}", bin.display(), std::env::var("PATH").unwrap());
+    let complete = |line: &str| {
         let ask = r#"source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
-            _restamp restamp "${COMP_WORDS[COMP_CWORD]}" "${COMP_WORDS[COMP_CWORD - 1]}"; echo "${COMPREPLY[*]}""#;
-        Run::new("bash")
+            _clap_complete_restamp restamp "${COMP_WORDS[COMP_CWORD]}"; echo "${COMPREPLY[*]}""#;
+        let bash = Run::new("bash")
             .args(["-c", ask])
             .arg(&script)
-            .args(words)
+            .args(line.split(' '));
+        bash.env("PATH", &path)
+            .env("KUBECONFIG", ns.kubeconfig())
             .succeed()
             .stdout
     };
-    assert_eq!(complete(&["restamp", "doc"]), "doctor\n");
-    assert_eq!(complete(&["restamp", "cleanup", "--dry"]), "--dry-run\n");
+    assert_eq!(complete("restamp doc"), "doctor\n");
+    assert_eq!(complete("restamp cleanup --dry"), "--dry-run\n");
+    assert_eq!(complete("restamp undo conf"), "configmap/\n");
+    assert_eq!(complete("restamp history cm/s"), "cm/settings\n");
+    assert_eq!(
+        complete("restamp status deploy/web deploy/"),
+        "deploy/api deploy/web\n"
+    );
+    assert_eq!(
+        complete(&format!("restamp diff -n {} deploy/", other.name())),
+        "deploy/elsewhere\n"
+    );
 }

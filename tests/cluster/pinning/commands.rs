@@ -102,3 +102,57 @@ fn undo_to_a_revision_from_before_pinning_copies_its_snapshot() {
     assert_eq!(colour(&ns, &web).as_deref(), Some("red"));
     assert_eq!(version(&ns, &config), before);
 }
+
+#[test]
+fn an_undo_of_a_source_takes_every_pin_back_and_writes_no_source() {
+    let ns = namespace();
+    let _servers = (daemon(&ns), webhook(&ns));
+    let (config, web) = app(&ns);
+    let held = restamp_kit::deployment("held").env_from(&config);
+    for workload in [&web, &held] {
+        release(&ns, workload);
+        crate::history::wait_for_delivery(&ns, workload, 1);
+        ns.wait_for_rollouts(workload, 1);
+    }
+    ns.restamp(&["hold", "deploy/held"]).succeed();
+    ns.set(&config, "colour", "green");
+    crate::history::wait_for_delivery(&ns, &web, 2);
+    ns.wait_for_rollouts(&web, 2);
+
+    let undo = ns
+        .restamp(&["undo", "configmap/settings", "--yes"])
+        .succeed();
+    assert!(
+        undo.stdout.contains("It is not written") && undo.stdout.contains("+red"),
+        "{undo}"
+    );
+    ns.restamp(&["unhold", "deploy/held"]).succeed();
+    ns.expect_rollouts(&[(&web, 3), (&held, 1)]);
+    assert_eq!([&web, &held].map(|it| colour(&ns, it).unwrap()), ["red"; 2]);
+    assert_eq!(ns.get(&config)["data"]["colour"], "green");
+}
+
+#[test]
+fn a_held_source_keeps_its_pin_through_a_restart_and_another_sources_change_and_undo() {
+    let ns = namespace();
+    let _servers = (daemon(&ns), webhook(&ns));
+    let (config, web) = app(&ns);
+    let other = ns.create(&restamp_kit::config_map("other", &[("size", "9")]));
+    let web = web.env_from(&other);
+    release(&ns, &web);
+    ns.wait_for_rollouts(&web, 1);
+    ns.restamp(&["hold", "configmap/settings"]).succeed();
+    ns.set(&config, "colour", "green");
+    ns.kubectl(&["rollout", "restart", &web.id()]).succeed();
+    ns.wait_for_rollouts(&web, 2);
+    crate::history::wait_for_delivery(&ns, &web, 2);
+    ns.set(&other, "size", "10");
+    ns.expect_rollouts(&[(&web, 3)]);
+    crate::history::wait_for_delivery(&ns, &web, 3);
+    ns.restamp(&["undo", "configmap/other", "--yes"]).succeed();
+    ns.expect_rollouts(&[(&web, 4)]);
+    assert_eq!(colour(&ns, &web).as_deref(), Some("red"));
+    ns.restamp(&["unhold", "configmap/settings"]).succeed();
+    ns.expect_rollouts(&[(&web, 5)]);
+    assert_eq!(colour(&ns, &web).as_deref(), Some("green"));
+}

@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use super::{
     pods::Component,
-    report::{Check, Finding, some_of},
+    report::{Check, Finding},
 };
 use crate::{
     cli::operate::{Daemons, meta},
+    cli::output::some_of,
     cluster::{self, Cluster, Resource},
     policy::{ENABLED, Rules, Scope, value},
 };

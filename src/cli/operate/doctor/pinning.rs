@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use super::{
     CONCURRENCY,
     pods::Component,
-    report::{Check, Finding, some_of},
+    report::{Check, Finding},
     webhook::{PROBE, probe_pod},
 };
 use crate::{
     cli::operate::meta,
+    cli::output::some_of,
     cluster::{self, Cluster, Resource, copies, with_query},
     pin::{self, Flags},
     source::{COPY_PREFIX, SourceKind},

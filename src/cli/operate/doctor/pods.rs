@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     CONCURRENCY, DEPLOYMENTS,
-    report::{Check, Finding, some_of},
+    report::{Check, Finding},
 };
 use crate::{
     cli::operate::meta,
+    cli::output::some_of,
     cluster::{
         self, Cluster, Resource,
         access::{self, Permission},

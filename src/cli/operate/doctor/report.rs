@@ -82,19 +82,3 @@ impl fmt::Display for Finding {
             .try_for_each(|remedy| write!(f, "\n{:23}remedy: {remedy}", ""))
     }
 }
-
-/// A few names, and a count of the rest.
-pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 5;
-    let shown = names
-        .iter()
-        .take(SHOWN)
-        .map(AsRef::as_ref)
-        .collect::<Vec<_>>()
-        .join(", ");
-    if names.len() > SHOWN {
-        format!("{shown} and {} more", names.len() - SHOWN)
-    } else {
-        shown
-    }
-}

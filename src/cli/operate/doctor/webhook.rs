@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::{
     CONCURRENCY, DEPLOYMENTS,
-    report::{Check, Finding, some_of},
+    report::{Check, Finding},
 };
 use crate::{
+    cli::output::some_of,
     cluster::{self, Cluster, with_query},
     policy::ENABLED,
     workload::{RECORD, json::items},

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
+use serde_json::Value;
 
 use crate::{
     cli::Session,
@@ -11,12 +12,8 @@ use crate::{
     session::undo::Draft,
 };
 
-/// The owners that would revert the undo. Unless it `may_suspend` them, any is a refusal.
-pub async fn to_suspend(
-    session: &Session,
-    draft: &Draft,
-    may_suspend: bool,
-) -> anyhow::Result<Vec<Handle>> {
+/// The objects that a workload's undo changes in a way that their owners would notice.
+pub fn edited_by(draft: &Draft) -> Vec<&Value> {
     let Draft {
         history,
         config,
@@ -32,11 +29,17 @@ pub async fn to_suspend(
         .restores
         .iter()
         .filter_map(|restore| config.object(&restore.diff.source));
+    sources.chain(replaced.then_some(&history.object)).collect()
+}
+
+/// The owners that would revert an edit of `objects`. Unless the undo `may_suspend` them, any is a refusal.
+pub async fn to_suspend(
+    session: &Session,
+    objects: Vec<&Value>,
+    may_suspend: bool,
+) -> anyhow::Result<Vec<Handle>> {
     let (mut finder, mut reverters) = (Finder::new(&session.cluster), BTreeMap::new());
-    for object in sources
-        .chain(replaced.then_some(&history.object))
-        .map(Identity::from)
-    {
+    for object in objects.into_iter().map(Identity::from) {
         let found = finder
             .reverter(&object)
             .await

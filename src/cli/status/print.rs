@@ -1,0 +1,142 @@
+//! Choosing the form in which `restamp status` prints what it has found.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Args, text};
+use crate::{
+    cli::output::{self, Format},
+    gitops::{self, Finder},
+    plan::{
+        State, Status,
+        status::{OtherPod, PodStatus},
+    },
+    session::{Selection, Session, survey::Surveyed},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Output {
+    #[default]
+    Table,
+    Wide,
+    Json,
+    Yaml,
+}
+
+impl Output {
+    pub fn format(self) -> Format {
+        match self {
+            Self::Table | Self::Wide => Format::Table,
+            Self::Json => Format::Json,
+            Self::Yaml => Format::Yaml,
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item<'a> {
+    #[serde(flatten)]
+    pub status: &'a Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods: Option<&'a [PodStatus]>,
+}
+
+pub struct Printer<'a> {
+    args: &'a Args,
+    selection: &'a Selection,
+    finder: Finder<'a>,
+    has_header: bool,
+}
+
+impl Args {
+    pub(super) fn shows(&self, state: State) -> bool {
+        self.state.is_empty() || self.state.contains(&state)
+    }
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(args: &'a Args, session: &'a Session, selection: &'a Selection) -> Self {
+        Self {
+            args,
+            selection,
+            finder: Finder::new(&session.cluster),
+            has_header: false,
+        }
+    }
+
+    pub async fn print(
+        &mut self,
+        workloads: &[&Surveyed],
+        other_pods: &[OtherPod],
+    ) -> anyhow::Result<()> {
+        let (args, format) = (self.args, self.args.output.format());
+        let shown: Vec<_> = workloads
+            .iter()
+            .copied()
+            .filter(|it| args.shows(it.status.state))
+            .collect();
+        let shown_pods = if args.shows(State::Unmanaged) {
+            other_pods
+        } else {
+            &[]
+        };
+        if shown.is_empty() && shown_pods.is_empty() && (format == Format::Table || args.watch) {
+            if !args.watch {
+                output::note("No workloads found.");
+            }
+            return Ok(());
+        }
+        let explains =
+            self.selection.workloads.len() == 1 && !args.watch && args.output != Output::Wide;
+        let mut items = Vec::new();
+        // A table does not show owners, and finding them can take a call each.
+        if explains || format != Format::Table {
+            for workload in &shown {
+                items.push(self.item(workload).await);
+            }
+        }
+        let mut data = json!({ "items": items });
+        if !shown_pods.is_empty() {
+            data["otherPods"] = json!(shown_pods);
+        }
+        let columns = text::Columns {
+            namespace: args.all_namespaces,
+            stage: !self.selection.sources.is_empty(),
+            wide: args.output == Output::Wide,
+        };
+        let header = !std::mem::replace(&mut self.has_header, true);
+        let table = || text::table(&shown, shown_pods, columns, header);
+        format.print(&data, || match (&shown[..], &items[..]) {
+            ([workload], [item]) if explains => text::explain(workload, item),
+            _ if columns.stage && !args.watch => {
+                let summary = text::progress(&self.selection.sources, workloads, other_pods);
+                let sections = [summary, table()]
+                    .into_iter()
+                    .chain(text::pods_behind(&shown, shown_pods));
+                sections.collect::<Vec<_>>().join("\n\n")
+            }
+            _ => table(),
+        })
+    }
+
+    async fn item<'b>(&mut self, workload: &'b Surveyed) -> Item<'b> {
+        let own = &workload.subject.workload;
+        let owner = self
+            .finder
+            .owner(&own.into())
+            .await
+            .unwrap_or_else(|_| gitops::manager(own));
+        Item {
+            status: &workload.status,
+            managed_by: owner.as_ref().map(ToString::to_string),
+            pods: workload
+                .status
+                .pods
+                .as_deref()
+                .filter(|_| !self.args.target.is_empty()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a change of a workload's record says of its sources' content.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    record::{Canary, Entry, Record, changed},
+    source::SourceId,
+};
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    /// The workload was given the content, and has no verdict.
+    Delivered,
+    Passed,
+    /// The workload's pins were taken back, although it had not failed.
+    Undone,
+    FailedCheck,
+    Failed,
+    /// The workload failed, and its pins were taken back.
+    RolledBack,
+}
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::RolledBack)
+    }
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Delivered => "delivered",
+            Self::Passed => "passed",
+            Self::Undone => "undone",
+            Self::FailedCheck => "failed a check",
+            Self::Failed => "failed",
+            Self::RolledBack => "failed, and was rolled back",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fate {
+    pub source: SourceId,
+    /// The digest of the keys that the workload reads.
+    pub digest: String,
+    pub outcome: Outcome,
+    /// How that digest was made, if the workload meets this content for the first time.
+    pub new: Option<Entry>,
+}
+
+impl Fate {
+    /// What has happened to a workload whose record went from `old` to `new`.
+    pub fn between(old: &Record, new: &Record) -> Vec<Self> {
+        let mut fates = Vec::new();
+        let mut add = |id: &SourceId, entry: Option<&Entry>, outcome| {
+            let is_new = matches!(outcome, Outcome::Delivered | Outcome::FailedCheck);
+            fates.extend(entry.and_then(|entry| {
+                Some(Self {
+                    source: id.clone(),
+                    digest: entry.digest.clone()?,
+                    outcome,
+                    new: is_new.then(|| entry.clone()),
+                })
+            }));
+        };
+        for id in changed(old.sources(), new.sources()) {
+            let had = old.sources().get(&id);
+            let is_rejected = new
+                .rejected()
+                .zip(had)
+                .is_some_and(|(all, had)| all.entries(&id).contains(had));
+            let has_failed = old.failed_on(&id).is_some() || new.failed_on(&id).is_some();
+            match (is_rejected, has_failed) {
+                (true, true) => add(&id, had, Outcome::RolledBack),
+                (true, false) => add(&id, had, Outcome::Undone),
+                (false, _) => add(&id, new.sources().get(&id), Outcome::Delivered),
+            }
+        }
+        for (id, digest) in new
+            .held_content()
+            .filter(|held| !old.held_content().any(|was| was == *held))
+        {
+            let held = new.sources().get(id).map(|entry| Entry {
+                digest: Some(digest.clone()),
+                ..entry.clone()
+            });
+            add(id, held.as_ref(), Outcome::FailedCheck);
+        }
+        let verdict = |canary: &Canary| (canary.since, canary.verdict.clone());
+        if let Some(canary) = new
+            .canary()
+            .filter(|canary| Some(verdict(canary)) != old.canary().map(verdict))
+        {
+            for (id, digest) in &canary.sources {
+                // A rollback's failure is not its earlier content's, and an empty digest vouches for no content.
+                if canary.failed() && !new.is_rolled_back(id) {
+                    add(id, new.sources().get(id), Outcome::Failed);
+                } else if canary.passed() && !digest.is_empty() {
+                    add(id, new.sources().get(id), Outcome::Passed);
+                }
+            }
+        }
+        fates
+    }
+}
