@@ -232,6 +232,16 @@ fn as_the_chart_has_them() -> Value {
 
 /// User and system time so far, over all threads.
 pub fn cpu(process: u32) -> Duration {
+    two_times(process, 11)
+}
+
+/// The same, of this process's children that have ended.
+pub fn children_cpu() -> Duration {
+    two_times(std::process::id(), 13)
+}
+
+/// The sum of two fields of a process's `stat`, which are counted from the one after its name.
+fn two_times(process: u32, first: usize) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).expect("a running process");
     let fields = stat
         .rsplit_once(')')
@@ -239,7 +249,7 @@ pub fn cpu(process: u32) -> Duration {
         .1
         .split_whitespace();
     TICK * fields
-        .skip(11)
+        .skip(first)
         .take(2)
         .map(|ticks| ticks.parse::<u32>().expect("a number of ticks"))
         .sum()

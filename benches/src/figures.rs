@@ -47,6 +47,7 @@ pub enum Figure {
     Stamping,
     PodStep,
     PinnedRelease,
+    SourceStatus,
     MemoryRestarted,
     MemoryPinned,
     SoakMemory,

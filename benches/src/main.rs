@@ -15,6 +15,7 @@ mod pinning;
 mod report;
 mod restarts;
 mod soak;
+mod status;
 mod templates;
 
 use std::os::unix::process::CommandExt;
@@ -67,6 +68,8 @@ enum Scenario {
     Pinning,
     /// Memory with and without pins, on the large cluster
     LargePinned,
+    /// `status` on one source among 3,000 workloads
+    Status,
     /// Needless and missed restarts
     Restarts,
     /// Memory, descriptors and metric series under churn
@@ -161,6 +164,7 @@ fn main() -> Result<()> {
             Scenario::Admission => admission::run(&bench),
             Scenario::Pinning => pinning::run(&bench),
             Scenario::LargePinned => large::pinned(&bench),
+            Scenario::Status => status::run(&bench),
             Scenario::Restarts => restarts::run(&bench),
             Scenario::Soak => soak::run(&bench, args.soak_minutes),
         }

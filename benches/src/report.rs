@@ -102,6 +102,12 @@ const ROWS: &[Row] = &[
         Some(under_one),
     ),
     Row(
+        Figure::SourceStatus,
+        "`status` on one source among 3,000 workloads: CPU (s)",
+        "under 1",
+        Some(under_one),
+    ),
+    Row(
         Figure::PinnedRelease,
         "Pinning five changed sources adds (ms)",
         "1.5 times the floor",
