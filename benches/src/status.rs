@@ -1,12 +1,11 @@
 //! What `restamp status` on one source costs in a namespace of thousands.
 
-use restamp_kit::api::{items, text};
-use restamp_kit::{config_map, until};
+use restamp_kit::{Object, config_map, until};
 
 use crate::Bench;
 use crate::contender::{Contender, children_cpu, own_namespace};
 use crate::figures::{Figure, Who};
-use crate::load::{app, parallel, quiet};
+use crate::load::{app, parallel};
 
 const WORKLOADS: usize = 3000;
 const SOURCES: usize = 30;
@@ -15,8 +14,13 @@ pub fn run(bench: &Bench<'_>) {
     let ns = own_namespace(bench, Who::Restamp, "status");
     let source = |n: usize| config_map(&format!("settings-{}", n % SOURCES), &[("n", "0")]);
     ns.create_all(&(0..SOURCES).map(source).collect::<Vec<_>>());
+    // The pods are bare, since the controllers would take many minutes to make so many in one namespace.
     parallel(4, WORKLOADS, |n| {
-        drop(ns.create(&app(&format!("app-{n}")).replicas(1).env_from(&source(n))))
+        let workload = ns.create(&app(&format!("app-{n}")).env_from(&source(n)));
+        ns.create(
+            &Object::new("v1", "Pod", workload.name())
+                .with("/spec", workload.template()["spec"].clone()),
+        );
     });
     let daemon = Contender::spawn(
         bench,
@@ -25,27 +29,25 @@ pub fn run(bench: &Bench<'_>) {
         ns.kubeconfig(),
         &[(Who::Restamp, &["--history-limit=0"])],
     );
-    let readers = || {
-        ns.restamp(&["status", "configmap/settings-0", "-o", "json"])
-            .succeed()
-            .json()["items"]
-            .take()
-    };
-    quiet(bench, Some(&daemon));
-    until("every reader to have its record and its pod", || {
-        let is_set = |item: &&restamp_kit::Value| {
-            !text(&item["reason"]).contains("no record") && items(&item["pods"]).len() == 1
-        };
-        items(&readers()).iter().filter(is_set).count() == WORKLOADS / SOURCES
+    until("every workload to have its record", || {
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        ns.list("apps/v1", "Deployment")
+            .iter()
+            .all(|it| it.record().is_some())
     });
-    quiet(bench, Some(&daemon));
+    drop(daemon);
     for who in bench.turns(&[Who::Restamp]) {
         let before = children_cpu();
-        readers();
-        bench.figures.add(
-            Figure::SourceStatus,
-            who,
-            children_cpu().saturating_sub(before).as_secs_f64(),
+        let status = ns.restamp(&["status", "configmap/settings-0"]).succeed();
+        let used = children_cpu().saturating_sub(before);
+        assert!(
+            status
+                .stdout
+                .contains(&format!("of {} workloads", WORKLOADS / SOURCES)),
+            "{status}"
         );
+        bench
+            .figures
+            .add(Figure::SourceStatus, who, used.as_secs_f64());
     }
 }
