@@ -112,6 +112,9 @@ rolled_out() { kubectl rollout status --timeout "${PATIENCE:-120}s" "$@" >/dev/n
 # output APP: the distinct last lines that its pods printed, old pods included.
 output() { kubectl logs --selector "app=$1" --container app --tail 1 | sort -u; }
 
+# end_app POD: makes its app exit. The command can die with the container, and then has the status 137.
+end_app() { kubectl exec "$1" -- kill 1 || (($? == 137)); }
+
 # revisions APP: how many ReplicaSets it has had.
 revisions() { kubectl get replicasets --selector "app=$1" -o json | jq '.items | length'; }
 

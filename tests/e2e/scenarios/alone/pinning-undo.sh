@@ -41,7 +41,7 @@ helm uninstall restamp --namespace restamp
 eventually prints '' kubectl get pods --namespace restamp -o name
 restamp cleanup --all-namespaces --yes
 prints "$before" running
-kubectl exec db-0 -- kill 1
+end_app db-0
 eventually prints 1 kubectl get pod db-0 -o 'jsonpath={.status.containerStatuses[0].restartCount}'
 eventually prints first output db
 kubectl delete pod --selector app=web

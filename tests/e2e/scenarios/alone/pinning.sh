@@ -42,7 +42,7 @@ set_config configmap slow late
 set_config configmap settings bad
 kubectl scale deployment/app5 statefulset/app-db0 --replicas 2
 kubectl delete pod --selector 'app in (app6, app-db1)' --wait=false
-kubectl exec deployment/app7 -- kill 1
+end_app deployment/app7
 eventually prints 2 rollouts app0
 kubectl delete pod --namespace restamp --selector app.kubernetes.io/component=daemon --wait=false --grace-period 1
 second_exit() { kubectl get pods --selector app=app0 -o json | jq -e '[.items[].status.containerStatuses[]? |

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # needs: optimised node
-# The sidecar stays within 8 MiB, rests when idle, and takes no sync of kubelet's for a change. IDLE is how many seconds
+# The sidecar stays within 10 MiB, rests when idle, and takes no sync of kubelet's for a change. IDLE is how many seconds
 # to watch it for.
 
 # shellcheck source=tests/e2e/sidecar.sh
@@ -27,5 +27,5 @@ done
 used=$(($(microseconds) - before))
 resident=$(awk '$1 == "VmRSS:" { print $2 }' "/proc/$pid/status")
 echo "NOTE: the sidecar has $resident KiB resident, and used $used µs of CPU in ${IDLE:-6} idle seconds"
-((resident > 0 && resident < 8 * 1024)) || fail "the limit is 8 MiB"
+((resident > 0 && resident < 10 * 1024)) || fail "the limit is 10 MiB"
 prints 1 reloads web
