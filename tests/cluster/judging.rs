@@ -52,7 +52,7 @@ fn record(ns: &Namespace, workload: &Object) -> Value {
 }
 
 #[track_caller]
-fn wait_for_verdict(ns: &Namespace, workload: &Object, verdict: &str) {
+pub fn wait_for_verdict(ns: &Namespace, workload: &Object, verdict: &str) {
     until(&format!("{} to have {verdict}", workload.id()), || {
         record(ns, workload)["trial"]["verdict"] == verdict
     });

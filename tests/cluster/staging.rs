@@ -2,7 +2,7 @@
 
 use restamp_kit::{Cluster, Namespace, Object, Server, Value, config_map, deployment, json, until};
 
-use crate::{App, RESTAMP, adopt, namespace};
+use crate::{App, RESTAMP, adopt, judging::wait_for_verdict, namespace};
 
 const STAGED: [&str; 4] = ["--max-concurrent", "2", "--soak", "300ms"];
 
@@ -44,6 +44,8 @@ pub fn crash(ns: &Namespace, workload: &Object, rollouts: u64) {
         workload,
         &json!({"waiting": {"reason": "CrashLoopBackOff"}}),
     );
+    // Status sees the crash at once, but there is no halt until the daemon has seen it too.
+    wait_for_verdict(ns, workload, "failed");
     ns.wait_for_state(workload, "Failed");
 }
 
