@@ -4,7 +4,7 @@ mod cases;
 mod cleanup;
 mod writes;
 
-use restamp_kit::{Namespace, Object, Value, config_map, json, until};
+use restamp_kit::{Namespace, Object, Value, json, until};
 
 use self::cases::{Case, PINNED, PINS};
 use super::{Release, doctor, find, helm_template, printed, registration};
@@ -149,7 +149,7 @@ fn doctor_tries_a_pod_and_warns_of_a_quota() {
     let (home, team) = (&release.home, &release.team);
     wait_for_default_account(team);
     let (mut webhook, _) = release.webhook();
-    set_quota(team, "count/configmaps", 2, 10);
+    set_quota(team, "count/configmaps", 7, 10);
     set_quota(team, "secrets", 10, 10);
     let page = home.restamp(&["doctor"]).output().stdout;
     assert!(
@@ -158,8 +158,7 @@ fn doctor_tries_a_pod_and_warns_of_a_quota() {
     );
     assert!(!page.contains("quota"), "Secrets are not pinned: {page}");
 
-    set_quota(team, "configmaps", 7, 10);
-    team.create(&config_map("eighth", &[]));
+    set_quota(team, "configmaps", 8, 10);
     doctor::expect(home, "warning", "quota", "team uses 8 of the 10 configmaps");
 
     let role = find(&release.objects, "ClusterRole", "restamp-webhook");
