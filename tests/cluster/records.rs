@@ -149,6 +149,9 @@ fn a_delivery_is_never_taken_for_a_revision_of_its_stateful_set() {
     restamp_kit::until("another", || count("restamp-delivery") == 2);
     assert_eq!(ns.revisions(&set).len(), 2);
 
+    // The journal belongs to the source, so it is all that outlives the workload.
+    restamp_kit::until("the journal", || count("restamp-journal") == 1);
     ns.delete(&set);
-    restamp_kit::until("them to be collected", || count("") == 0);
+    restamp_kit::until("the rest to be collected", || count("") == 1);
+    assert_eq!(count("restamp-journal"), 1);
 }
