@@ -4,6 +4,7 @@
 //! and a deadline, and so that none reaches a log or an error.
 
 pub mod access;
+mod connect;
 pub mod copies;
 pub mod events;
 pub mod lease;
@@ -15,21 +16,17 @@ mod workloads;
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
-use kube::{
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::client::Body;
 use serde_json::{Value, json};
 
+pub use connect::Args;
 pub use resource::{Resource, escape, namespace_name};
 pub use watch::{Event, Watch};
 
@@ -42,49 +39,6 @@ const MAX_BODY: usize = 128 << 20;
 const PAGE: usize = 100;
 const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(id = "cluster")]
-pub struct Args {
-    /// The kubeconfig file; by default $KUBECONFIG, ~/.kube/config, or the pod's own account
-    #[arg(
-        long,
-        env = "RESTAMP_KUBECONFIG",
-        global = true,
-        value_name = "FILE",
-        help_heading = "Cluster"
-    )]
-    pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig context
-    #[arg(
-        long,
-        env = "RESTAMP_CONTEXT",
-        global = true,
-        value_name = "NAME",
-        help_heading = "Cluster"
-    )]
-    pub context: Option<String>,
-
-    /// Act as this user or service account, as kubectl does
-    #[arg(
-        long = "as",
-        global = true,
-        value_name = "USER",
-        help_heading = "Cluster"
-    )]
-    pub as_user: Option<String>,
-
-    /// With --as, act as a member of this group (repeatable)
-    #[arg(
-        long,
-        global = true,
-        requires = "as_user",
-        value_name = "GROUP",
-        help_heading = "Cluster"
-    )]
-    pub as_group: Vec<String>,
-}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -170,35 +124,8 @@ pub struct Cluster {
 impl Cluster {
     /// Finds the cluster as kubectl does.
     pub async fn connect(args: &Args) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions {
-            context: args.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        let named = args.kubeconfig.is_some()
-            || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
-        let file = args
-            .kubeconfig
-            .as_ref()
-            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let mut config = match file {
-            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options)
-                .await
-                .map_err(first_line),
-            Err(error) if named || args.context.is_some() => Err(first_line(error)),
-            Err(error) => kube::Config::incluster().map_err(|_| first_line(error)),
-        }
-        .context("no usable kubeconfig")?;
-        if let Some(user) = &args.as_user {
-            config.auth_info.impersonate = Some(user.clone());
-            config.auth_info.impersonate_groups = Some(args.as_group.clone());
-        }
-        // kube would otherwise retry for minutes. Each caller knows better how long it can wait.
-        config.default_retry = false;
-        let client = kube::Client::try_from(config)
-            .map_err(first_line)
-            .context("cannot set up the cluster's client")?;
         Ok(Self {
-            client,
+            client: connect::client(args).await?,
             discovered: Arc::default(),
         })
     }
@@ -455,9 +382,4 @@ async fn collect(response: Response<Body>) -> Result<Bytes> {
 /// The parser's own error is dropped, because it may quote the body.
 fn parse(body: &[u8]) -> Result<Value> {
     serde_json::from_slice(body).map_err(|_| Error::Unreadable)
-}
-
-/// A YAML error goes on to quote the file, which has credentials in it.
-fn first_line(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }
