@@ -1,6 +1,12 @@
 //! Hands the arguments to one front end.
 
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+#[cfg(test)]
+mod cli_page;
 
 use std::{process::ExitCode, sync::Arc};
 
