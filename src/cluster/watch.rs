@@ -53,6 +53,9 @@ enum Phase {
     Start,
     /// The objects left on this page, and the token for the next one if there is one.
     Listing(VecDeque<Box<RawValue>>, Option<String>),
+    /// The list has ended, and the watch is about to be opened.
+    Opening,
+    /// The watch has ended, and goes on from its version if the cluster still has the same history.
     Closed,
     /// With the start of an event whose end has not come yet.
     Open(Body, Bytes, BytesMut),
@@ -102,23 +105,32 @@ impl Watch {
                 Ok(Some(event)) => return Ok(event),
                 Ok(None) => {}
                 Err(error) => {
-                    // 410: the position is too old to go on from. 504 may say that it is too new, after a restore.
-                    let lost = matches!(error.code(), Some(410 | 504));
-                    let listing = matches!(self.phase, Phase::Listing(..));
-                    (self.phase, self.failed) = (
-                        if lost || listing {
-                            Phase::Start
-                        } else {
-                            Phase::Closed
-                        },
-                        true,
-                    );
+                    (self.phase, self.failed) = (self.phase_after(&error), true);
                     if error.code() != Some(410) {
                         return Err(error);
                     }
                 }
             }
         }
+    }
+
+    fn phase_after(&self, error: &Error) -> Phase {
+        match (&self.phase, error.code()) {
+            // 410 says that the version is too old to go on from, and 504 that it is too new.
+            (Phase::Listing(..), _) | (_, Some(410 | 504)) => Phase::Start,
+            // While the API server cannot be reached, etcd may be restored and then count past this version again.
+            (Phase::Opening | Phase::Closed, None) => Phase::Start,
+            _ => Phase::Closed,
+        }
+    }
+
+    /// Whether the cluster's version has gone back, as it does when etcd is restored. The API server accepts a watch
+    /// from a version that it has not reached, and then sends nothing.
+    async fn was_restored(&self) -> Result<bool> {
+        let page = self.cluster.page(METADATA_LIST, &self.path, 1, "").await?;
+        let number = |version: &str| version.parse::<u64>().ok();
+        let versions = number(&page.metadata.version).zip(number(&self.version));
+        Ok(versions.is_some_and(|(present, known)| present < known))
     }
 
     async fn advance(&mut self) -> Result<Option<Event>> {
@@ -132,7 +144,7 @@ impl Watch {
                     return Ok(Some(Event::Listed(object)));
                 }
                 let Some(token) = next.take() else {
-                    self.phase = Phase::Closed;
+                    self.phase = Phase::Opening;
                     return Ok(Some(Event::ListEnded));
                 };
                 let (accept, limit) = if self.hints {
@@ -152,6 +164,18 @@ impl Watch {
                 Ok(None)
             }
             Phase::Closed => {
+                self.phase = if self.was_restored().await? {
+                    tracing::warn!(
+                        path = self.path,
+                        "the cluster has gone back to an earlier version, as after a restore of etcd; listing again"
+                    );
+                    Phase::Start
+                } else {
+                    Phase::Opening
+                };
+                Ok(None)
+            }
+            Phase::Opening => {
                 let query = format!(
                     "watch=true&allowWatchBookmarks=true&resourceVersion={}",
                     escape(&self.version)

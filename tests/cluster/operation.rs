@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use restamp_kit::http::Client;
 use restamp_kit::pki::Identity;
 use restamp_kit::webhook::review;
-use restamp_kit::{Run, Value, Webhook, deployment, scratch, until};
+use restamp_kit::{Cluster, Namespace, Run, Value, Webhook, deployment, scratch, until};
 
 use crate::{App, RESTAMP, install, namespace};
 
@@ -247,4 +247,33 @@ fn a_bad_certificate_is_reported_and_the_old_pair_stays() {
         until("a warning", || complaints() > before);
         assert!(serves(&webhook, &good) && webhook.server.is_ready());
     }
+}
+
+#[test]
+fn edits_are_delivered_after_etcd_is_restored() {
+    let cluster = Cluster::start().unwrap();
+    // One daemon sees the outage. The other is frozen throughout, and can tell only from the versions.
+    let [mut frozen, awake] = ["frozen", "awake"].map(|name| {
+        let ns = Namespace::named(&cluster, RESTAMP, name);
+        let (daemon, app) = (ns.daemon(), App::adopted(&ns));
+        (ns, daemon, app)
+    });
+    let backup = cluster.back_up();
+    // The restored cluster must not reach the daemons' versions again during the test.
+    for n in 0..300 {
+        awake.0.annotate(&awake.2.config, "n", Some(&n.to_string()));
+    }
+    for (ns, _, app) in [&frozen, &awake] {
+        ns.set(&app.config, "colour", "lost");
+        ns.expect_rollouts(&[(&app.web, 2)]);
+    }
+
+    frozen.1.process.signal("STOP");
+    cluster.restore(&backup).unwrap();
+    frozen.1.process.signal("CONT");
+    for (ns, _, app) in [&frozen, &awake] {
+        ns.set(&app.config, "colour", "green");
+        ns.expect_rollouts(&[(&app.web, 2)]);
+    }
+    frozen.1.wait_for_log(&["restore of etcd"]);
 }

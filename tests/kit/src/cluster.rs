@@ -16,6 +16,12 @@ use crate::{Api, Tool, scratch, wait};
 
 const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount,disruption";
 
+const ETCD: [&str; 3] = [
+    "--logger=zap",
+    "--log-level=error",
+    "--quota-backend-bytes=8000000000",
+];
+
 const API_SERVER: [&str; 9] = [
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
@@ -38,9 +44,12 @@ struct Plane {
     ca_pem: String,
     token: String,
     audit_log: PathBuf,
+    etcd_url: String,
+    etcd_data: PathBuf,
     /// In the order in which they are stopped: the controllers, the API server, etcd.
     processes: Mutex<Vec<Process>>,
     api_server: Box<dyn Fn() -> Process + Send + Sync>,
+    etcd: Box<dyn Fn() -> Process + Send + Sync>,
 }
 
 impl Cluster {
@@ -71,19 +80,7 @@ impl Cluster {
                 outcome => break outcome?,
             }
         };
-        let manager = go(&manager)
-            .arg(flag(
-                "kubeconfig",
-                &plane.kubeconfig(&plane.token, "default"),
-            ))
-            .arg(format!("--controllers={CONTROLLERS}"))
-            .args([
-                "--leader-elect=false",
-                "--secure-port=0",
-                "--kube-api-qps=500",
-                "--kube-api-burst=1000",
-            ]);
-        plane.processes().insert(0, manager.spawn());
+        plane.start_controllers(&manager);
         plane.wait_for("/api/v1/namespaces/default/serviceaccounts/default")?;
         Ok(Self(Arc::new(plane)))
     }
@@ -121,6 +118,40 @@ impl Cluster {
         self.0.wait_for("/readyz")
     }
 
+    /// Copies etcd's data as it is now, for [`Self::restore`].
+    pub fn back_up(&self) -> PathBuf {
+        let (backup, mut processes) = (scratch::path("backup"), self.0.processes());
+        processes[2].signal("STOP");
+        Run::new("cp")
+            .arg("-R")
+            .args([&self.0.etcd_data, &backup])
+            .succeed();
+        processes[2].signal("CONT");
+        backup
+    }
+
+    /// Starts the whole control plane again on a backup, so that its versions go back. Not for the shared one.
+    pub fn restore(&self, backup: &Path) -> Result<()> {
+        self.0.processes().clear();
+        std::fs::remove_dir_all(&self.0.etcd_data)?;
+        std::fs::rename(backup, &self.0.etcd_data)?;
+        let etcd = (self.0.etcd)();
+        *self.0.processes() = vec![(self.0.api_server)(), etcd];
+        self.0.wait_for("/readyz")?;
+        self.0.start_controllers(&Tool::ControllerManager.find()?);
+        Ok(())
+    }
+
+    /// Ends the controllers for good. Not for the shared control plane.
+    pub fn stop_controllers(&self) {
+        self.0.processes()[0].kill();
+    }
+
+    /// Where etcd takes requests, in plain HTTP.
+    pub fn etcd_url(&self) -> &str {
+        &self.0.etcd_url
+    }
+
     /// Writes an administrator's kubeconfig with this default namespace.
     pub fn kubeconfig(&self, namespace: &str) -> PathBuf {
         self.0.kubeconfig(&self.0.token, namespace)
@@ -148,33 +179,25 @@ impl Plane {
             format!("http://127.0.0.1:{client}"),
             format!("http://127.0.0.1:{peer}"),
         );
-        let etcd = go(etcd)
-            .arg(flag("data-dir", &scratch::path("etcd")))
-            .args([
-                "--listen-client-urls",
-                &client,
-                "--advertise-client-urls",
-                &client,
-            ])
-            .args([
-                "--listen-peer-urls",
-                &peer,
-                "--initial-advertise-peer-urls",
-                &peer,
-            ])
-            .args([
-                "--initial-cluster",
-                &format!("default={peer}"),
-                "--logger=zap",
-                "--log-level=error",
-            ])
-            .arg("--quota-backend-bytes=8000000000");
-        // Older releases refuse to start on Arm without this.
-        let etcd = if cfg!(target_arch = "aarch64") {
-            etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64")
-        } else {
-            etcd
-        };
+        let (etcd_url, etcd_data) = (client.clone(), scratch::path("etcd"));
+        let flags = [
+            flag("data-dir", &etcd_data),
+            format!("--listen-client-urls={client}"),
+            format!("--advertise-client-urls={client}"),
+            format!("--listen-peer-urls={peer}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster=default={peer}"),
+        ];
+        let program = etcd.to_owned();
+        let etcd = Box::new(move || {
+            let etcd = go(&program).args(ETCD).args(&flags);
+            // Older releases refuse to start on Arm without this.
+            if cfg!(target_arch = "aarch64") {
+                etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64").spawn()
+            } else {
+                etcd.spawn()
+            }
+        });
 
         let authority = Authority::generate();
         let (serving, signer, token) = (authority.issue(), pki::new_key(), random_token()?);
@@ -218,18 +241,34 @@ impl Plane {
         let ca_pem = authority.pem();
         let client =
             Client::new(format!("https://127.0.0.1:{secure}"), Some(&ca_pem)).with_token(&token);
-        let etcd = etcd.spawn();
-        let processes = Mutex::new(vec![api_server(), etcd]);
+        let store = etcd();
+        let processes = Mutex::new(vec![api_server(), store]);
         let plane = Self {
             api: Api { client },
             ca_pem,
             token,
             audit_log,
+            etcd_url,
+            etcd_data,
             processes,
             api_server,
+            etcd,
         };
         plane.wait_for("/readyz")?;
         Ok(plane)
+    }
+
+    fn start_controllers(&self, program: &Path) {
+        let manager = go(program)
+            .arg(flag("kubeconfig", &self.kubeconfig(&self.token, "default")))
+            .arg(format!("--controllers={CONTROLLERS}"))
+            .args([
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=500",
+                "--kube-api-burst=1000",
+            ]);
+        self.processes().insert(0, manager.spawn());
     }
 
     fn processes(&self) -> MutexGuard<'_, Vec<Process>> {
