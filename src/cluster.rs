@@ -4,10 +4,12 @@
 //! and a deadline, and so that none reaches a log or an error.
 
 pub mod access;
+mod body;
 mod connect;
 pub mod copies;
 pub mod events;
 pub mod lease;
+mod list;
 mod resource;
 pub mod sidecars;
 mod sources;
@@ -20,9 +22,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use http::{Method, Request, Response, header};
-use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use serde_json::{Value, json};
 
@@ -31,14 +31,16 @@ pub use resource::{Resource, escape, namespace_name};
 pub use watch::{Event, Watch};
 
 pub use crate::workload::MANAGED_BY;
-use crate::workload::{Kind, json::items};
+use crate::workload::{
+    Kind,
+    json::{self, items},
+};
+use body::Incoming;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const MAX_BODY: usize = 128 << 20;
-/// A page is held whole, and one object can be a megabyte.
-const PAGE: usize = 100;
+/// The memory that a server gives to one answer once it is parsed. The largest ConfigMap fits.
+const SERVER_BUDGET: usize = 64 << 20;
 const JSON: &str = "application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -54,6 +56,8 @@ pub enum Error {
     Timeout,
     #[error("the API server's answer cannot be read")]
     Unreadable,
+    #[error("the API server's answer holds an object that is too large to read")]
+    TooLarge,
     #[error("{0}")]
     Other(String),
 }
@@ -119,6 +123,8 @@ pub struct Cluster {
     client: kube::Client,
     /// Where discovery has found each optional kind.
     discovered: Arc<Mutex<BTreeMap<&'static Kind, Resource>>>,
+    /// How much memory an answer may take once it is parsed.
+    budget: usize,
 }
 
 impl Cluster {
@@ -127,6 +133,15 @@ impl Cluster {
         Ok(Self {
             client: connect::client(args).await?,
             discovered: Arc::default(),
+            budget: usize::MAX,
+        })
+    }
+
+    /// The same for a process with a memory limit, which must refuse an object rather than be killed for it.
+    pub async fn connect_server(args: &Args) -> anyhow::Result<Self> {
+        Ok(Self {
+            budget: SERVER_BUDGET,
+            ..Self::connect(args).await?
         })
     }
 
@@ -171,7 +186,9 @@ impl Cluster {
         if code.is_success() {
             return Ok(response);
         }
-        let status = serde_json::from_slice(&collect(response).await?).unwrap_or_default();
+        let status = self
+            .parse(&Incoming::new(response).rest().await?)
+            .unwrap_or_default();
         Err(Error::from_status(
             code.as_u16(),
             &status,
@@ -185,9 +202,10 @@ impl Cluster {
         path: &str,
         accept: &str,
         body: Option<(&str, &Value)>,
-    ) -> Result<Bytes> {
+    ) -> Result<Vec<u8>> {
         within(DEADLINE, async {
-            collect(self.open(method, path, accept, body).await?).await
+            let response = self.open(method, path, accept, body).await?;
+            Incoming::new(response).rest().await
         })
         .await
     }
@@ -215,7 +233,8 @@ impl Cluster {
                     .ok()
                 });
             let warnings = warnings.collect();
-            Ok((parse(&collect(response).await?)?, warnings))
+            let body = Incoming::new(response).rest().await?;
+            Ok((self.parse(&body)?, warnings))
         })
         .await
     }
@@ -224,57 +243,12 @@ impl Cluster {
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
         match self.fetch(Method::GET, path, JSON, None).await {
             Err(error) if error.is_not_found() => Ok(None),
-            body => parse(&body?).map(Some),
+            body => self.parse(&body?).map(Some),
         }
     }
 
-    /// Lists a page at a time, keeping what `reduce` makes of each object. `path` may have a query.
-    pub async fn list<T>(
-        &self,
-        path: &str,
-        reduce: impl FnMut(Value) -> Option<T>,
-    ) -> Result<Vec<T>> {
-        self.list_as(JSON, path, reduce).await
-    }
-
-    /// The same, with nothing but each object's metadata.
-    pub async fn list_metadata<T>(
-        &self,
-        path: &str,
-        reduce: impl FnMut(Value) -> Option<T>,
-    ) -> Result<Vec<T>> {
-        self.list_as(METADATA_LIST, path, reduce).await
-    }
-
-    async fn list_as<T>(
-        &self,
-        accept: &str,
-        path: &str,
-        mut reduce: impl FnMut(Value) -> Option<T>,
-    ) -> Result<Vec<T>> {
-        let (mut all, mut next) = (Vec::new(), String::new());
-        loop {
-            let page = self.page(accept, path, PAGE, &next).await?;
-            for item in page.items.into_iter().flatten() {
-                all.extend(reduce(parse(item.get().as_bytes())?));
-            }
-            next = page.metadata.next;
-            if next.is_empty() {
-                return Ok(all);
-            }
-        }
-    }
-
-    async fn page(
-        &self,
-        accept: &str,
-        path: &str,
-        limit: usize,
-        next: &str,
-    ) -> Result<watch::Page> {
-        let path = with_query(path, &format!("limit={limit}&continue={}", escape(next)));
-        serde_json::from_slice(&self.fetch(Method::GET, &path, accept, None).await?)
-            .map_err(|_| Error::Unreadable)
+    fn parse(&self, body: &[u8]) -> Result<Value> {
+        Ok(parse_within(body, self.budget)?.0)
     }
 
     async fn write(
@@ -286,7 +260,7 @@ impl Cluster {
         manager: &str,
     ) -> Result<Value> {
         let path = with_query(path, &format!("fieldManager={}", escape(manager)));
-        parse(
+        self.parse(
             &self
                 .fetch(method, &path, JSON, Some((content_type, body)))
                 .await?,
@@ -372,14 +346,13 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -
         .unwrap_or(Err(Error::Timeout))
 }
 
-async fn collect(response: Response<Body>) -> Result<Bytes> {
-    let body = Limited::new(response.into_body(), MAX_BODY).collect().await;
-    Ok(body
-        .map_err(|error| Error::transport(error.as_ref()))?
-        .to_bytes())
-}
-
-/// The parser's own error is dropped, because it may quote the body.
-fn parse(body: &[u8]) -> Result<Value> {
-    serde_json::from_slice(body).map_err(|_| Error::Unreadable)
+/// Returns what is left of `budget` too. The parser's own error is dropped, because it may quote the body.
+fn parse_within(body: &[u8], budget: usize) -> Result<(Value, usize)> {
+    json::parse_whole(body, budget).map_err(|error| {
+        if error.is_data() {
+            Error::TooLarge
+        } else {
+            Error::Unreadable
+        }
+    })
 }

@@ -159,7 +159,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         !args.all_namespaces || args.namespace.is_empty(),
         "give --namespace or --all-namespaces, not both"
     );
-    let cluster = Cluster::connect(cluster).await?;
+    let cluster = Cluster::connect_server(cluster).await?;
     let scopes = match &args.namespace[..] {
         _ if args.all_namespaces => vec![None],
         [] => vec![Some(cluster.default_namespace().to_owned())],

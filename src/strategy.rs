@@ -110,9 +110,9 @@ pub async fn only_restamped(cluster: &Cluster, subject: &Subject) -> Result<bool
         return Ok(false);
     };
     let sets = cluster
-        .list(
+        .list_whole(
             &Resource::REPLICA_SETS.matching(Some(namespace), &selector),
-            Some,
+            |_| true,
         )
         .await?;
     Ok(rollout::only_restamped(&pod_owner, template, &sets))

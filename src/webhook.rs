@@ -95,7 +95,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         certificates.load(certificate, key)?;
     }
     let acceptor = certificates.acceptor(args.tls_client_ca.as_deref())?;
-    let cluster = Cluster::connect(cluster).await?;
+    let cluster = Cluster::connect_server(cluster).await?;
     let runtime = Runtime::start(&args.runtime, None).await?;
     certificates.report(&runtime.metrics);
     match files {

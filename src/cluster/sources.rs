@@ -18,7 +18,7 @@ use crate::{
     workload::MANAGER,
 };
 
-/// Each read under way takes a connection, and up to a few megabytes.
+/// Each read under way takes a connection.
 const CONCURRENT_READS: usize = 16;
 
 impl Cluster {
@@ -43,8 +43,11 @@ impl Cluster {
         keep: impl FnOnce(serde_json::Value),
     ) -> Result<Reading> {
         if id.kind() == SourceKind::SecretProviderClass {
+            let of_class = |status: &serde_json::Value| {
+                status["status"]["secretProviderClassName"] == id.name()
+            };
             return match self
-                .list(&Resource::CSI_STATUSES.all(Some(namespace)), Some)
+                .list_whole(&Resource::CSI_STATUSES.all(Some(namespace)), of_class)
                 .await
             {
                 Ok(statuses) => Ok(Reading::Reports(Report::of_class(id.name(), &statuses))),

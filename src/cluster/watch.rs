@@ -3,40 +3,27 @@
 //! kube's watcher decodes every object into a type, logs the body when that fails, and lists in full even when only
 //! later changes matter. This one hands over raw JSON, and can start from a list of one.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
 use http::Method;
-use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Cluster, DEADLINE, Error, JSON, METADATA_LIST, PAGE, Result, escape, with_query, within,
+    Cluster, DEADLINE, Error, JSON, Result,
+    body::Incoming,
+    escape,
+    list::{List, PAGE, Position},
+    with_query, within,
 };
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 /// The API server sends a bookmark every minute, so a longer silence means a dead connection.
 const SILENCE: Duration = Duration::from_secs(130);
-const MAX_EVENT: usize = 16 << 20;
+/// The API server gives up on a page after a minute, so a list that failed that way is tried again with smaller ones.
+const SMALL_PAGE: usize = 10;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(10);
-
-#[derive(Deserialize)]
-pub(super) struct Page {
-    pub metadata: Position,
-    pub items: Option<Vec<Box<RawValue>>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Position {
-    #[serde(rename = "resourceVersion")]
-    version: String,
-    #[serde(rename = "continue")]
-    pub next: String,
-}
 
 pub enum Event {
     /// A list begins. Changes may have been missed before it.
@@ -51,14 +38,12 @@ pub enum Event {
 
 enum Phase {
     Start,
-    /// The objects left on this page, and the token for the next one if there is one.
-    Listing(VecDeque<Box<RawValue>>, Option<String>),
+    Listing(Box<List>),
     /// The list has ended, and the watch is about to be opened.
     Opening,
     /// The watch has ended, and goes on from its version if the cluster still has the same history.
     Closed,
-    /// With the start of an event whose end has not come yet.
-    Open(Body, Bytes, BytesMut),
+    Open(Incoming),
 }
 
 pub struct Watch {
@@ -67,6 +52,7 @@ pub struct Watch {
     hints: bool,
     phase: Phase,
     version: String,
+    page: usize,
     pause: Duration,
     failed: bool,
 }
@@ -81,6 +67,7 @@ impl Watch {
             hints: false,
             phase,
             version,
+            page: PAGE,
             pause: FIRST_RETRY,
             failed: false,
         }
@@ -94,7 +81,7 @@ impl Watch {
         }
     }
 
-    /// The next event. After an error, calling this again goes on, with back-off.
+    /// The next event. After an error, calling this again goes on, with back-off. A call must not be cancelled.
     pub async fn next(&mut self) -> Result<Event> {
         loop {
             if std::mem::take(&mut self.failed) {
@@ -105,6 +92,12 @@ impl Watch {
                 Ok(Some(event)) => return Ok(event),
                 Ok(None) => {}
                 Err(error) => {
+                    if let Phase::Listing(list) = &self.phase
+                        && (list.is_in_page()
+                            || matches!(error, Error::Timeout | Error::Api { code: 504, .. }))
+                    {
+                        self.page = SMALL_PAGE;
+                    }
                     (self.phase, self.failed) = (self.phase_after(&error), true);
                     if error.code() != Some(410) {
                         return Err(error);
@@ -115,56 +108,39 @@ impl Watch {
     }
 
     fn phase_after(&self, error: &Error) -> Phase {
-        match (&self.phase, error.code()) {
-            // 410 says that the version is too old to go on from, and 504 that it is too new.
-            (Phase::Listing(..), _) | (_, Some(410 | 504)) => Phase::Start,
+        // 410 says that the version is too old to go on from, and 504 that it is too new.
+        let lost = matches!(error.code(), Some(410 | 504));
+        match self.phase {
+            Phase::Open(_) if !lost => Phase::Closed,
             // While the API server cannot be reached, etcd may be restored and then count past this version again.
-            (Phase::Opening | Phase::Closed, None) => Phase::Start,
-            _ => Phase::Closed,
+            Phase::Opening | Phase::Closed if !lost && error.code().is_some() => Phase::Closed,
+            _ => Phase::Start,
         }
-    }
-
-    /// Whether the cluster's version has gone back, as it does when etcd is restored. The API server accepts a watch
-    /// from a version that it has not reached, and then sends nothing.
-    async fn was_restored(&self) -> Result<bool> {
-        let page = self.cluster.page(METADATA_LIST, &self.path, 1, "").await?;
-        let number = |version: &str| version.parse::<u64>().ok();
-        let versions = number(&page.metadata.version).zip(number(&self.version));
-        Ok(versions.is_some_and(|(present, known)| present < known))
     }
 
     async fn advance(&mut self) -> Result<Option<Event>> {
         match &mut self.phase {
             Phase::Start => {
-                self.phase = Phase::Listing(VecDeque::new(), Some(String::new()));
+                self.phase = Phase::Listing(Box::new(List::new(JSON, &self.path, self.page)));
                 Ok(Some(Event::Relisting))
             }
-            Phase::Listing(objects, next) => {
-                if let Some(object) = objects.pop_front() {
+            Phase::Listing(list) => {
+                if self.hints {
+                    self.version = self.cluster.version(&self.path).await?;
+                } else if let Some(object) = list.next(&self.cluster).await? {
+                    let text = String::from_utf8(object).map_err(|_| Error::Unreadable)?;
+                    let object = RawValue::from_string(text).map_err(|_| Error::Unreadable)?;
                     return Ok(Some(Event::Listed(object)));
-                }
-                let Some(token) = next.take() else {
-                    self.phase = Phase::Opening;
-                    return Ok(Some(Event::ListEnded));
-                };
-                let (accept, limit) = if self.hints {
-                    (METADATA_LIST, 1)
                 } else {
-                    (JSON, PAGE)
-                };
-                let Page { metadata, items } =
-                    self.cluster.page(accept, &self.path, limit, &token).await?;
-                self.version = metadata.version;
-                if !self.hints {
-                    (*objects, *next) = (
-                        items.unwrap_or_default().into(),
-                        Some(metadata.next).filter(|next| !next.is_empty()),
-                    );
+                    list.version().clone_into(&mut self.version);
                 }
-                Ok(None)
+                (self.phase, self.page) = (Phase::Opening, PAGE);
+                Ok(Some(Event::ListEnded))
             }
             Phase::Closed => {
-                self.phase = if self.was_restored().await? {
+                // The API server accepts a watch from a version that it has not reached, and then sends nothing.
+                let present = self.cluster.version(&self.path).await?;
+                self.phase = if is_before(&present, &self.version) {
                     tracing::warn!(
                         path = self.path,
                         "the cluster has gone back to an earlier version, as after a restore of etcd; listing again"
@@ -189,11 +165,14 @@ impl Watch {
                     self.cluster.open(Method::GET, &path, accept, None),
                 )
                 .await?;
-                self.phase = Phase::Open(response.into_body(), Bytes::new(), BytesMut::new());
+                self.phase = Phase::Open(Incoming::new(response));
                 Ok(Some(Event::Watching))
             }
-            Phase::Open(body, unread, partial) => {
-                if let Some(line) = next_line(body, unread, partial).await? {
+            Phase::Open(incoming) => {
+                let more = tokio::time::timeout(SILENCE, incoming.has_more()).await;
+                if more.unwrap_or(Ok(false))? {
+                    let line = incoming.piece(|chunk| memchr::memchr(b'\n', chunk));
+                    let line = within(DEADLINE, line).await?;
                     return self.read(&line);
                 }
                 (self.phase, self.failed) = (Phase::Closed, true);
@@ -215,7 +194,7 @@ impl Watch {
         let Line { r#type, object } =
             serde_json::from_slice(line).map_err(|_| Error::Unreadable)?;
         if r#type == "ERROR" {
-            let status = super::parse(object.get().as_bytes())?;
+            let status = self.cluster.parse(object.get().as_bytes())?;
             let code = status["code"]
                 .as_u64()
                 .and_then(|code| code.try_into().ok())
@@ -235,31 +214,10 @@ impl Watch {
     }
 }
 
-/// `None` once the stream has ended or fallen silent.
-async fn next_line(
-    body: &mut Body,
-    unread: &mut Bytes,
-    partial: &mut BytesMut,
-) -> Result<Option<Bytes>> {
-    loop {
-        if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-            let rest = unread.split_to(end + 1);
-            if partial.is_empty() {
-                return Ok(Some(rest));
-            }
-            partial.extend_from_slice(&rest);
-            return Ok(Some(std::mem::take(partial).freeze()));
-        }
-        partial.extend_from_slice(&std::mem::take(unread));
-        if partial.len() > MAX_EVENT {
-            return Err(Error::Unreadable);
-        }
-        let Ok(Some(frame)) = tokio::time::timeout(SILENCE, body.frame()).await else {
-            return Ok(None);
-        };
-        *unread = frame
-            .map_err(|error| Error::transport(&error))?
-            .into_data()
-            .unwrap_or_default();
-    }
+/// Versions that are not numbers cannot be compared.
+fn is_before(version: &str, other: &str) -> bool {
+    let number = |version: &str| version.parse::<u64>().ok();
+    number(version)
+        .zip(number(other))
+        .is_some_and(|(version, other)| version < other)
 }

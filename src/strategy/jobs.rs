@@ -48,11 +48,9 @@ async fn ran_under_reloader(cluster: &Cluster, subject: &Subject) -> Result<bool
             .and_then(|text| text.parse::<Timestamp>().ok());
         created.is_some_and(|created| restart.since.duration_since(created) < RELOADERS_LEAD)
     };
-    let keep = |job: Value| {
-        (job["metadata"]["ownerReferences"][0]["uid"] == **uid && recent(&job)).then_some(job)
-    };
+    let keep = |job: &Value| job["metadata"]["ownerReferences"][0]["uid"] == **uid && recent(job);
     let jobs = match cluster
-        .list(&Resource::JOBS.all(Some(namespace)), keep)
+        .list_whole(&Resource::JOBS.all(Some(namespace)), keep)
         .await
     {
         Err(error) if error.is_forbidden() => return Ok(false),

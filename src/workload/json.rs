@@ -52,6 +52,7 @@ impl<'de> de::Deserialize<'de> for Bounded {
         Tree {
             left: &Cell::new(BUDGET),
             depth: 0,
+            whole: false,
         }
         .deserialize(deserializer)
         .map(Self)
@@ -63,10 +64,28 @@ pub fn parse(text: &str) -> Result<Value, serde_json::Error> {
         .map(|Bounded(tree)| tree)
 }
 
+/// All of a value, and what it leaves of `budget`. Running out of that is the only error that `is_data`.
+pub fn parse_whole(text: &[u8], budget: usize) -> Result<(Value, usize), serde_json::Error> {
+    let (left, mut parser) = (
+        Cell::new(budget),
+        serde_json::Deserializer::from_slice(text),
+    );
+    let tree = Tree {
+        left: &left,
+        depth: 0,
+        whole: true,
+    };
+    let value = tree.deserialize(&mut parser)?;
+    parser.end()?;
+    Ok((value, left.get()))
+}
+
 #[derive(Clone, Copy)]
 struct Tree<'a> {
     left: &'a Cell<usize>,
     depth: usize,
+    /// Whether `managedFields` and long strings are kept.
+    whole: bool,
 }
 
 impl Tree<'_> {
@@ -125,7 +144,7 @@ impl<'de> Visitor<'de> for Tree<'_> {
     }
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
-        if value.len() > LONGEST {
+        if value.len() > LONGEST && !self.whole {
             let mut hasher = DefaultHasher::new();
             value.hash(&mut hasher);
             return Ok(format!("{} bytes, {:016x}", value.len(), hasher.finish()).into());
@@ -145,7 +164,7 @@ impl<'de> Visitor<'de> for Tree<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
         while let Some(key) = access.next_key::<String>()? {
-            if self.depth == 1 && key == "managedFields" {
+            if self.depth == 1 && key == "managedFields" && !self.whole {
                 access.next_value::<IgnoredAny>()?;
                 continue;
             }

@@ -4,9 +4,11 @@ use std::io::{ErrorKind, Read, Write};
 
 use restamp_kit::pki::Authority;
 use restamp_kit::webhook::review;
-use restamp_kit::{Namespace, Object, Value, Webhook, config_map, deployment, json, rule, secret};
+use restamp_kit::{
+    Cluster, ENABLED, Namespace, Object, Value, Webhook, config_map, deployment, json, rule, secret,
+};
 
-use crate::namespace;
+use crate::{RESTAMP, namespace};
 
 const MIB: usize = 1 << 20;
 const HEAD: &str = "POST /mutate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nConnection: close";
@@ -340,4 +342,46 @@ fn a_name_is_validated_before_it_goes_into_a_url() {
     let mut requests = account.requests();
     requests.retain(|request| !expected.contains(request));
     assert_eq!(requests, [""; 0]);
+}
+
+#[test]
+fn objects_that_are_six_times_their_size_in_json_are_read_in_bounded_memory() {
+    // A cluster of its own spares the other tests' daemons these objects.
+    let cluster = Cluster::start().unwrap();
+    cluster.stop_controllers();
+    let [ns, outsider] = ["shop", "outsider"].map(|name| Namespace::named(&cluster, RESTAMP, name));
+    outsider.label(ENABLED, None);
+    let ampersands = "&".repeat(1_000_000);
+    for n in 0..8 {
+        let large = deployment(&format!("large-{n}"));
+        outsider.create(&large.with_pod("/containers/0/args", [ampersands.as_str()]));
+    }
+    let sources: Vec<_> = (0..8)
+        .map(|n| config_map(&format!("large-{n}"), &[("text", &ampersands)]))
+        .collect();
+    ns.create_all(&sources);
+    let web = sources.iter().fold(deployment("web"), Object::mount);
+    ns.create(&web);
+
+    let daemon = ns
+        .launch("daemon")
+        .args(["--all-namespaces", "--history-limit=0"])
+        .start();
+    ns.wait_for(&web, "to have a digest of every source", |live| {
+        live.record()
+            .unwrap_or_default()
+            .matches("\"digest\":\"")
+            .count()
+            == sources.len()
+    });
+    let webhook = ns.launch("webhook").serve();
+    let answer = assert_allowed(&webhook, &review("large", ns.name(), &web, None));
+    assert_eq!(answer["patchType"], "JSONPatch");
+    // The Deployments, like the ConfigMaps, are 48 MB of JSON.
+    #[cfg(target_os = "linux")]
+    for process in [&daemon.process, &webhook.server.process] {
+        let peak = process.memory_kib("VmHWM") - process.memory_kib("RssFile");
+        println!("peak memory: {peak} KiB");
+        assert!(peak < 40 * 1024, "peak memory was {peak} KiB");
+    }
 }

@@ -80,7 +80,7 @@ pub async fn write(
         read(batch),
         keys,
         cluster.workload(namespace, id),
-        cluster.list(&list, Some)
+        cluster.list_whole(&list, |_| true)
     );
     let listed = listed?;
     let Some(object) = object?.filter(|object| object["metadata"]["uid"] == *running.uid) else {
@@ -158,7 +158,11 @@ async fn revisions(cluster: &Cluster, workload: &Workload) -> Result<Vec<Value>>
     cluster
         .list_metadata(
             &Resource::REVISIONS.matching(Some(&workload.namespace), selector),
-            Some,
+            |object| {
+                let [name, uid, owners] =
+                    ["name", "uid", "ownerReferences"].map(|field| &object["metadata"][field]);
+                Some(json!({ "metadata": { "name": name, "uid": uid, "ownerReferences": owners } }))
+            },
         )
         .await
 }
