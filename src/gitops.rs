@@ -45,7 +45,9 @@ pub async fn applying(cluster: &Cluster, workload: &Workload) -> Result<Option<S
         .await?
         .filter(|handle| match handle.tool {
             Tool::Application => argocd::has_yet_to_apply(&handle.object, &identity),
-            Tool::Kustomization | Tool::HelmRelease => flux::applying(&handle.object),
+            Tool::Kustomization | Tool::HelmRelease => {
+                flux::applying(&handle.object, jiff::Timestamp::now())
+            }
         });
     match busy {
         Some(handle) if !has_gate(cluster, &workload.namespace).await? => {

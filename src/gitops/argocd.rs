@@ -1,10 +1,12 @@
 //! Argo CD's Applications. They have no status subresource, so status is written like any other field.
 
 mod sync;
+mod windows;
 
 use serde_json::{Value, json};
 
 pub use sync::{SyncOptions, sync};
+pub use windows::window_warning;
 
 use super::{Handle, Identity, text};
 use crate::{
@@ -67,10 +69,14 @@ pub(super) fn auto_sync(app: &Value) -> bool {
 }
 
 /// Once a sync has applied the workload it may be waiting for its health, which may take the restart.
+/// One that a sync window blocks applies nothing until the window opens, which may be days away.
 pub(super) fn has_yet_to_apply(app: &Value, workload: &Identity) -> bool {
     let applied = phase(app) == "Running"
         && workload.among(&app["status"]["operationState"]["syncResult"]["resources"]);
-    operating(app) && app["operation"]["sync"]["dryRun"] != true && !applied
+    operating(app)
+        && app["operation"]["sync"]["dryRun"] != true
+        && !applied
+        && !windows::is_blocked(app)
 }
 
 /// Its repositories, without any credentials in their URLs.
@@ -133,6 +139,15 @@ pub(super) fn parent_reverts(parent: &Value, child: &Identity) -> bool {
         .any(ignores_switch)
 }
 
+/// Whether a sync of `parent` replaces its `child`, and so drops every field that is not in Git.
+pub(super) fn replaces(parent: &Value, child: &Value) -> bool {
+    let own = text(&child["metadata"]["annotations"]["argocd.argoproj.io/sync-options"]);
+    let general = items(&parent["spec"]["syncPolicy"]["syncOptions"]).map(text);
+    general
+        .chain(own.split(','))
+        .any(|option| option.trim() == "Replace=true")
+}
+
 fn ignores_switch(rule: &Value) -> bool {
     let paths = items(&rule["jsonPointers"]).chain(items(&rule["jqPathExpressions"]));
     let mut pointers = paths
@@ -167,6 +182,24 @@ mod tests {
             &json!({"spec": {"syncPolicy": {"applicationsSync": "create-only"}}}),
             "shop"
         ));
+    }
+
+    #[test]
+    fn a_sync_that_a_window_blocks_is_not_applying() {
+        let app = |phase: &str, message: &str| {
+            let state = json!({"phase": phase, "message": message});
+            json!({"operation": {"sync": {}}, "status": {"operationState": state}})
+        };
+        let (web, blocked) = (Identity::default(), "Sync operation blocked by sync window");
+        assert!(has_yet_to_apply(
+            &app("Running", "waiting for a hook"),
+            &web
+        ));
+        assert!(!has_yet_to_apply(&app("Running", blocked), &web));
+        assert!(
+            has_yet_to_apply(&app("Failed", blocked), &web),
+            "that was the last sync"
+        );
     }
 
     #[test]

@@ -1,13 +1,19 @@
 //! Flux's two kinds: Kustomization and HelmRelease.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{Handle, Tool, text};
 use crate::{
     cluster::{Cluster, Result},
+    record::time::after,
     workload::json::items,
 };
+
+/// A HelmRelease reports the same while its new chart is being fetched as when the repository is down.
+const TIME_TO_FETCH: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct ReconcileOptions {
@@ -56,17 +62,28 @@ pub async fn reconcile(
 }
 
 /// Waiting to retry is not applying. Nor is a Kustomization's health check, which may be waiting for the restart.
-pub(super) fn applying(object: &Value) -> bool {
+pub(super) fn applying(object: &Value, now: Timestamp) -> bool {
     let condition = |name: &str| {
-        items(&object["status"]["conditions"]).find(|condition| condition["type"] == name)
+        items(&object["status"]["conditions"])
+            .find(|condition| condition["type"] == name)
+            .unwrap_or(&Value::Null)
     };
-    let is = |name: &str, status: &str| {
-        condition(name).is_some_and(|condition| condition["status"] == status)
+    let (ready, reconciling) = (condition("Ready"), condition("Reconciling"));
+    let is_reconciling =
+        reconciling["status"] == "True" && reconciling["reason"] != "ProgressingWithRetry";
+    let under_way = match (text(&ready["status"]), text(&ready["reason"])) {
+        ("Unknown", _) => true,
+        ("False", "SourceNotReady") => {
+            let since = text(&ready["lastTransitionTime"]).parse();
+            is_reconciling && since.is_ok_and(|since| now < after(since, TIME_TO_FETCH))
+        }
+        // helm-controller is rolling the failed release back, or uninstalling it.
+        ("False", "InstallFailed" | "UpgradeFailed" | "TestFailed") => is_reconciling,
+        // helm-controller goes on saying that it reconciles when it lacks a chart, a dependency or values.
+        ("False", _) => false,
+        _ => is_reconciling,
     };
-    let retrying = condition("Reconciling")
-        .is_some_and(|condition| condition["reason"] == "ProgressingWithRetry");
-    let under_way = is("Ready", "Unknown") || (is("Reconciling", "True") && !retrying);
-    under_way && object["spec"]["suspend"] != true && !is("Healthy", "Unknown")
+    under_way && object["spec"]["suspend"] != true && condition("Healthy")["status"] != "Unknown"
 }
 
 pub(super) fn origin(handle: &Handle) -> String {
@@ -114,6 +131,21 @@ mod tests {
                 false,
             ),
             (
+                vec![progressing, ("Ready", "True", "UpgradeSucceeded")],
+                true,
+            ),
+            (vec![progressing, ("Ready", "False", "UpgradeFailed")], true),
+            (vec![("Ready", "False", "UpgradeFailed")], false),
+            (
+                vec![progressing, ("Ready", "False", "ArtifactFailed")],
+                false,
+            ),
+            (
+                vec![progressing, ("Ready", "False", "DependencyNotReady")],
+                false,
+            ),
+            (vec![progressing, ("Ready", "False", "ValuesError")], false),
+            (
                 vec![
                     ("Reconciling", "True", "ProgressingWithRetry"),
                     ("Ready", "False", "BuildFailed"),
@@ -125,9 +157,24 @@ mod tests {
                 .iter()
                 .map(|(name, status, why)| json!({"type": name, "status": status, "reason": why}));
             let mut object = json!({"status": {"conditions": list.collect::<Value>()}});
-            assert_eq!(applying(&object), expected, "{conditions:?}");
+            assert_eq!(
+                applying(&object, Timestamp::UNIX_EPOCH),
+                expected,
+                "{conditions:?}"
+            );
             object["spec"] = json!({"suspend": true});
-            assert!(!applying(&object));
+            assert!(!applying(&object, Timestamp::UNIX_EPOCH));
         }
+    }
+
+    #[test]
+    fn a_chart_that_is_not_ready_is_waited_for_only_briefly() {
+        let since = Timestamp::UNIX_EPOCH;
+        let object = json!({"status": {"conditions": [
+            {"type": "Reconciling", "status": "True", "reason": "Progressing"},
+            {"type": "Ready", "status": "False", "reason": "SourceNotReady", "lastTransitionTime": since},
+        ]}});
+        assert!(applying(&object, since));
+        assert!(!applying(&object, after(since, TIME_TO_FETCH)));
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Finder, Handle, Identity, Owner, Tool, argocd, flux, handle::argo_resource, text};
 use crate::{
     cluster::{Cluster, Error, Result},
-    workload::json::items,
+    workload::{LAST_APPLIED, json::items},
 };
 
 /// An owner that would take back an edit made in the cluster.
@@ -141,7 +141,9 @@ impl Handle {
                 },
                 found,
             ) if self.tool == Tool::Application => found.as_ref().map_or(true, |parent| {
-                argocd::parent_reverts(&parent.object, &identity)
+                let loses_switch =
+                    self.switch_is_in_git() || argocd::replaces(&parent.object, &self.object);
+                loses_switch && argocd::parent_reverts(&parent.object, &identity)
             }),
             // Otherwise a field that Git does not set is left alone.
             _ => self.switch_is_in_git(),
@@ -154,14 +156,25 @@ impl Handle {
     }
 
     fn switch_is_in_git(&self) -> bool {
-        let field = match self.tool {
-            Tool::Application => "/fieldsV1/f:spec/f:syncPolicy/f:automated/f:enabled",
-            Tool::Kustomization | Tool::HelmRelease => "/fieldsV1/f:spec/f:suspend",
+        let (pointer, field) = match self.tool {
+            Tool::Application => (
+                argocd::ENABLED,
+                "/fieldsV1/f:spec/f:syncPolicy/f:automated/f:enabled",
+            ),
+            Tool::Kustomization | Tool::HelmRelease => {
+                ("/spec/suspend", "/fieldsV1/f:spec/f:suspend")
+            }
         };
+        // An earlier suspension takes the field from its manager, but leaves Argo CD's copy of the manifest as it was.
+        let last_applied = text(&self.object["metadata"]["annotations"][LAST_APPLIED]);
+        if serde_json::from_str(last_applied).is_ok_and(|it: Value| it.pointer(pointer).is_some()) {
+            return true;
+        }
         let controllers = [
             "kustomize-controller",
             "helm-controller",
             "argocd-controller",
+            "argocd-application-controller",
         ];
         let mut entries = items(&self.object["metadata"]["managedFields"]);
         entries.any(|entry| {

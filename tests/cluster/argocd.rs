@@ -158,11 +158,31 @@ fn suspend_names_a_parent_that_would_revert_it() {
     );
     let owner = json!({"apiVersion": ARGO, "kind": "ApplicationSet", "name": "fleet", "uid": set["metadata"]["uid"]});
     let generated = application("generated").with("/metadata/ownerReferences/-", owner);
+    let child = |name: &str| tracked(&ns, application(name), root.name());
+    let in_git = child("child").with("/spec/syncPolicy/automated/enabled", true);
+    let last_applied = in_git.0.to_string();
     ns.create_all([
         &root,
         &generated,
-        &tracked(&ns, application("child"), root.name()),
+        &in_git.annotate(
+            "kubectl.kubernetes.io/last-applied-configuration",
+            &last_applied,
+        ),
+        &child("plain"),
+        &child("replaced").annotate(
+            "argocd.argoproj.io/sync-options",
+            "Prune=false, Replace=true",
+        ),
     ]);
+    // A field that Git does not set is no drift, and only a replace drops it.
+    assert_eq!(
+        ns.restamp(&["argocd", "suspend", "plain"]).succeed().stderr,
+        ""
+    );
+    says(
+        ns.restamp(&["argocd", "suspend", "replaced"]),
+        "would revert",
+    );
     let ignore = json!([{"kind": "Application", "group": "argoproj.io", "jsonPointers": ["/spec/syncPolicy"]}]);
 
     for (app, parent, rules) in [
@@ -193,7 +213,12 @@ fn rollback_syncs_to_an_entry_of_the_history() {
         {"id": 0, "deployedAt": at, "revision": "aaa", "source": source("old")},
         {"id": 1, "deployedAt": at, "revisions": ["bbb", "ccc"], "sources": [source("a"), source("b")], "source": {"repoURL": ""}},
     ]);
-    let app = application(ns.name()).with("/status/history", history.clone());
+    let app = application(ns.name())
+        .with("/status/history", history.clone())
+        .with(
+            "/spec/syncPolicy/retry",
+            json!({"limit": 3, "refresh": true}),
+        );
     ns.create(&app);
     let rollback = |id: &str| {
         ns.restamp(&[
@@ -219,8 +244,46 @@ fn rollback_syncs_to_an_entry_of_the_history() {
             revision: history[id][revision],
             source: history[id][source],
         });
-        assert_eq!(end_operation(&ns, &app)["sync"], expected);
+        let operation = end_operation(&ns, &app);
+        assert_eq!(operation["sync"], expected);
+        assert!(
+            operation["retry"].is_null(),
+            "a retry would sync the head of the branch"
+        );
     }
+}
+
+#[test]
+fn sync_says_when_a_window_blocks_it() {
+    let ns = namespace();
+    let window =
+        json!({"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["*"]});
+    let project = Object::new(ARGO, "AppProject", "default").with("/spec/syncWindows/-", window);
+    let app = application(ns.name());
+    ns.create_all([&project, &app]);
+
+    let mut sync = ns.restamp(&["argocd", "sync", app.name()]).spawn();
+    ns.wait_for(&app, "to be asked", |live| live["operation"].is_object());
+    let message = "Sync operation blocked by sync window";
+    ns.patch(
+        &app,
+        &syncing(app.clone()).with("/status/operationState/message", message),
+    );
+    let output = sync.wait();
+    assert!(
+        output.status.success() && output.stderr.contains("a sync window of project default"),
+        "{output}"
+    );
+
+    ns.patch(&app, &json!({"operation": null, "status": null}));
+    ns.replace(
+        &ns.get(&project)
+            .with("/spec/syncWindows/0/manualSync", true),
+    );
+    assert_eq!(
+        ns.restamp(&["argocd", "sync", app.name()]).succeed().stderr,
+        ""
+    );
 }
 
 /// This needs other CRDs under the same name, and so a control plane of its own.

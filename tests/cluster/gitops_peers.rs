@@ -27,7 +27,9 @@ pub fn install(ns: &Namespace) {
             ns.api()
                 .install_crd(&std::env::var_os("RESTAMP_SHARED").map_or(own, real));
         }
-        ns.api().install_crd(&crd(ARGO, "ApplicationSet"));
+        for kind in ["ApplicationSet", "AppProject"] {
+            ns.api().install_crd(&crd(ARGO, kind));
+        }
     });
 }
 

@@ -66,6 +66,7 @@ impl Verb {
         | Self::Suspend(target)
         | Self::Resume(target)) = &self;
         let (cluster, mut app) = target.find(args).await?;
+        let starts_operation = matches!(self, Self::Sync { .. } | Self::Rollback { .. });
         let done = match self {
             Self::Suspend(_) => return super::suspend(&cluster, app).await,
             Self::Resume(_) => return super::resume(&cluster, app).await,
@@ -96,7 +97,11 @@ impl Verb {
                 format!("its operation is {already}terminating")
             }
         };
-        output::print(&format!("{app}: {done}"))
+        output::print(&format!("{app}: {done}"))?;
+        if starts_operation && let Some(warning) = argocd::window_warning(&cluster, &app).await {
+            output::warn(&warning);
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Starting a sync or a rollback, with the checks that Argo CD's own server would make.
+//! Starting a sync or a rollback, if the Application's state allows one. Argo CD's controller applies sync windows.
 
 use serde_json::{Value, json};
 
@@ -187,10 +187,12 @@ fn operation(
         || "restamp argocd sync".to_owned(),
         |id| format!("restamp argocd rollback to {id}"),
     );
+    // A retry can move on to the head of the branch, which is what a rollback is meant to leave.
+    let retry = rollback.is_none().then_some(&policy["retry"]);
     Ok(json!({
         "initiatedBy": { "username": user },
         "info": [{ "name": "Reason", "value": reason }],
-        "retry": policy["retry"],
+        "retry": retry,
         "sync": sync,
     }))
 }
