@@ -147,7 +147,7 @@ impl Record {
             }
         }
         // Old pods are still there, and may have read anything since the last change.
-        if let Some(last) = last.filter(|_| workload.facts.stale > 0) {
+        if let Some(last) = last.filter(|_| workload.facts.has_old_pods()) {
             restart.since = last.since;
         }
         self.restart = Some(restart);

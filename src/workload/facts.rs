@@ -26,6 +26,8 @@ pub struct Facts {
     pub ready: u64,
     /// Pods that the current template or restart has yet to replace.
     pub stale: u64,
+    /// Whether it keeps old pods that get no traffic any more, for a quick way back. The counts leave those out.
+    pub keeps_retired: bool,
     /// Whether the counts describe the current spec.
     pub observed: bool,
     /// Why its controller has given up on the latest update.
@@ -76,6 +78,11 @@ impl Facts {
         self.stale > 0 || (!self.observed && self.pods > 0)
     }
 
+    /// Whether pods of an earlier template are left, which going back to that template would keep.
+    pub fn has_old_pods(&self) -> bool {
+        self.stale > 0 || self.keeps_retired
+    }
+
     /// Whether it serves from its current template. Neither scaling up nor a new generation changes the answer.
     pub fn serving(&self) -> bool {
         !self.paused
@@ -109,7 +116,7 @@ pub(super) fn partitioned(partition: &Value) -> bool {
 }
 
 /// A `LabelSelector` or a plain map of labels, in query syntax. `None` if it would select everything.
-fn selector(value: &Value) -> Option<String> {
+pub(super) fn selector(value: &Value) -> Option<String> {
     let labels = if value["matchLabels"].is_object() {
         &value["matchLabels"]
     } else {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Facts, Kind, Obstacle, Revisions, daemonset, statefulset};
+use super::{Facts, Kind, Obstacle, Revisions, daemonset, facts::selector, statefulset};
 
 const USUAL: Kind = Kind {
     group: "apps.kruise.io",
@@ -43,7 +43,9 @@ pub static DAEMON_SET: Kind = Kind {
 fn inspect(object: &Value, facts: &mut Facts) {
     let update = &object["spec"]["updateStrategy"];
     let rolling = &update["rollingUpdate"];
-    facts.partial = statefulset::partial(update);
+    let some_nodes =
+        selector(&rolling["selector"]).map(|_| "its update strategy has a node selector");
+    facts.partial = statefulset::partial(update).or(some_nodes);
     facts.paused = update["paused"] == true || rolling["paused"] == true;
     // The field differs by kind and by API version.
     let policies = [
@@ -60,5 +62,32 @@ fn inspect(object: &Value, facts: &mut Facts) {
         facts.obstacle = Some(Obstacle::Lasting(
             "it updates pods in place, so a new stamp would restart nothing; set restamp.dev/strategy: evict",
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_daemon_set_that_updates_only_some_nodes_is_partial() {
+        let expression = json!({"key": "canary", "operator": "Exists"});
+        for (selector, is_partial) in [
+            (json!(null), false),
+            (json!({}), false),
+            (json!({"matchLabels": {}}), false),
+            (json!({"matchLabels": {"canary": "true"}}), true),
+            (json!({"matchExpressions": [expression]}), true),
+        ] {
+            let set =
+                json!({"spec": {"updateStrategy": {"rollingUpdate": {"selector": selector}}}});
+            assert_eq!(
+                DAEMON_SET.facts(&set).partial.is_some(),
+                is_partial,
+                "{selector}"
+            );
+        }
     }
 }

@@ -41,6 +41,14 @@ fn inspect(object: &Value, facts: &mut Facts) {
     facts.surges = true;
     if updating || restarting {
         facts.stale = facts.stale.max(1);
+    } else if has_retired_old_pods(object, facts) {
+        let retired = std::mem::take(&mut facts.stale);
+        facts.keeps_retired = retired > 0;
+        facts.pods -= retired;
+        // A blue-green Rollout counts only its active pods as available, but a canary counts the old ones too.
+        if spec["strategy"]["canary"].is_object() {
+            facts.ready = facts.ready.saturating_sub(retired);
+        }
     }
     if status["abort"] == true {
         facts.failure = Some("its update was aborted".to_owned());
@@ -51,6 +59,21 @@ fn inspect(object: &Value, facts: &mut Facts) {
     }
     facts.template_from = Reference::read(&spec["workloadRef"])
         .map(|holder| (holder, count(&status["workloadObservedGeneration"])));
+}
+
+/// Whether the traffic of a promoted Rollout has left its old pods, which then stay for `scaleDownDelaySeconds`.
+/// A canary without a traffic router has no such delay, and its old pods serve for as long as they run.
+fn has_retired_old_pods(rollout: &Value, facts: &Facts) -> bool {
+    let (strategy, status) = (&rollout["spec"]["strategy"], &rollout["status"]);
+    let Some((_, current)) = hashes(rollout) else {
+        return false;
+    };
+    let has_switched = if strategy["blueGreen"].is_object() {
+        status["blueGreen"]["activeSelector"] == current
+    } else {
+        strategy["canary"]["trafficRouting"].is_object()
+    };
+    has_switched && status["abort"] != true && count(&status["updatedReplicas"]) >= facts.desired
 }
 
 /// The pod hashes of the stable and the latest revision.
@@ -142,6 +165,45 @@ fn within(part: &Value, full: &Value) -> bool {
                 || quantity(part)
                     .zip(quantity(full))
                     .is_some_and(|(a, b)| (a - b).abs() < 1e-9 * a.abs())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_pods_are_stale_only_until_traffic_has_left_them() {
+        let blue_green = json!({"blueGreen": {}});
+        let routed = json!({"canary": {"trafficRouting": {}}});
+        let all_available = json!({"availableReplicas": 4});
+        for (strategy, change, pods_ready_stale) in [
+            (&blue_green, json!({}), (2, 2, 0)),
+            (
+                &blue_green,
+                json!({"blueGreen": {"activeSelector": "old"}}),
+                (4, 2, 2),
+            ),
+            (&blue_green, json!({"stableRS": "old"}), (4, 2, 2)),
+            (&routed, all_available.clone(), (2, 2, 0)),
+            (&routed, json!({"availableReplicas": 3}), (2, 1, 0)),
+            (&routed, json!({"updatedReplicas": 1}), (4, 2, 3)),
+            (&json!({"canary": {}}), all_available, (4, 4, 2)),
+        ] {
+            let mut status = json!({
+                "stableRS": "new", "currentPodHash": "new", "blueGreen": {"activeSelector": "new"},
+                "replicas": 4, "updatedReplicas": 2, "availableReplicas": 2,
+            });
+            json_patch::merge(&mut status, &change);
+            let rollout = json!({"spec": {"replicas": 2, "strategy": strategy}, "status": status});
+            let facts = KIND.facts(&rollout);
+            assert_eq!(
+                (facts.pods, facts.ready, facts.stale),
+                pods_ready_stale,
+                "{rollout}"
+            );
+            assert!(facts.has_old_pods());
         }
     }
 }

@@ -10,7 +10,7 @@ use restamp_kit::{
     json, object::load,
 };
 
-use crate::{RESTAMP, namespace};
+use crate::{RESTAMP, kubelet, namespace};
 
 const STRATEGY: &str = "restamp.dev/strategy";
 const CUSTOM: [&str; 2] = ["--custom-kind", "example.com/Widget=spec.workers.pod"];
@@ -437,6 +437,45 @@ fn a_users_canary_is_waited_for_up_to_a_limit_and_an_aborted_one_is_not_launched
     ns.wait_for(&canary, "to be restamped", |live| live.stamp().is_some());
     ns.barrier();
     assert_eq!(ns.get(&aborted).stamp(), None);
+}
+
+#[test]
+fn a_blue_green_rollout_is_current_while_it_keeps_its_old_pods() {
+    let ns = with_kinds();
+    let _daemon = ns.daemon();
+    let config = config_map("settings", &[("colour", "red")]);
+    let web = rollout("web", &config).replicas(1).with(
+        "/spec/strategy",
+        json!({"blueGreen": {"activeService": "web"}}),
+    );
+    crate::adopt(&ns, &[&config, &web]);
+    let run_pod = |name: &str, started: i64| {
+        let live = ns.get(&web);
+        let owner = json!({"apiVersion": ROLLOUT.0, "kind": ROLLOUT.1, "name": "web", "uid": live["metadata"]["uid"], "controller": true});
+        let pod = Object::new("v1", "Pod", name)
+            .with("/metadata", live.template()["metadata"].clone())
+            .with("/metadata/name", name)
+            .with("/metadata/ownerReferences/-", owner)
+            .with("/spec", live.template()["spec"].clone());
+        kubelet::report(&ns, &ns.create(&pod), &kubelet::running(true, started));
+    };
+    run_pod("blue", -600);
+    ns.set(&config, "colour", "green");
+    ns.wait_for(&web, "to be restamped", |live| live.stamp().is_some());
+    run_pod("green", 2);
+
+    let generation = ns.get(&web)["metadata"]["generation"].to_string();
+    let switch_to = |active: &str| {
+        let status = json!({
+            "observedGeneration": generation, "replicas": 2, "updatedReplicas": 1, "availableReplicas": 1,
+            "stableRS": active, "currentPodHash": "green", "blueGreen": {"activeSelector": active},
+        });
+        kubelet::report(&ns, &web, &status);
+    };
+    switch_to("blue");
+    assert_eq!(ns.status(&web)["state"], "Rolling");
+    switch_to("green");
+    ns.wait_for_state(&web, "Current");
 }
 
 #[test]

@@ -276,7 +276,7 @@ impl Pinning {
             .uses
             .keys()
             .any(|id| self.returned.get(id).is_none());
-        let survivors = reads_live && subject.workload.facts.stale > 0;
+        let survivors = reads_live && subject.workload.facts.has_old_pods();
         let incoming = opened.incoming().stamp.filter(|_| self.returns());
         incoming
             .filter(|stamp| !survivors || stamp.starts_with(&fresh))

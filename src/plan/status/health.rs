@@ -40,7 +40,9 @@ impl<'a> Health<'a> {
         let facts = &subject.workload.facts;
         let pods: Option<Vec<_>> = sight.pods.and_then(Result::ok).map(|pods| {
             let pods = pods.iter().map(|seen| &seen.pod).zip(configs);
-            pods.filter(|(pod, _)| !pod.terminating).collect()
+            let is_retired = |pod: &Pod| facts.keeps_retired && pod.is_outdated(&subject.workload);
+            pods.filter(|(pod, _)| !pod.terminating && !is_retired(pod))
+                .collect()
         });
         let found = pods.as_ref().filter(|pods| !pods.is_empty());
         let seen_ready = found.map(|pods| pods.iter().filter(|(pod, _)| pod.ready).count() as u64);

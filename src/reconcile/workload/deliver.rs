@@ -83,7 +83,7 @@ impl WorkloadState {
             !traits.can_wait() || self.busy_check.since(tick, subject, pass).is_some();
         // The counts alone do not say what old pods have read, or why some pods are not ready.
         let mid_rollout =
-            facts.stale > 0 && (draft.record.restart().is_some() || turn.fallback_canary);
+            facts.has_old_pods() && (draft.record.restart().is_some() || turn.fallback_canary);
         // An app that crashes late is ready between its crashes, and would blame a sound config.
         let may_be_evidence = facts.ready > 0 && !pass.settings.dry_run && traits.has_canary();
         let needs_pods = mid_rollout || may_be_evidence;
@@ -154,7 +154,7 @@ impl WorkloadState {
                 let mut pods = self
                     .pods
                     .latest()
-                    .filter(|_| workload.facts.stale > 0)
+                    .filter(|_| workload.facts.has_old_pods())
                     .cloned()
                     .unwrap_or_default();
                 pods.retain(|pod| plan::reads_live(pod, &assessment.changed));
