@@ -8,6 +8,7 @@ mod files;
 mod limits;
 mod object;
 mod scalar;
+mod slips;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -70,6 +71,14 @@ pub struct Error {
     pub cause: String,
 }
 
+impl Error {
+    /// Adds the slip that may have led to this error.
+    fn with_slip(self, line: usize, slip: &str) -> Self {
+        let cause = format!("{}; line {line} has {slip}", self.cause);
+        Self { cause, ..self }
+    }
+}
+
 /// A cause, and its line within one document's text.
 type Fault = (usize, String);
 
@@ -90,12 +99,20 @@ pub struct Document {
     text: String,
     syntax: Syntax,
     value: Value,
+    /// The first place where the text most likely does not say what its writer meant, though it parses.
+    slip: Option<Fault>,
 }
 
 impl Document {
     /// Null for a document that is empty, or holds only comments.
     pub fn value(&self) -> &Value {
         &self.value
+    }
+
+    /// A warning of something that kubectl would also read, but that was hardly meant.
+    pub fn slip(&self) -> Option<Error> {
+        let (line, slip) = self.slip.as_ref()?;
+        Some(self.place(*line).error(format!("this line has {slip}")))
     }
 
     fn place(&self, line: usize) -> Place {

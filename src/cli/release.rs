@@ -14,6 +14,7 @@ use super::{Session, output};
 use crate::{
     cluster::{self, Cluster},
     gitops::{Finder, Handle, Identity, Owner, Switched, Tool},
+    manifest::{self, Document, Object},
     source::SourceKind,
     workload::WorkloadId,
 };
@@ -98,6 +99,15 @@ async fn resume(cluster: &Cluster, mut handle: Handle) -> anyhow::Result<()> {
         (Switched::Already, _) => "is already active",
     };
     output::print(&format!("{handle} {state}"))
+}
+
+/// The objects in `documents`, after a warning of each slip that did not keep them from being read.
+fn objects(documents: &[Document]) -> Result<Vec<Object<'_>>, manifest::Error> {
+    let objects = manifest::objects(documents)?;
+    for slip in documents.iter().filter_map(Document::slip) {
+        output::warn(&slip.to_string());
+    }
+    Ok(objects)
 }
 
 /// The kind of source that a manifest of this group and kind is.

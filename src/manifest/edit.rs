@@ -33,7 +33,7 @@ impl Document {
             .flatten();
         json_patch::patch(&mut self.value, patch)?;
         let agrees = |text: &String| {
-            yaml::load(text, &mut Budget::default()).is_ok_and(|read| read.0 == self.value)
+            yaml::load(text, &mut Budget::default()).is_ok_and(|read| read.value == self.value)
         };
         let afresh = if self.syntax == Syntax::Yaml {
             yaml_text

@@ -31,7 +31,12 @@ pub fn objects(documents: &[Document]) -> Result<Vec<Object<'_>>, Error> {
             pointer: String::new(),
             document,
         };
-        whole.unpack(&document.value, &mut all)?;
+        whole
+            .unpack(&document.value, &mut all)
+            .map_err(|error| match &document.slip {
+                Some((line, slip)) => error.with_slip(document.place(*line).line, slip),
+                None => error,
+            })?;
     }
     Ok(all)
 }

@@ -8,7 +8,7 @@ use super::{
     Budget, Document, Error, Place, Syntax,
     edit::yaml_text,
     limits::{Size, check_depth},
-    yaml,
+    slips, yaml,
 };
 
 const BOM: char = '\u{feff}';
@@ -31,10 +31,45 @@ pub fn parse(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Vec<Docume
     // A brace may as well open a YAML flow map.
     json_documents(&file, text, budget).or_else(|not_json| {
         budget.refund(nodes);
-        let meant_as_json = inside.trim_start().starts_with('"') && !text.contains("\n---");
-        yaml_documents(&file, text, budget)
-            .map_err(|not_yaml| if meant_as_json { not_json } else { not_yaml })
+        let meant_as_json = has_quoted_key(inside) && !text.contains("\n---");
+        match not_json {
+            // YAML may well read such a text, but with the comment or the character as a part of the next key.
+            NotJson::Slip(error) if meant_as_json => Err(error),
+            NotJson::Slip(error) | NotJson::Other(error) => yaml_documents(&file, text, budget)
+                .map_err(|not_yaml| if meant_as_json { error } else { not_yaml }),
+        }
     })
+}
+
+/// Whether the first key after a brace is quoted, as it must be in JSON. Comments and odd spaces are passed over.
+fn has_quoted_key(inside: &str) -> bool {
+    let mut lines = inside.lines().map(str::trim_start);
+    let first = lines.find(|line| !line.is_empty() && !line.starts_with(['/', '*']));
+    first.is_some_and(|line| line.starts_with(['"', '\u{201c}']))
+}
+
+enum NotJson {
+    /// A key is due where a comment or a stray character stands.
+    Slip(Error),
+    Other(Error),
+}
+
+impl NotJson {
+    fn new(file: &Place, text: &str, error: &serde_json::Error) -> Self {
+        let place = file.at(error.line());
+        let Some(slip) = slips::at_json_error(text, error) else {
+            return Self::Other(place.error(format!("invalid JSON: {error}")));
+        };
+        let named = place.error(format!(
+            "invalid JSON: column {} has {slip}",
+            error.column()
+        ));
+        if error.to_string().starts_with("key must be a string") {
+            Self::Slip(named)
+        } else {
+            Self::Other(named)
+        }
+    }
 }
 
 fn decode<'a>(file: &Place, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
@@ -86,14 +121,11 @@ fn count_json(file: &Place, text: &str, budget: &mut Budget) -> Result<usize, Er
     Ok(nodes)
 }
 
-fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<Document>, Error> {
+fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<Document>, NotJson> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut offset, mut line) = (Vec::new(), 0, 1);
     while let Some(value) = values.next() {
-        let value = value.map_err(|error| {
-            file.at(error.line())
-                .error(format!("invalid JSON: {error}"))
-        })?;
+        let value = value.map_err(|error| NotJson::new(file, text, &error))?;
         let source = &text[offset..values.byte_offset()];
         let own = source.trim_start();
         offset += source.len();
@@ -102,7 +134,7 @@ fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
         line += own.matches('\n').count();
         budget
             .begin_document()
-            .map_err(|cause| start.error(cause))?;
+            .map_err(|cause| NotJson::Other(start.error(cause)))?;
         let (separator, text) = (String::new(), own.to_owned());
         documents.push(Document {
             start,
@@ -111,6 +143,7 @@ fn json_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
             text,
             syntax: Syntax::Json,
             value,
+            slip: None,
         });
     }
     Ok(documents)
@@ -135,8 +168,18 @@ fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
         budget
             .begin_document()
             .map_err(|cause| start.error(cause))?;
-        let (value, first_line) = yaml::load(&text, budget)
-            .map_err(|(inner, cause)| file.at(line + inner.saturating_sub(1)).error(cause))?;
+        let in_file = |inner: usize| line + inner.saturating_sub(1);
+        let yaml::Loaded {
+            value,
+            first_line,
+            slip,
+        } = yaml::load(&text, budget).map_err(|(inner, cause)| {
+            let error = file.at(in_file(inner)).error(cause);
+            match slips::near_yaml_error(&text, inner) {
+                Some((inner, slip)) => error.with_slip(in_file(inner), &slip),
+                None => error,
+            }
+        })?;
         documents.push(Document {
             start,
             first_line,
@@ -144,6 +187,7 @@ fn yaml_documents(file: &Place, text: &str, budget: &mut Budget) -> Result<Vec<D
             text,
             syntax: Syntax::Yaml,
             value,
+            slip,
         });
         Ok(())
     };

@@ -118,6 +118,101 @@ fn errors_name_the_line_and_quote_no_value() {
     );
 }
 
+/// The error, or else the warning.
+fn complaint(text: &str) -> Option<String> {
+    let warning = || Some(documents(text).iter().find_map(Document::slip)?.to_string());
+    read_all(text).err().or_else(warning)
+}
+
+#[test]
+fn a_slip_is_named_with_its_line() {
+    let yaml = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n  pin: x31337\n  user: me\n";
+    let json = "{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"Secret\",\n  \"stringData\": {\"pin\": \"x31337\"}\n}\n";
+    for (text, from, to, line, cause) in [
+        (
+            yaml,
+            "  name",
+            "\u{a0}\u{a0}name",
+            4,
+            "no-break space (U+00A0)",
+        ),
+        (yaml, "  pin", "\u{a0} pin", 6, "no-break space"),
+        (yaml, "  user", " \u{a0}user", 7, "no-break space"),
+        (yaml, "kind: ", "kind:\u{a0}", 2, "no-break space"),
+        (
+            yaml,
+            "name: ",
+            "name:\u{202f}",
+            4,
+            "no-break space (U+202F)",
+        ),
+        (yaml, "x31337", "x31337\u{a0}", 6, "no-break space"),
+        (yaml, "  pin", "\u{3000}pin", 6, "typographic space"),
+        (
+            yaml,
+            "kind",
+            "kind\u{200b}",
+            2,
+            "invisible character (U+200B)",
+        ),
+        (yaml, "kind", "\u{feff}kind", 2, "byte order mark"),
+        (
+            yaml,
+            "kind",
+            "\u{1b}[1mkind",
+            2,
+            "control character (U+001B)",
+        ),
+        (yaml, "  name", "\tname", 4, "tab"),
+        (yaml, "kind", "// x31337\nkind", 2, "comment"),
+        (
+            yaml,
+            "x31337",
+            "\u{201c}x31337: a\u{201d}",
+            6,
+            "curly quote",
+        ),
+        (yaml, "  user", "<<<<<<< HEAD\n  user", 7, "merge conflict"),
+        (json, "{\n", "// x31337\n{\n", 1, "comment"),
+        (json, "{\n", "{\n  // x31337\n", 2, "comment"),
+        (json, "\"v1\",", "\"v1\", //x31337", 2, "comment"),
+        (json, "\"v1\",", "\"v1\" /* x31337 */,", 2, "comment"),
+        (json, "}\n}\n", "}\n}\n// x31337\n", 6, "comment"),
+        (json, "  \"kind", "\u{a0} \"kind", 3, "no-break space"),
+        (json, ": \"Secret", ":\u{a0}\"Secret", 3, "no-break space"),
+        (json, "\"kind\"", "\u{201c}kind\u{201d}", 3, "curly quote"),
+    ] {
+        let text = text.replacen(from, to, 1);
+        let said = complaint(&text).unwrap_or_default();
+        let has_line = said.contains(&format!("line {line} has"))
+            || said.starts_with(&format!("in.yaml:{line}: "));
+        assert!(has_line && said.contains(cause), "{text:?}: {said}");
+        assert!(!said.contains("31337"), "{said}");
+    }
+}
+
+#[test]
+fn what_may_be_meant_is_no_slip() {
+    for value in [
+        "10\u{a0}km",
+        "\"\u{a0}\"",
+        "|\n    \u{a0}// a\n    \tb",
+        "/*",
+        "//cdn.example",
+        "a # \u{a0}",
+    ] {
+        assert_eq!(
+            complaint(&format!("{MAP}  more: {value}\n")),
+            None,
+            "{value:?}"
+        );
+    }
+    // As in kubectl, what is not JSON is read as YAML, which allows these.
+    let lenient =
+        "{\"apiVersion\": \"v1\", # why\n'kind': \"ConfigMap\", \"data\": {\"url\": //a,},}";
+    assert_eq!(complaint(lenient), None);
+}
+
 #[test]
 fn input_past_a_limit_is_refused() {
     let level = |n: usize, copies: usize| {

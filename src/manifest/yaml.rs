@@ -8,7 +8,7 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanErr
 use super::{
     Budget, Fault,
     limits::{Size, check_depth},
-    scalar,
+    scalar, slips,
 };
 
 #[derive(Clone)]
@@ -37,25 +37,38 @@ struct Builder<'a> {
     root: Option<Value>,
 }
 
-/// The document's value, and the line on which it begins.
-pub(super) fn load(text: &str, budget: &mut Budget) -> Result<(Value, usize), Fault> {
+pub(super) struct Loaded {
+    pub value: Value,
+    /// The line on which the value begins.
+    pub first_line: usize,
+    pub slip: Option<Fault>,
+}
+
+pub(super) fn load(text: &str, budget: &mut Budget) -> Result<Loaded, Fault> {
     let mut builder = Builder {
         budget,
         anchors: HashMap::new(),
         open: Vec::new(),
         root: None,
     };
-    let mut first_line = None;
+    let (mut first_line, mut slip) = (None, None);
     for event in events(text) {
         let (event, span) = event?;
         if event.is_node() {
             first_line.get_or_insert(span.start.line());
         }
+        if let (None, Event::Scalar(text, ScalarStyle::Plain, ..)) = (&slip, &event) {
+            slip = slips::in_plain_text(text).map(|slip| (span.start.line(), slip));
+        }
         builder
             .take(&event)
             .map_err(|cause| (span.start.line(), cause))?;
     }
-    Ok((builder.root.unwrap_or_default(), first_line.unwrap_or(1)))
+    Ok(Loaded {
+        value: builder.root.unwrap_or_default(),
+        first_line: first_line.unwrap_or(1),
+        slip,
+    })
 }
 
 pub(super) fn events(text: &str) -> impl Iterator<Item = Result<(Event<'_>, Span), Fault>> {

@@ -1,6 +1,8 @@
 //! `restamp apply --dry-run`, and the warnings.
 
-use restamp_kit::{api::items, config_map, cron_job, deployment, json, rule};
+use restamp_kit::{
+    Object, api::items, config_map, cron_job, deployment, json, rule, secret, stateful_set,
+};
 
 use crate::{
     App, adopt,
@@ -208,6 +210,51 @@ fn it_warns_of_owners_survivors_and_terminating_objects() {
     );
     for warning in ["env[name:DEBUG]", ".data.type", "is terminating"] {
         assert!(all.contains(warning), "{all}");
+    }
+}
+
+#[test]
+fn the_defaults_of_what_kubectl_wrote_are_no_survivors() {
+    let service =
+        |name| Object::new("v1", "Service", name).with("/spec/ports/-", json!({"port": 80}));
+    let (plain, exposed) = (
+        service("plain"),
+        service("exposed").with("/spec/type", "NodePort"),
+    );
+    let web = deployment("web")
+        .with_pod("/serviceAccountName", "web")
+        .with_pod("/containers/0/readinessProbe/httpGet/port", 80)
+        .with_pod("/containers/0/livenessProbe/grpc/port", 81);
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = Object::new("v1", "PersistentVolumeClaim", "files").with("/spec", claim);
+    let policy = Object::new("networking.k8s.io/v1", "NetworkPolicy", "closed")
+        .with("/spec/podSelector", json!({}));
+    let (db, nightly) = (stateful_set("db"), cron_job("nightly"));
+    let password = secret("db", &[("password", "first")]);
+    let all = [
+        &plain, &exposed, &web, &claim, &policy, &db, &nightly, &password,
+    ];
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": all.map(|it| &it.0)});
+
+    for verb in ["create", "apply"] {
+        let ns = namespace();
+        ns.kubectl(&[verb, "--validate=false", "-f", "-"])
+            .stdin(list.to_string())
+            .succeed();
+        assert_eq!(
+            apply(&ns, &all, &["--dry-run"]).succeed().stderr,
+            "",
+            "after kubectl {verb}"
+        );
+        if verb == "apply" {
+            let dropped = [&service("exposed"), &secret("db", &[])];
+            let said = says(
+                apply(&ns, &dropped, &["--dry-run"]),
+                "owns them: .spec.type\n",
+            );
+            assert!(said.contains(".data.password"), "{said}");
+        }
     }
 }
 

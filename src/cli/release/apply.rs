@@ -4,6 +4,7 @@
 //! its workload would restart the old image on it.
 
 mod content;
+mod defaults;
 mod diff;
 mod fields;
 mod item;
@@ -92,7 +93,7 @@ struct Checked {
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<ExitCode> {
     let documents = manifest::read(&args.files, args.recursive)?;
-    let objects = manifest::objects(&documents)?;
+    let objects = super::objects(&documents)?;
     ensure!(!objects.is_empty(), "the input holds no objects");
     let load = |path: &PathBuf| {
         report::versions(path).with_context(|| format!("preview {}", path.display()))

@@ -63,7 +63,7 @@ enum Conclusion {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let documents = manifest::read(&args.files, args.recursive)?;
-    let objects = manifest::objects(&documents)?;
+    let objects = super::objects(&documents)?;
     // A command that failed further up the pipe must not pass for a clean check.
     ensure!(!objects.is_empty(), "the input holds no objects");
     let now = Timestamp::now();

@@ -79,7 +79,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         args.configure(&list["functionConfig"]["data"])
             .context("functionConfig")?;
     }
-    let objects = manifest::objects(&documents)?;
+    let objects = super::objects(&documents)?;
     let mut stamper = Stamper::new(&args, &objects)?;
     // A chart may render nothing, but so does a command that failed further up the pipe.
     if objects.is_empty() {
