@@ -13,7 +13,7 @@ use crate::{cluster, daemon, policy::reloader::Flags, reconcile::Pacing, runtime
     after_help = "Every other flag of `restamp daemon` can be given as its RESTAMP_* variable."
 )]
 pub struct Args {
-    /// Where to serve /live, /healthz, /readyz and /metrics [default: 0.0.0.0:9090]
+    /// Where to serve /live, /healthz, /readyz and /metrics [default: :9090]
     #[arg(long, value_name = "ADDR", value_parser = http::address)]
     admin_listen: Option<SocketAddr>,
 

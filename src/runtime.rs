@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(
         long,
         env = "RESTAMP_ADMIN_LISTEN",
-        default_value = "0.0.0.0:9090",
+        default_value = ":9090",
         value_name = "ADDR"
     )]
     #[arg(value_parser = http::address)]

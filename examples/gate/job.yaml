@@ -43,6 +43,7 @@ spec:
     spec:
       serviceAccountName: restamp-gate
       restartPolicy: Never
+      nodeSelector: {kubernetes.io/os: linux}
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: gate

@@ -116,6 +116,7 @@ webhook:
   podAnnotations: {}
   podLabels: {}
   priorityClassName: ""
+  # The chart adds kubernetes.io/os: linux.
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -171,6 +172,7 @@ daemon:
   podAnnotations: {}
   podLabels: {}
   priorityClassName: ""
+  # The chart adds kubernetes.io/os: linux.
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -205,6 +207,8 @@ monitoring:
   prometheusRule:
     enabled: false
     labels: {}
+    # Where your copy of the directory docs can be read. Each alert links to its entry in runbook.md there.
+    docsUrl: docs
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

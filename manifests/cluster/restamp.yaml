@@ -322,6 +322,9 @@ spec:
       serviceAccountName: restamp-daemon
       # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
       enableServiceLinks: false
+      # Windows nodes are often not tainted.
+      nodeSelector:
+        kubernetes.io/os: linux
       topologySpreadConstraints:
         - labelSelector:
             matchLabels:
@@ -354,7 +357,7 @@ spec:
             - --all-namespaces
             - --leader-elect
             - --history-limit=5
-            - --admin-listen=0.0.0.0:9090
+            - --admin-listen=:9090
             - --unlabelled-namespaces=ignore
             - --log-level=info
             - --log-format=text
@@ -427,6 +430,9 @@ spec:
       serviceAccountName: restamp-webhook
       # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
       enableServiceLinks: false
+      # Windows nodes are often not tainted.
+      nodeSelector:
+        kubernetes.io/os: linux
       topologySpreadConstraints:
         - labelSelector:
             matchLabels:
@@ -459,9 +465,9 @@ spec:
             - --tls-secret=restamp-webhook-ca
             - --registration=restamp
             - --ca-lifetime=8760h
-            - --listen=0.0.0.0:8443
+            - --listen=:8443
             - --deadline=2s
-            - --admin-listen=0.0.0.0:9090
+            - --admin-listen=:9090
             - --unlabelled-namespaces=ignore
             - --log-level=info
             - --log-format=text
@@ -516,6 +522,9 @@ metadata:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # AKS would otherwise rewrite namespaceSelector, which deploy tools see as a conflict or as drift.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: workloads.restamp.dev
     admissionReviewVersions: [v1]
@@ -542,6 +551,10 @@ webhooks:
         - key: restamp.dev/enabled
           operator: NotIn
           values: ["false"]
+        # The namespaces that AKS keeps for itself.
+        - key: kubernetes.azure.com/managedby
+          operator: NotIn
+          values: [aks]
     matchConditions:
       # The webhook would let these pass, so the daemon need not wait for it.
       - name: not-from-restamp
@@ -577,6 +590,10 @@ webhooks:
         - key: restamp.dev/enabled
           operator: NotIn
           values: ["false"]
+        # The namespaces that AKS keeps for itself.
+        - key: kubernetes.azure.com/managedby
+          operator: NotIn
+          values: [aks]
     matchConditions:
       # No other pod waits for the webhook.
       - name: asks-for-the-sidecar

@@ -103,6 +103,9 @@ spec:
       serviceAccountName: restamp-daemon
       # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
       enableServiceLinks: false
+      # Windows nodes are often not tainted.
+      nodeSelector:
+        kubernetes.io/os: linux
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -116,7 +119,7 @@ spec:
             - --namespace=$(POD_NAMESPACE)
             - --leader-elect
             - --history-limit=0
-            - --admin-listen=0.0.0.0:9090
+            - --admin-listen=:9090
             - --unlabelled-namespaces=ignore
             - --log-level=info
             - --log-format=text

@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     io,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     pin::Pin,
     sync::{
         Arc,
@@ -22,9 +22,10 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::GracefulShutdown,
 };
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::Semaphore,
     time::{Sleep, sleep, timeout},
 };
@@ -36,6 +37,7 @@ pub const STALL: Duration = Duration::from_secs(3);
 const IDLE: Duration = Duration::from_mins(2);
 const DRAIN: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
+const BACKLOG: u32 = 128;
 /// With this few left, a new connection is closed after its request, so that idle ones can never take them all.
 const RESERVE: usize = 64;
 const MAX_HEAD: usize = 16 << 10;
@@ -67,10 +69,10 @@ pub fn json(body: impl Into<Bytes>) -> Response {
     )
 }
 
-/// Reads `HOST:PORT`, or `:PORT` for every interface.
+/// Reads `HOST:PORT`, or `:PORT` for every interface, over both IPv4 and IPv6.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let full = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
+        format!("[::]{text}")
     } else {
         text.to_owned()
     };
@@ -78,15 +80,29 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
         .to_socket_addrs()
         .ok()
         .and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| "expected an address such as 0.0.0.0:8443".to_owned())
+    found.ok_or_else(|| "expected an address such as :8443 or 0.0.0.0:8443".to_owned())
 }
 
 pub async fn bind(name: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address)
+    let listener = listen(address)
         .await
         .with_context(|| format!("cannot listen on {address} for {name}"))?;
     tracing::info!(listener = name, address = %listener.local_addr()?, "listening");
     Ok(listener)
+}
+
+/// `[::]` takes IPv4 too, whatever the host's default is. A kernel without IPv6 gets the IPv4 half alone.
+async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    if address.ip() != Ipv6Addr::UNSPECIFIED {
+        return TcpListener::bind(address).await;
+    }
+    let Ok(socket) = TcpSocket::new_v6() else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
+    };
+    SockRef::from(&socket).set_only_v6(false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Serves until `stop`, then lets the requests under way finish. `open` makes the TLS handshake, if there is one.

@@ -1,5 +1,6 @@
 //! What is shipped for installing and operating restamp. What needs real pods is in `tests/e2e`.
 
+mod alerts;
 mod certificates;
 mod chart;
 mod cleanup;

@@ -2,52 +2,64 @@ groups:
   - name: restamp
     rules:
       - alert: RestampDown
-        expr: max by (namespace, service) (up{job="restamp"}) == 0 or absent(up{job="restamp"})
+        # A component without pods has no `up` to compare, so each needs an `absent`. The chart writes one for each
+        # component and namespace that it installs. Without the chart, drop the line of a component that you do not run.
+        expr: >-
+          max by (namespace, service) (up{job="restamp"}) == 0
+          or max by (service) (absent(up{job="restamp", service="restamp-daemon-metrics"}) and on () absent(restamp_leader))
+          or max by (service) (absent(up{job="restamp", service="restamp-webhook-metrics"}) and on () absent(restamp_certificate_expiry_timestamp_seconds))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: No replica of a restamp component can be scraped.
+          summary: A restamp component has no replica that can be scraped.
           description: Without the daemon, config changes wait. Without the webhook, a release can take two rollouts. Run `restamp doctor`.
+          runbook_url: docs/runbook.md#restampdown
       - alert: RestampNoLeader
-        expr: max by (namespace) (restamp_leader) == 0
+        expr: max by (namespace, service) (restamp_leader) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: No restamp daemon in {{ $labels.namespace }} holds its Lease.
           description: Config changes wait until one does. The daemons' logs say why they cannot.
+          runbook_url: docs/runbook.md#restampnoleader
       - alert: RestampChangeUndelivered
-        expr: max by (namespace) (restamp_oldest_undelivered_seconds) > 3600
+        expr: max by (namespace, service) (restamp_oldest_undelivered_seconds) > 3600
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A config change has not reached its pods for {{ $value | humanizeDuration }}.
           description: Run `restamp status -A` to see which workload waits, and for what.
+          runbook_url: docs/runbook.md#restampchangeundelivered
       - alert: RestampConfigBrokeWorkload
-        expr: max by (namespace) (restamp_broken_workloads) > 0
+        expr: max by (namespace, service) (restamp_broken_workloads) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} workloads failed after a change of their config."
           description: Revert or fix the change. `restamp status -A` names the source and the pods.
+          runbook_url: docs/runbook.md#restampconfigbrokeworkload
       - alert: RestampRolledBack
-        expr: max by (namespace) (restamp_rolled_back_workloads) > 0
+        expr: max by (namespace, service) (restamp_rolled_back_workloads) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} workloads run earlier config, because a change was rejected."
           description: Deploy tools say that all is in sync, and the next release takes the rejected config. Revert or fix it. `restamp status -A` names the source.
+          runbook_url: docs/runbook.md#restamprolledback
       - alert: RestampHalted
-        expr: max by (namespace) (restamp_halted_workloads) > 0
+        expr: max by (namespace, service) (restamp_halted_workloads) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: A config change broke a workload, and is held back from {{ $value }} more.
           description: Revert or fix it, since any pod that starts for another reason still reads it. `restamp status -A` names the culprit.
+          runbook_url: docs/runbook.md#restamphalted
       - alert: RestampWorkloadFailed
-        expr: max by (namespace) (restamp_workloads{state="Failed"}) > 0
+        expr: max by (namespace, service) (restamp_workloads{state="Failed"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The rollout of {{ $value }} managed workloads has failed.
           description: Run `restamp status -A` for the reasons.
+          runbook_url: docs/runbook.md#restampworkloadfailed
       - alert: RestampErrors
         expr: sum by (namespace, category) (increase(restamp_errors_total[10m])) > 0
         for: 30m
@@ -55,6 +67,7 @@ groups:
         annotations:
           summary: restamp in {{ $labels.namespace }} keeps meeting {{ $labels.category }} errors.
           description: Run `restamp doctor`, and read the logs.
+          runbook_url: docs/runbook.md#restamperrors
       - alert: RestampAdmissionSlow
         expr: histogram_quantile(0.99, sum by (namespace, le) (rate(restamp_admission_duration_seconds_bucket[10m]))) > 1
         for: 15m
@@ -62,6 +75,7 @@ groups:
         annotations:
           summary: The restamp webhook takes over a second to answer.
           description: Writes to workloads wait for it. It reads config live, so look at the API server's latency first.
+          runbook_url: docs/runbook.md#restampadmissionslow
       - alert: RestampCertificateExpiring
         expr: min by (namespace) (restamp_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
         for: 1h
@@ -69,3 +83,4 @@ groups:
         annotations:
           summary: The restamp webhook's certificate expires in {{ $value | humanizeDuration }}.
           description: After that the API server skips the webhook. `restamp doctor` says how to renew it.
+          runbook_url: docs/runbook.md#restampcertificateexpiring

@@ -52,7 +52,10 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      # Windows nodes are often not tainted.
+      nodeSelector:
+        {{- merge (dict) ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      {{- range $field := list "priorityClassName" "tolerations" "affinity" }}
       {{- with get $values $field }}
       {{- toYaml (dict $field .) | nindent 6 }}
       {{- end }}
@@ -77,7 +80,7 @@ spec:
           args:
             - {{ .component }}
             {{- .args | trim | nindent 12 }}
-            - --admin-listen=0.0.0.0:{{ $values.adminPort }}
+            - --admin-listen=:{{ $values.adminPort }}
             {{- include "restamp.sharedArgs" .root | nindent 12 }}
             {{- with $values.extraArgs }}
             {{- toYaml . | nindent 12 }}

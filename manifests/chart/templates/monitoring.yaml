@@ -1,3 +1,16 @@
+{{/*
+When RestampDown fires. A component without pods has no `up` to compare, so each needs an `absent`. Only a ServiceMonitor
+is sure to add the label `service`, so a metric that the component always serves counts as a sign of life too.
+*/}}
+{{- define "restamp.down" -}}
+{{- $signs := dict "daemon" "restamp_leader" "webhook" "restamp_certificate_expiry_timestamp_seconds" -}}
+max by (namespace, service) (up{job="restamp"}) == 0
+{{- range $instance := include "restamp.instances" . | fromJsonArray }}
+or max by (namespace, service) (absent(up{job="restamp", namespace="{{ .namespace }}", service="restamp-{{ .component }}-metrics"})
+{{- with get $signs .component }} and on () absent({{ . }}{namespace="{{ $instance.namespace }}"}){{ end }})
+{{- end }}
+{{- end }}
+
 {{- $monitoring := dict "root" . "name" "restamp" "component" "monitoring" "namespace" .Release.Namespace }}
 {{- with .Values.monitoring.serviceMonitor }}
 {{- if .enabled }}
@@ -43,7 +56,15 @@ kind: PrometheusRule
 metadata:
   {{- include "restamp.metadata" (merge (dict "labels" .labels) $monitoring) | nindent 2 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- $file := $.Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- $docs := .docsUrl | default "docs" | trimSuffix "/" }}
+  {{- range (first $file.groups).rules }}
+  {{- $_ := set .annotations "runbook_url" (print $docs (trimPrefix "docs" .annotations.runbook_url)) }}
+  {{- if eq .alert "RestampDown" }}
+  {{- $_ := set . "expr" (include "restamp.down" $) }}
+  {{- end }}
+  {{- end }}
+  {{- toYaml $file | nindent 2 }}
 {{- end }}
 {{- end }}
 

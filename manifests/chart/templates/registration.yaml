@@ -17,6 +17,10 @@ namespaceSelector:
     - key: restamp.dev/enabled
       operator: NotIn
       values: ["false"]
+    # The namespaces that AKS keeps for itself.
+    - key: kubernetes.azure.com/managedby
+      operator: NotIn
+      values: [aks]
 {{- end }}
 
 {{/* What every webhook of ours has in common. */}}
@@ -46,10 +50,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "restamp.metadata" (dict "root" . "name" "restamp" "component" "webhook") | nindent 2 }}
-  {{- if eq .Values.webhook.certificate.source "cert-manager" }}
   annotations:
+    # AKS would otherwise rewrite namespaceSelector, which deploy tools see as a conflict or as drift.
+    admissions.enforcer/disabled: "true"
+    {{- if eq .Values.webhook.certificate.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/restamp-webhook
-  {{- end }}
+    {{- end }}
 webhooks:
   - name: workloads.restamp.dev
     admissionReviewVersions: [v1]

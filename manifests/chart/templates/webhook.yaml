@@ -8,7 +8,7 @@
 - --tls-cert=/tls/tls.crt
 - --tls-key=/tls/tls.key
 {{- end }}
-- --listen=0.0.0.0:{{ .port }}
+- --listen=:{{ .port }}
 - --deadline={{ sub .timeoutSeconds 1 }}s
 {{- if .clientCAConfigMap }}
 - --tls-client-ca=/client-ca/ca.crt

@@ -173,3 +173,33 @@ fn the_documented_overlay_replaces_the_image_everywhere() {
         (3, 0)
     );
 }
+
+#[test]
+fn the_pods_select_linux_besides_the_users_own_labels() {
+    let values = json!({"daemon": {"nodeSelector": {"pool": "system"}}});
+    let objects = printed(helm_template("restamp", &values));
+    let selector = |name| &find(&objects, "Deployment", name).template()["spec"]["nodeSelector"];
+    assert_eq!(
+        *selector("restamp-webhook"),
+        json!({"kubernetes.io/os": "linux"})
+    );
+    assert_eq!(
+        *selector("restamp-daemon"),
+        json!({"kubernetes.io/os": "linux", "pool": "system"})
+    );
+}
+
+#[test]
+fn the_registration_keeps_aks_from_rewriting_it_and_leaves_its_namespaces_out() {
+    let objects = printed(helm_template("restamp", &json!({})));
+    let registration = find(&objects, "MutatingWebhookConfiguration", "restamp");
+    assert_eq!(
+        registration.annotation("admissions.enforcer/disabled"),
+        Some("true")
+    );
+    let own =
+        json!({"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]});
+    for webhook in items(&registration["webhooks"]) {
+        assert!(items(&webhook["namespaceSelector"]["matchExpressions"]).contains(&own));
+    }
+}
