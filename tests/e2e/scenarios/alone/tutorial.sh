@@ -59,7 +59,7 @@ if [[ -n ${RECORDING:-} ]]; then # set by tests/e2e/record
   kubectl config set-context --current --namespace shop
   # The recorder stops when its input ends, so it gets a pipe that stays open.
   mkfifo keyboard
-  termtosvg record "$RECORDING" --screen-geometry 110x18 --command "bash $repository/tests/e2e/recording.sh" <>keyboard
+  termtosvg record "$RECORDING" --screen-geometry 110x21 --command "bash $repository/tests/e2e/recording.sh" <>keyboard
   prints RolledBack state deployment/api
 else
   follow_until 'Clean up'
