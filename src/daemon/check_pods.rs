@@ -10,11 +10,11 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{
-    sync::{OnceCell, Semaphore},
+    sync::OnceCell,
     time::{Instant, sleep},
 };
 
-use super::Context;
+use super::{Context, work_queue::Turns};
 use crate::{
     cluster::{self, Resource, with_query},
     plan::{CHECK_LABEL, CheckOutcome, CheckPod, Subject, collection},
@@ -25,6 +25,7 @@ use crate::{
     workload::MANAGER,
 };
 
+/// How many check pods one namespace may have at a time.
 const CONCURRENT: usize = 4;
 const POLL: Duration = Duration::from_secs(1);
 /// For how long readers of the same content share an outcome.
@@ -44,7 +45,7 @@ type Run = (Instant, Arc<OnceCell<CheckOutcome>>);
 pub struct CheckPods {
     context: Context,
     timeout: Duration,
-    turns: Semaphore,
+    turns: Turns,
     /// By namespace and pod name. Each workload has at most one run under way.
     runs: Mutex<BTreeMap<(String, String), Run>>,
 }
@@ -54,7 +55,7 @@ impl CheckPods {
         let pods = Arc::new(Self {
             context: context.clone(),
             timeout: args.check_timeout,
-            turns: Semaphore::new(CONCURRENT),
+            turns: Turns::new(CONCURRENT),
             runs: Mutex::default(),
         });
         tokio::spawn(Arc::clone(&pods).sweep_after_takeovers());
@@ -78,7 +79,7 @@ impl CheckPods {
             Arc::clone(&run.or_insert_with(|| (Instant::now(), Arc::default())).1)
         };
         let run = async || {
-            let _turn = self.turns.acquire().await;
+            let _turn = self.turns.take(namespace).await;
             let outcome = self.run(subject, &pod, &name).await;
             if self.is_unchanged(namespace, request).await && self.context.leads(namespace) {
                 return Ok(outcome);

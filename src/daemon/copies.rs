@@ -1,6 +1,6 @@
 //! Looking after the copies that pins name: making them for a delivery, and tending them afterwards.
 //!
-//! Tending runs beside the reconciler, one namespace at a time, so no restart waits for it.
+//! Tending runs beside the reconciler, so no restart waits for it. Namespaces take turns at it.
 
 mod sweep;
 
@@ -10,10 +10,11 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Context, report::Reporter};
+use super::{Context, report::Reporter, work_queue::Turns};
 use crate::{
     cluster::{Error, copies::CopyError},
     pin::{Pin, Slot},
@@ -166,6 +167,7 @@ struct Visit {
     not_before: Instant,
     /// Whether something has happened since the last look began.
     stirred: bool,
+    under_way: bool,
 }
 
 impl Agenda {
@@ -181,6 +183,7 @@ impl Agenda {
             gap: SOON,
             not_before: now,
             stirred: true,
+            under_way: false,
         };
         let mut visits = self.visits();
         let visit = visits.entry(namespace.to_owned()).or_insert(first);
@@ -195,6 +198,7 @@ impl Agenda {
             let first = self
                 .visits()
                 .iter()
+                .filter(|(_, visit)| !visit.under_way)
                 .map(|(name, visit)| (visit.due, name))
                 .min()
                 .map(|(due, name)| (due, name.clone()));
@@ -202,7 +206,7 @@ impl Agenda {
                 Some((due, name)) if due <= Instant::now() => {
                     self.visits()
                         .entry(name.clone())
-                        .and_modify(|visit| visit.stirred = false);
+                        .and_modify(|visit| (visit.stirred, visit.under_way) = (false, true));
                     return name;
                 }
                 Some((due, _)) => drop(tokio::time::timeout_at(due, self.0.1.notified()).await),
@@ -217,6 +221,7 @@ impl Agenda {
         let Some(visit) = visits.get_mut(namespace) else {
             return;
         };
+        visit.under_way = false;
         if within.is_none() && !visit.stirred {
             visits.remove(namespace);
             return;
@@ -269,10 +274,10 @@ async fn find_copies(context: Context) {
 
 async fn tend(context: Context, reporter: Arc<Reporter>) {
     let mut memories = BTreeMap::<String, sweep::Memory>::new();
-    loop {
-        let namespace = context.copies.next().await;
+    let (turns, mut visits) = (Turns::new(1), FuturesUnordered::new());
+    let visit = async |namespace: String, mut memory: sweep::Memory| {
+        let _turn = turns.take(&namespace).await;
         let began = Instant::now();
-        let mut memory = memories.remove(&namespace).unwrap_or_default();
         let mut within = Some(RARELY);
         if context.leads(&namespace) {
             let sweep = sweep::Sweep {
@@ -280,15 +285,23 @@ async fn tend(context: Context, reporter: Arc<Reporter>) {
                 reporter: &reporter,
                 namespace: &namespace,
             };
-            within = sweep.run(&mut memory).await.unwrap_or_else(|error| {
+            let swept = Box::pin(sweep.run(&mut memory)).await;
+            within = swept.unwrap_or_else(|error| {
                 context.runtime.metrics.errors("copy").inc();
                 tracing::warn!(namespace, "cannot tend the pinned copies: {error}");
                 Some(RARELY)
             });
         }
         context.copies.visited(&namespace, began.elapsed(), within);
-        if within.is_some() {
-            memories.insert(namespace, memory);
+        within.map(|_| (namespace, memory))
+    };
+    loop {
+        tokio::select! {
+            namespace = context.copies.next() => {
+                let memory = memories.remove(&namespace).unwrap_or_default();
+                visits.push(visit(namespace, memory));
+            }
+            Some(remembered) = visits.next() => memories.extend(remembered),
         }
     }
 }

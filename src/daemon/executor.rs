@@ -31,9 +31,11 @@ use crate::{
     workload::Pod,
 };
 
-/// How many reads, and how many writes, may be under way. Each workload and source has at most one waiting.
+/// How many turns the reads have, and how many the writes. Each workload and source has at most one waiting.
 const CONCURRENT: usize = 16;
-const PROBE_TRIES: u32 = 3;
+const BUSY_CHECK_TRIES: u32 = 3;
+/// The pause after a list of pods has failed.
+const RELIST: Duration = Duration::from_secs(1);
 const DRAIN: Duration = Duration::from_secs(1);
 
 pub struct Executor {
@@ -111,9 +113,14 @@ impl Executor {
             Command::Check(..) => drop(tokio::spawn(
                 Arc::clone(shared).carry_out(namespace, command),
             )),
-            Command::Probe(_, Probe::Health) => self.samples.push((namespace, command)),
-            Command::Read(_) | Command::Probe(..) => self.reads.push((namespace, command)),
-            _ => self.writes.push((namespace, command)),
+            _ => {
+                let queue = match command {
+                    Command::Probe(_, Probe::Health) => &self.samples,
+                    Command::Read(_) | Command::Probe(..) => &self.reads,
+                    _ => &self.writes,
+                };
+                queue.push(&namespace, (namespace.clone(), command));
+            }
         }
     }
 
@@ -131,8 +138,14 @@ impl Executor {
 
 impl Shared {
     async fn carry_out(self: Arc<Self>, namespace: String, command: Command) {
-        if let Some(done) = self.dispatch(&namespace, command).await {
-            self.context.send(Input::Done(namespace, done)).await;
+        match self.dispatch(&namespace, command).await {
+            // The reconciler asks again at once, so the answer waits. It does so without holding a turn.
+            Some(done @ Done::Pods(_, None)) => drop(tokio::spawn(async move {
+                tokio::time::sleep(RELIST).await;
+                self.context.send(Input::Done(namespace, done)).await;
+            })),
+            Some(done) => self.context.send(Input::Done(namespace, done)).await,
+            None => {}
         }
     }
 
@@ -256,12 +269,13 @@ impl Shared {
     async fn probe<T: Default, F: Future<Output = cluster::Result<T>>>(
         &self,
         what: &str,
+        tries: u32,
         ask: impl Fn() -> F,
     ) -> Option<T> {
-        for attempt in 1..=PROBE_TRIES {
+        for attempt in 1..=tries {
             match ask().await {
                 Ok(found) => return Some(found),
-                Err(error) if error.is_forbidden() || attempt == PROBE_TRIES => {
+                Err(error) if error.is_forbidden() || attempt == tries => {
                     self.context.runtime.metrics.errors("read").inc();
                     if !error.is_forbidden() || !self.probe_failed.swap(true, Ordering::Relaxed) {
                         tracing::warn!("cannot look at {what}: {error}");
@@ -275,7 +289,7 @@ impl Shared {
     }
 
     async fn pods(&self, subject: &Subject) -> Option<Vec<Pod>> {
-        self.probe("pods", || self.context.cluster.pods(&subject.workload))
+        self.probe("pods", 1, || self.context.cluster.pods(&subject.workload))
             .await
     }
 
@@ -283,11 +297,13 @@ impl Shared {
         let cluster = &self.context.cluster;
         BusyCheck {
             only_restamped: self
-                .probe("revisions", || strategy::only_restamped(cluster, subject))
+                .probe("revisions", BUSY_CHECK_TRIES, || {
+                    strategy::only_restamped(cluster, subject)
+                })
                 .await
                 .unwrap_or_default(),
             syncing: self
-                .probe("its GitOps owner", || {
+                .probe("its GitOps owner", BUSY_CHECK_TRIES, || {
                     gitops::applying(cluster, &subject.workload)
                 })
                 .await

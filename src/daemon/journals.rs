@@ -1,14 +1,21 @@
 //! Writing each changed source's journal. Sightings are gathered until the source is quiet, so a change with many
 //! readers takes few writes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
 
-use super::Context;
+use super::{
+    Context,
+    work_queue::{Backlog, Turns},
+};
 use crate::{
     cluster::{Cluster, Resource, Result},
     history::{
@@ -74,7 +81,7 @@ impl Journals {
             if id.kind().plural().is_some()
                 && queue.try_send((place, Timestamp::now(), item)).is_err()
             {
-                tracing::debug!(namespace, source = %id, "its journal misses an entry: too many are waiting");
+                note_dropped(namespace, id);
             }
         };
         match sighting {
@@ -95,34 +102,54 @@ impl Journals {
 
 async fn serve(context: Context, mut receiver: mpsc::Receiver<(Place, Timestamp, Item)>) {
     let mut batches = BTreeMap::<Place, Batch>::new();
-    let (mut held, mut warned) = (0, false);
+    let (mut backlog, turns) = (Backlog::new(QUEUE), Turns::new(CONCURRENT));
+    let (mut writing, mut writes) = (BTreeSet::<Place>::new(), FuturesUnordered::new());
+    let mut warned = false;
+    let write = async |place: Place, batch: Batch| {
+        let _turn = turns.take(&place.0).await;
+        let items = batch.items.len();
+        let result = Box::pin(keep(&context, place.clone(), batch)).await;
+        (place, items, result)
+    };
     loop {
-        let due = batches.values().map(|batch| batch.due).min();
+        // One journal is written once at a time, so that its entries stay in order.
+        let free = batches
+            .iter()
+            .filter(|(place, _)| !writing.contains(*place));
+        let due = free.map(|(_, batch)| batch.due).min();
         tokio::select! {
             biased;
-            received = receiver.recv(), if held < QUEUE => {
+            received = receiver.recv() => {
                 let Some((place, at, item)) = received else { return };
+                if !backlog.admit(&place.0) {
+                    note_dropped(&place.0, &place.1);
+                    continue;
+                }
                 let now = Instant::now();
                 let batch = batches.entry(place).or_insert(Batch { began: now, due: now, items: Vec::new() });
                 batch.due = (now + QUIET.0).min(batch.began + QUIET.1);
                 batch.items.push((at, item));
-                held += 1;
+            }
+            Some(written) = writes.next() => {
+                let (place, items, result): (Place, usize, Result<()>) = written;
+                backlog.release(&place.0, items);
+                writing.remove(&place);
+                // A missing right holds for every source.
+                if let Err(error) = result && (!error.is_forbidden() || !std::mem::replace(&mut warned, true)) {
+                    tracing::warn!("a source's history misses a change: {error}");
+                }
             }
             () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 let now = Instant::now();
-                let ripe: Vec<_> = batches.extract_if(.., |_, batch| batch.due <= now).collect();
-                held -= ripe.iter().map(|(_, batch)| batch.items.len()).sum::<usize>();
-                let writes = stream::iter(ripe).map(|(place, batch)| keep(&context, place, batch));
-                let results: Vec<_> = writes.buffer_unordered(CONCURRENT).collect().await;
-                for error in results.into_iter().filter_map(Result::err) {
-                    // A missing right holds for every source.
-                    if !error.is_forbidden() || !std::mem::replace(&mut warned, true) {
-                        tracing::warn!("a source's history misses a change: {error}");
-                    }
-                }
+                let ripe = batches.extract_if(.., |place, batch| batch.due <= now && writing.insert(place.clone()));
+                writes.extend(ripe.map(|(place, batch)| write(place, batch)));
             }
         }
     }
+}
+
+fn note_dropped(namespace: &str, id: &SourceId) {
+    tracing::debug!(namespace, source = %id, "its journal misses an entry: too many are waiting");
 }
 
 async fn keep(context: &Context, (namespace, id): Place, batch: Batch) -> Result<()> {

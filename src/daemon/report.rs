@@ -16,7 +16,7 @@ use crate::{
     workload::Strategy,
 };
 
-/// Events beyond this many waiting are dropped. The log still has them.
+/// Beyond this many waiting, the Events of a namespace that has many are dropped. The log still has them.
 const MAX_WAITING: usize = 4096;
 /// Few, so that Events never compete with restarts.
 const CONCURRENT: usize = 2;
@@ -46,7 +46,7 @@ impl Reporter {
             );
         }
         let (cluster, errors) = (context.cluster.clone(), metrics.errors("event"));
-        let events = WorkQueue::start(Load::new(CONCURRENT), move |draft| {
+        let events = WorkQueue::start(Load::bounded(CONCURRENT, MAX_WAITING), move |draft| {
             publish(cluster.clone(), draft, errors.clone(), writes.clone())
         });
         Ok(Self {
@@ -86,14 +86,9 @@ impl Reporter {
     }
 
     fn publish(&self, subject: &Subject, notice: &Notice) {
-        if self.events.unfinished() < MAX_WAITING {
-            self.events.push(Draft::new(
-                &subject.workload,
-                notice.kind.reason(),
-                notice.kind.warns(),
-                &notice.message,
-            ));
-        } else {
+        let (workload, kind) = (&subject.workload, notice.kind);
+        let draft = Draft::new(workload, kind.reason(), kind.warns(), &notice.message);
+        if !self.events.push(&workload.namespace, draft) {
             self.context.runtime.metrics.errors("event").inc();
         }
     }

@@ -16,7 +16,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Context, work_queue::Load};
+use super::{
+    Context,
+    work_queue::{Backlog, Load, Turns},
+};
 use crate::{cluster::Error, history::delivery::Running, plan::Subject};
 
 /// Each entry takes about 300 bytes.
@@ -77,61 +80,89 @@ impl Snapshots {
 /// learns with one list that there is nothing to write.
 type Saved = Arc<OnceCell<Result<HashSet<String>, Error>>>;
 
+/// The snapshots that one namespace has yet to get.
+#[derive(Default)]
+struct Line {
+    waiting: VecDeque<Arc<Running>>,
+    /// The UIDs of the workloads whose snapshots are being kept.
+    busy: BTreeSet<String>,
+}
+
+impl Line {
+    /// One workload's deliveries are numbered, so they are written one at a time and in order.
+    fn next(&mut self) -> Option<Arc<Running>> {
+        if self.busy.len() >= CONCURRENT {
+            return None;
+        }
+        let is_free = |job: &Arc<Running>| !self.busy.contains(&job.uid);
+        self.waiting.remove(self.waiting.iter().position(is_free)?)
+    }
+}
+
 async fn serve(
     args: Args,
     context: Context,
     urgent: Urgent,
     mut receiver: mpsc::Receiver<Arc<Running>>,
 ) {
-    let (mut waiting, mut running) = (VecDeque::<Arc<Running>>::new(), FuturesUnordered::new());
-    let (mut busy, mut warned) = (BTreeSet::new(), BTreeSet::new());
+    let (mut backlog, turns) = (Backlog::new(QUEUE), Turns::new(CONCURRENT));
+    let (mut lines, mut running) = (BTreeMap::<String, Line>::new(), FuturesUnordered::new());
+    let mut warned = BTreeSet::new();
     // With the workloads that have been seen since, for which the answer no longer holds.
     let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
     let (mut failed, mut later) = (
         BTreeMap::<String, (Option<Arc<Running>>, u8)>::new(),
         tokio::time::interval(LATER.0),
     );
+    let keep_in_turn = async |job: Arc<Running>, saved: Option<Saved>| {
+        let _turn = turns.take(&job.namespace).await;
+        Box::pin(keep(&args, &context, &urgent, job, saved)).await
+    };
     loop {
+        let (mut due, mut stirred) = (Vec::new(), BTreeSet::new());
         tokio::select! {
-            received = receiver.recv(), if waiting.len() < QUEUE => match received {
-                Some(job) => {
-                    failed.remove(&job.uid);
-                    waiting.push_back(job);
-                }
-                None => return,
-            },
+            received = receiver.recv() => {
+                let Some(job) = received else { return };
+                failed.remove(&job.uid);
+                due.push(job);
+            }
             Some((job, errors)) = running.next() => {
                 let job: Arc<Running> = job;
-                let uid = &job.uid;
-                busy.remove(uid);
+                let (uid, line) = (&job.uid, lines.entry(job.namespace.clone()).or_default());
+                line.busy.remove(uid);
+                backlog.release(&job.namespace, 1);
+                stirred.insert(job.namespace.clone());
                 let tries = failed.remove(uid).map_or(0, |(_, tries)| tries) + 1;
-                if !Vec::is_empty(&errors) && tries <= LATER.1 && !waiting.iter().any(|newer| newer.uid == *uid) {
+                if !Vec::is_empty(&errors) && tries <= LATER.1 && !line.waiting.iter().any(|newer| newer.uid == *uid) {
                     failed.insert(uid.clone(), (Some(Arc::clone(&job)), tries));
                 }
                 report(&job, errors, &mut warned);
             }
-            _ = later.tick() => waiting.extend(failed.values_mut().filter_map(|(job, _)| job.take())),
+            _ = later.tick() => due.extend(failed.values_mut().filter_map(|(job, _)| job.take())),
+        }
+        for job in due {
+            if backlog.admit(&job.namespace) {
+                stirred.insert(job.namespace.clone());
+                let line = lines.entry(job.namespace.clone()).or_default();
+                line.waiting.push_back(job);
+            } else {
+                tracing::warn!(workload = %job.id, "no snapshot is kept: too many are waiting");
+            }
         }
         surveys.retain(|_, (made, ..)| made.elapsed() < SURVEY_LIFE);
-        // One workload's deliveries are numbered, so they are written one at a time and in order.
-        while running.len() < CONCURRENT
-            && let Some(next) = waiting.iter().position(|job| !busy.contains(&job.uid))
-            && let Some(job) = waiting.remove(next)
-        {
-            busy.insert(job.uid.clone());
-            let fresh = || {
-                (
-                    Instant::now(),
-                    Saved::default(),
-                    busy.iter()
-                        .filter(|uid| **uid != job.uid)
-                        .cloned()
-                        .collect(),
-                )
-            };
-            let (_, saved, seen) = surveys.entry(job.namespace.clone()).or_insert_with(fresh);
-            let saved = seen.insert(job.uid.clone()).then(|| Arc::clone(saved));
-            running.push(keep(&args, &context, &urgent, job, saved));
+        for namespace in stirred {
+            let mut line = lines.remove(&namespace).unwrap_or_default();
+            while let Some(job) = line.next() {
+                let busy = line.busy.iter().cloned();
+                let fresh = || (Instant::now(), Saved::default(), busy.collect());
+                let (_, saved, seen) = surveys.entry(namespace.clone()).or_insert_with(fresh);
+                let saved = seen.insert(job.uid.clone()).then(|| Arc::clone(saved));
+                line.busy.insert(job.uid.clone());
+                running.push(keep_in_turn(job, saved));
+            }
+            if !line.busy.is_empty() {
+                lines.insert(namespace, line);
+            }
         }
     }
 }

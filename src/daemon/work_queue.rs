@@ -1,93 +1,177 @@
-//! A queue of jobs, of which a few run at a time. A job that waits costs its own size, and not that of a task.
+//! A queue of jobs, of which a few run at a time, shared fairly between namespaces.
+//!
+//! Namespaces take turns. A job that is slow gives its turn back and goes on, so a namespace whose calls hang holds up
+//! only itself. A job that waits costs its own size, and not that of a task.
 
-use std::{sync::Arc, time::Duration};
+mod backlog;
+mod lines;
 
-use tokio::sync::{Semaphore, mpsc, watch};
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
+use futures::future::BoxFuture;
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+
+pub use backlog::Backlog;
+use lines::Lines;
+
+/// The longest that a job holds one of the turns which all namespaces share.
+const SLOW: Duration = Duration::from_millis(250);
 const GIVE_WAY: Duration = Duration::from_millis(250);
 
-pub struct WorkQueue<Job> {
-    /// Its users bound it: they either count what is `unfinished`, or have one job for each thing that they follow.
-    queue: mpsc::UnboundedSender<(Job, Ticket)>,
-    turns: Arc<Semaphore>,
+pub struct WorkQueue<Job>(Arc<Queue<Job>>);
+
+struct Queue<Job> {
+    state: Mutex<State<Job>>,
     load: Load,
+    tasks: TaskTracker,
+    run: Box<dyn Fn(Job) -> BoxFuture<'static, ()> + Send + Sync>,
 }
 
-/// How many jobs a queue has, and how many of them it runs at a time.
+struct State<Job> {
+    lines: Lines<Job>,
+    backlog: Backlog,
+    stopped: bool,
+}
+
+/// How much a queue takes on, and whether it is busy.
 #[derive(Clone)]
 pub struct Load {
-    tickets: watch::Sender<()>,
     concurrent: usize,
+    backlog: usize,
+    crowded: Arc<AtomicBool>,
 }
 
 impl Load {
+    /// For a user that bounds the queue itself, by having one job for each thing that it follows.
     pub fn new(concurrent: usize) -> Self {
+        Self::bounded(concurrent, usize::MAX)
+    }
+
+    /// For jobs that are dropped past a [`Backlog`] of this size.
+    pub fn bounded(concurrent: usize, backlog: usize) -> Self {
         Self {
-            tickets: watch::Sender::new(()),
             concurrent,
+            backlog,
+            crowded: Arc::default(),
         }
     }
 
-    /// Slows less urgent work while the queue has jobs waiting, and never stops it.
+    /// Slows less urgent work while the queue has no turn to spare, and never stops it.
     pub async fn give_way(&self) {
-        if self.tickets.receiver_count() > self.concurrent {
+        if self.crowded.load(Ordering::Relaxed) {
             tokio::time::sleep(GIVE_WAY).await;
         }
     }
 }
 
-/// Held until its job has ended or been dropped.
-type Ticket = watch::Receiver<()>;
-
 impl<Job: Send + 'static> WorkQueue<Job> {
-    pub fn start<F>(load: Load, run: impl Fn(Job) -> F + Send + 'static) -> Self
+    pub fn start<F>(load: Load, run: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (queue, mut jobs) = mpsc::unbounded_channel::<(Job, Ticket)>();
-        let turns = Arc::new(Semaphore::new(load.concurrent));
-        let work = Self {
-            queue,
-            turns: Arc::clone(&turns),
+        let tasks = TaskTracker::new();
+        // A closed tracker still takes tasks, and can be waited for.
+        tasks.close();
+        Self(Arc::new(Queue {
+            state: Mutex::new(State {
+                lines: Lines::new(load.concurrent),
+                backlog: Backlog::new(load.backlog),
+                stopped: false,
+            }),
             load,
-        };
-        tokio::spawn(async move {
-            while let Ok(turn) = Arc::clone(&turns).acquire_owned().await
-                && let Some((job, ticket)) = jobs.recv().await
-                && !turns.is_closed()
-            {
-                let running = Box::pin(run(job));
-                tokio::spawn(async move {
-                    running.await;
-                    drop((turn, ticket));
-                });
-            }
-        });
-        work
+            tasks,
+            run: Box::new(move |job| Box::pin(run(job))),
+        }))
     }
 
-    pub fn push(&self, job: Job) {
-        // This fails only after `stop`.
-        let _ = self.queue.send((job, self.load.tickets.subscribe()));
-    }
-
-    pub fn unfinished(&self) -> usize {
-        self.load.tickets.receiver_count()
+    /// Returns whether the job was taken.
+    pub fn push(&self, namespace: &str, job: Job) -> bool {
+        let mut state = self.0.state();
+        if state.stopped || !state.backlog.admit(namespace) {
+            return false;
+        }
+        state.lines.push(namespace, job);
+        self.0.start_jobs(&mut state);
+        true
     }
 
     /// Drops the jobs that have not begun, and any later ones.
     pub fn stop(&self) {
-        self.turns.close();
+        let mut state = self.0.state();
+        state.stopped = true;
+        state.lines.drop_waiting();
     }
 
     pub async fn idle(&self) {
-        self.load.tickets.closed().await;
+        self.0.tasks.wait().await;
+    }
+}
+
+impl<Job: Send + 'static> Queue<Job> {
+    fn state(&self) -> MutexGuard<'_, State<Job>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(self: &Arc<Self>, change: impl FnOnce(&mut State<Job>)) {
+        let mut state = self.state();
+        change(&mut state);
+        self.start_jobs(&mut state);
+    }
+
+    fn start_jobs(self: &Arc<Self>, state: &mut State<Job>) {
+        while let Some((namespace, job)) = state.lines.start() {
+            let queue = Arc::clone(self);
+            self.tasks.spawn(async move {
+                let mut running = (queue.run)(job);
+                let is_slow = tokio::time::timeout(SLOW, &mut running).await.is_err();
+                queue.change(|state| state.lines.free_turn());
+                if is_slow {
+                    running.await;
+                }
+                queue.change(|state| {
+                    state.lines.end(&namespace);
+                    state.backlog.release(&namespace, 1);
+                });
+            });
+        }
+        let crowded = state.lines.is_crowded();
+        self.load.crowded.store(crowded, Ordering::Relaxed);
+    }
+}
+
+/// The same sharing, for work that has a task of its own.
+pub struct Turns(WorkQueue<oneshot::Sender<Turn>>);
+
+/// A turn lasts until this is dropped.
+type Turn = oneshot::Receiver<()>;
+
+impl Turns {
+    pub fn new(concurrent: usize) -> Self {
+        let hand_over = async |waiter: oneshot::Sender<Turn>| {
+            let (mut held, turn) = oneshot::channel();
+            drop(waiter.send(turn));
+            held.closed().await;
+        };
+        Self(WorkQueue::start(Load::new(concurrent), hand_over))
+    }
+
+    pub async fn take(&self, namespace: &str) -> Option<Turn> {
+        let (waiter, turn) = oneshot::channel();
+        self.0.push(namespace, waiter);
+        turn.await.ok()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::sync::oneshot;
+    use tokio::sync::mpsc;
 
     use super::*;
 
@@ -102,18 +186,30 @@ mod tests {
             },
         );
         let (ends, jobs): (Vec<_>, Vec<_>) = (0..5).map(|_| oneshot::channel()).unzip();
-        jobs.into_iter().enumerate().for_each(|job| work.push(job));
+        for job in jobs.into_iter().enumerate() {
+            assert!(work.push("shop", job));
+        }
         let mut ends = ends.into_iter();
-        assert_eq!(
-            (log.recv().await, log.recv().await, work.unfinished()),
-            (Some(0), Some(1), 5)
-        );
+        assert_eq!((log.recv().await, log.recv().await), (Some(0), Some(1)));
         ends.next().unwrap().send(()).unwrap();
         assert_eq!(log.recv().await, Some(2));
 
         work.stop();
-        assert_eq!((log.recv().await, work.unfinished()), (None, 2));
         ends.take(2).for_each(|end| end.send(()).unwrap());
         work.idle().await;
+        assert!(log.is_empty());
+    }
+
+    #[tokio::test]
+    async fn turns_that_never_end_hold_up_only_their_own_namespace() {
+        let turns = Turns::new(2);
+        let held = (turns.take("hangs").await, turns.take("hangs").await);
+        tokio::select! {
+            biased;
+            _ = turns.take("hangs") => panic!("one namespace has three turns"),
+            turn = turns.take("quiet") => assert!(turn.is_some()),
+        }
+        drop(held);
+        assert!(turns.take("hangs").await.is_some());
     }
 }

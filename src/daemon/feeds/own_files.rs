@@ -9,12 +9,12 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 use crate::{
     cluster::events::Draft,
     cluster::{Result, sidecars},
-    daemon::{Context, Input},
+    daemon::{Context, Input, work_queue::Turns},
     plan::Subject,
     policy::WATCH_FILES,
     reload::Poll,
@@ -42,14 +42,14 @@ pub struct OwnFiles {
     context: Context,
     interval: Duration,
     followed: Arc<Mutex<BTreeMap<Id, Followed>>>,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
 }
 
 impl OwnFiles {
     pub fn new(interval: Duration, context: &Context) -> Self {
         let (interval, turns) = (
             interval.max(SHORTEST_INTERVAL),
-            Arc::new(Semaphore::new(CONCURRENT)),
+            Arc::new(Turns::new(CONCURRENT)),
         );
         Self {
             context: context.clone(),
@@ -148,7 +148,7 @@ impl OwnFiles {
     }
 
     async fn poll(&self, id: &Id) -> Result<Option<(Subject, Poll)>> {
-        let _turn = self.turns.acquire().await;
+        let _turn = self.turns.take(&id.0).await;
         let Some(subject) = self.subject(id).await? else {
             return Ok(None);
         };
