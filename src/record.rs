@@ -95,7 +95,7 @@ impl Record {
         self.canary.as_ref()
     }
 
-    /// The rest of the canary, for as long as a failure would be laid to its change.
+    /// The rest of the canary, for as long as a failure would be blamed on its change.
     pub fn watch(&self) -> Option<&Watch> {
         let since = self.canary()?.since;
         self.watch.as_deref().filter(|watch| watch.since == since)

@@ -15,7 +15,7 @@ use crate::cluster::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check the install, and say how to mend what is wrong; this changes nothing
+    /// Check the install, and say how to fix what is wrong; this changes nothing
     Doctor(doctor::Args),
     /// After an uninstall, remove restamp's keys, records, snapshots and unused copies; nothing restarts
     Cleanup(cleanup::Args),

@@ -1,7 +1,7 @@
 //! What the static checks mean for one workload: which changes they hold back, and of which they only warn.
 //!
 //! A verdict is never stored. It is worked out again from the source's report and the record's baseline, so the daemon,
-//! `status` and the preview agree, and mending the source or its annotation is enough to end it.
+//! `status` and the preview agree, and fixing the source or its annotation is enough to end it.
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 

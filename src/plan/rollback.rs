@@ -10,7 +10,7 @@ use crate::{
     workload::Strategy,
 };
 
-/// The contents that one failure is laid to: each source with the digest of its whole content.
+/// The contents that one failure is blamed on: each source with the digest of its whole content.
 type Suspects = BTreeSet<(SourceId, String)>;
 
 /// What each two readers that have failed in a namespace have in common. A reader that has all of that goes back too.

@@ -146,7 +146,7 @@ impl Observation<'_> {
         }
     }
 
-    /// The last time at which a failure can begin and be laid to a rollout that has not passed.
+    /// The last time at which a failure can begin and be blamed on a rollout that has not passed.
     fn last_blame(&self) -> Timestamp {
         if self.canary.blames() {
             return Timestamp::MAX;

@@ -219,7 +219,7 @@ impl Notice {
 
     pub(super) fn rolled_back(sources: &Sources, reason: &str) -> Self {
         let message = format!(
-            "{reason}; its pods went back to the earlier content, and the new is rejected. Mend or revert {}, or run `restamp proceed`",
+            "{reason}; its pods went back to the earlier content, and the new is rejected. Fix or revert {}, or run `restamp proceed`",
             source::list(sources)
         );
         Self::new(NoticeKind::RolledBack, message).about(sources)
@@ -278,7 +278,7 @@ impl Notice {
     pub(super) fn no_verdict() -> Self {
         Self::new(
             NoticeKind::Waiting,
-            "its rollout has not ended and says nothing of the config, so it gives up its slot",
+            "its rollout has not ended and says nothing of the config, so nobody waits for it any longer",
         )
     }
 

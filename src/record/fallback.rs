@@ -89,7 +89,7 @@ impl Record {
         rejected.any(|id| self.is_rolled_back(id))
     }
 
-    /// Whether a change has broken the workload, and neither a rollback nor anything else has mended it.
+    /// Whether a change has broken the workload, and neither a rollback nor anything else has fixed it.
     pub fn is_broken(&self) -> bool {
         self.canary().is_some_and(Canary::blames)
     }

@@ -84,7 +84,7 @@ impl Watch {
         ends?.into_iter().max()
     }
 
-    /// The sources that a failure which began at `time` is laid to.
+    /// The sources that a failure which began at `time` is blamed on.
     pub fn suspects(&self, time: Timestamp) -> BTreeSet<SourceId> {
         let open = |source: &Watched| source.until.is_none_or(|until| time <= until);
         let sources = self.sources.iter().filter(|(_, source)| open(source));

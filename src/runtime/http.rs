@@ -128,7 +128,7 @@ pub async fn serve<Stream, Opening, Answer>(
     };
     while let Some((permit, accepted)) = stop.run_until_cancelled(accept()).await {
         let Ok((stream, _)) = accepted else {
-            // Most likely out of file descriptors, which trying again at once would not mend.
+            // Most likely out of file descriptors, which trying again at once would not fix.
             sleep(Duration::from_millis(100)).await;
             continue;
         };

@@ -25,7 +25,7 @@ use crate::{
 /// Public, so digests made with it keep nothing secret.
 const NO_KEY: &[u8] = b"restamp unkeyed digest";
 const MAX_KEY_FILE: u64 = 64 << 10;
-/// kustomize renames objects first, and mends the references to them only after its functions have run.
+/// kustomize renames objects first, and fixes the references to them only after its functions have run.
 const EARLIER_NAMES: &str = "internal.config.kubernetes.io/previousNames";
 const AFFIXES: [&str; 2] = [
     "internal.config.kubernetes.io/prefixes",

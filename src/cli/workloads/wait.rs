@@ -15,7 +15,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
-/// A controller goes on reporting the last failure for a moment after it has been mended.
+/// A controller goes on reporting the last failure for a moment after it has been fixed.
 const FAILED_POLLS: u32 = 4;
 /// How long a daemon is given to begin a soak. Where none runs, none ever begins.
 const TIME_TO_BEGIN_SOAK: Duration = Duration::from_secs(10);

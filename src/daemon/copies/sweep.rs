@@ -197,7 +197,7 @@ impl Sweep<'_> {
         );
         tracing::warn!(namespace = self.namespace, "{message}");
         let advice = format!(
-            "{message}; `restamp proceed KIND/NAME` and `restamp restart KIND/NAME` pin what it holds now"
+            "{message}; `restamp proceed KIND/NAME` and `restamp restart KIND/NAME` pin its present content"
         );
         let notice = Notice::new(NoticeKind::CopyLost, advice).about(&[pin.source.clone()].into());
         for subject in subjects

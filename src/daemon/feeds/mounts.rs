@@ -84,7 +84,7 @@ async fn announce(mut watcher: Watcher, id: SourceId, context: Context) {
     loop {
         if let Some(Err(error)) = watcher.next().await.first() {
             errors.inc();
-            tracing::warn!("{id} cannot be read, so its subscribers are held: {error}");
+            tracing::warn!("{id} cannot be read, so its readers are held: {error}");
         }
         for namespace in context.scopes.iter().flatten() {
             context

@@ -57,7 +57,7 @@ impl Restore {
             ))
         } else {
             Ok(Some(format!(
-                "what {id} holds now has no snapshot, so a second undo cannot bring it back"
+                "the present content of {id} has no snapshot, so a second undo cannot bring it back"
             )))
         }
     }

@@ -78,7 +78,7 @@ impl Opened {
             });
         let rejection = record.rejected().filter(|rejected| !rejected.superseded).map(|rejected| {
             format!(
-                "its pods do not run what {} holds, because that is rejected; mend it, or run `restamp proceed`",
+                "its pods do not run the content of {}, because that is rejected; fix it, or run `restamp proceed`",
                 source::list(rejected.sources())
             )
         });
@@ -298,7 +298,7 @@ impl Pinning {
                 let rejected = live.reject_changes(record, &self.returned, UNDONE);
                 if !rejected.is_empty() {
                     warnings.push(format!(
-                        "config is restored, and what {} holds now is rejected until it changes, or until `restamp proceed`",
+                        "config is restored, and the present content of {} is rejected until it changes, or until `restamp proceed`",
                         source::list(&rejected)
                     ));
                 }
@@ -312,7 +312,7 @@ impl Pinning {
                 let taken: Vec<_> = resolved.wanted.counted.keys().filter(taken).collect();
                 if !taken.is_empty() {
                     warnings.push(format!(
-                        "this release takes what {} holds, although that was rejected",
+                        "this release takes the content of {}, although that was rejected",
                         source::list(taken)
                     ));
                 }

@@ -92,8 +92,9 @@ impl Case<'_> {
     /// The workload's pins keep rejected content from it, which must not hide that it fails even so.
     fn rolled_back(&self, record: &Record) -> Judgement {
         let sources = source::list(&self.assessment.rejected);
-        let rejection =
-            format!("what {sources} holds is rejected, and its pods are pinned to earlier content");
+        let rejection = format!(
+            "the content of {sources} is rejected, and its pods are pinned to earlier content"
+        );
         let failure = record
             .canary()
             .filter(|canary| canary.failed())
@@ -128,7 +129,7 @@ impl Case<'_> {
         // The daemon may be holding it for a source that this caller cannot see.
         let waiting = record.waiting().filter(|waiting| waiting.holds())?;
         let mut findings = self.assessment.findings.values();
-        let next = "nothing restarts until that is mended";
+        let next = "nothing restarts until that is fixed";
         findings
             .any(|finding| matches!(finding, Finding::Failed(_) | Finding::Unseen))
             .then(|| is(State::Held, &waiting.reason, next))
@@ -185,7 +186,7 @@ impl Case<'_> {
         }
     }
 
-    /// Only the daemon lays a failure to a change. Any other failure is told without a cause.
+    /// Only the daemon blames a failure on a change. Any other failure is told without a cause.
     fn failed(&self, record: &Record) -> Option<Judgement> {
         let (workload, health) = (&self.subject.workload, self.health);
         let facts = &workload.facts;
@@ -204,7 +205,7 @@ impl Case<'_> {
         if let Some(canary) = record.canary().filter(|canary| canary.failed()) {
             return Some(blamed(workload.pod_owner().0, canary, record.watch()));
         }
-        let next = "nothing, until its config or template is mended";
+        let next = "nothing, until its config or template is fixed";
         if let Some(failure) = &facts.failure
             && (facts.stale > 0 || (facts.observed && health.is_short()))
         {
@@ -339,7 +340,7 @@ impl Case<'_> {
         let (state, next) = if health.refusal.is_some() && health.is_short()
             || lacks_pods && health.worst().is_some_and(is_blocked)
         {
-            (State::Pending, "nothing, until that is mended".to_owned())
+            (State::Pending, "nothing, until that is fixed".to_owned())
         } else if lacks_pods && holds_others_up(record) {
             (
                 State::Rolling,

@@ -51,10 +51,10 @@ impl Sounding {
         let (record, pods) = (&draft.record, draft.view.subject.workload.facts.desired);
         let restart = record.restart()?;
         // After a failure, people try one fix after another.
-        let mending = record.canary().is_some_and(Canary::blames);
+        let fixing = record.canary().is_some_and(Canary::blames);
         let same_sources = restart.sources.is_superset(&draft.assessment.changed);
         let off = draft.view.min_interval(pass.settings).is_zero();
-        if off || pods == 0 || mending || !same_sources || change.forced().is_some() {
+        if off || pods == 0 || fixing || !same_sources || change.forced().is_some() {
             return None;
         }
         let contents = || {

@@ -152,7 +152,8 @@ impl<'a> Report<'a> {
         for diff in &self.pinned {
             lines.extend(source_lines(diff));
             lines.push(
-                "  only its pods' pinned copy goes back; what it holds now is rejected".to_owned(),
+                "  only its pods' pinned copy goes back; its present content is rejected"
+                    .to_owned(),
             );
         }
         lines.extend(

@@ -47,7 +47,7 @@ impl Report<'_> {
         lines.push(if self.written {
             format!("The daemon takes its readers back, broken ones first: {readers}.")
         } else {
-            format!("It is not written. What it holds is rejected, and these stay on or go back to their earlier copies: {readers}.")
+            format!("It is not written. Its content is rejected, and these stay on or go back to their earlier copies: {readers}.")
         });
         args.show(&lines.join("\n"))?;
         output::warn_all(self.warnings.iter().cloned());

@@ -102,7 +102,7 @@ impl Workload {
     }
 
     /// Pods are made from the lowest ordinal up and updated from the highest down. One that is not ready stops both,
-    /// even if the template has been mended since.
+    /// even if the template has been fixed since.
     fn sync_in_order(&mut self, now: Timestamp) {
         let mut highest_outdated = None;
         for ordinal in 0..self.replicas {

@@ -88,7 +88,7 @@ impl History {
         driver.cluster.check_end()?;
         self.count_ending();
 
-        // With every value mended and every hold lifted, nothing may be left waiting.
+        // With every value fixed and every hold lifted, nothing may be left waiting.
         let driver = &mut self.driver;
         driver.mend_all();
         driver.run_for(REST / 2)?;
