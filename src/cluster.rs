@@ -10,6 +10,7 @@ pub mod copies;
 pub mod events;
 pub mod lease;
 mod list;
+mod marks;
 mod resource;
 pub mod sidecars;
 mod sources;

@@ -11,6 +11,7 @@ mod pinning;
 pub mod reloader;
 mod scope;
 mod selector;
+mod touch;
 pub mod value;
 mod wanted;
 pub mod wave;
@@ -21,7 +22,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use annotations::{
-    ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, VALIDATE, WATCH_FILES, WINDOW,
+    ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, TOUCH, VALIDATE, WATCH_FILES,
+    WINDOW,
 };
 pub use choice::{Choice, Presence};
 pub use command::{CHECK, CHECK_CONTAINER, CheckCommand};
@@ -32,6 +34,7 @@ pub use pattern::Pattern;
 pub use pinning::{LIVE, ON_FAILURE, OnFailure, Pinning};
 pub use scope::{Mode, Rules, Scope, Unlabelled};
 pub use selector::Selector;
+pub use touch::{Keeper, Touch};
 pub use wanted::{MAX_SOURCES, Wanted};
 pub use window::Windows;
 
@@ -48,6 +51,7 @@ const MAX_PROBLEMS: usize = 10;
 pub struct Policy {
     /// Why restamp leaves it alone.
     pub unmanaged: Option<String>,
+    pub touch: Touch,
     pub strategy: Strategy,
     pub include: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
@@ -95,6 +99,19 @@ impl Policy {
         let mode = rules.mode(scope);
         let verdict = dialects::apply(&mut asked, workload, mode.as_ref().ok().copied(), rules);
         let mut policy = asked.policy;
+        let kind = workload.pod_owner().0.kind;
+        policy.touch = Touch::of(workload, kinds);
+        policy
+            .problems
+            .extend(Touch::asked(workload).and_then(Result::err));
+        if policy.strategy.traits().restamps() {
+            policy.strategy = policy.touch.replacement(kind);
+            if asked.has_strategy && !policy.strategy.traits().restamps() {
+                policy.problems.push(format!(
+                    "{STRATEGY}: rollout has no effect beside {TOUCH}: record"
+                ));
+            }
+        }
         policy
             .problems
             .extend(annotations::ineffective(&policy, workload, references));
@@ -105,7 +122,6 @@ impl Policy {
             policy.strategy = Strategy::Notify;
             policy.resume = None;
         }
-        let kind = workload.pod_owner().0.kind;
         let opted_in = || match (mode, &asked.enabled, verdict) {
             (Err(why), ..) | (_, None, Verdict::OptsOut(why)) => Err(why),
             (_, Some(Err(invalid)), _) => Err(invalid.clone()),
@@ -116,15 +132,8 @@ impl Policy {
             (Ok(_), ..) => Ok(()),
         };
         let suitable = || {
-            if let Some(owner) = workload
-                .owners
-                .iter()
-                .find(|owner| kinds.is_workload(owner))
-            {
-                Err(format!(
-                    "it is left to its owner, {}/{}",
-                    owner.kind, owner.name
-                ))
+            if let (Touch::None(_), Some(why)) = (&policy.touch, policy.touch.reason()) {
+                Err(why)
             } else if let Some((holder, _)) = workload
                 .facts
                 .template_from
@@ -148,10 +157,17 @@ impl Policy {
         };
         policy.unmanaged = opted_in().and_then(|()| suitable()).err();
 
-        // An explicit opt-out needs no warning, and a borrowed template carries these annotations for it.
+        // An explicit opt-out needs no warning, and a borrowed template or Flagger's target carries these annotations
+        // for another workload.
         let deliberate = matches!(asked.enabled, Some(Ok(false) | Err(_)))
-            || workload.facts.template_from.is_some();
-        if let Some(why) = policy
+            || workload.facts.template_from.is_some()
+            || matches!(
+                policy.touch,
+                Touch::None(Keeper::Flagger | Keeper::Annotated)
+            );
+        if policy.touch == Touch::None(Keeper::Recreator) {
+            policy.problems.extend(policy.touch.reason());
+        } else if let Some(why) = policy
             .unmanaged
             .as_ref()
             .filter(|_| asked.annotated && !deliberate)
@@ -165,7 +181,7 @@ impl Policy {
 
     /// Whether a missing or changed stamp says anything about this workload's pods.
     pub fn stamps(&self) -> bool {
-        self.strategy.traits().stamps_releases
+        self.strategy.traits().stamps_releases && !matches!(self.touch, Touch::Record(_))
     }
 
     /// When the workload's next window opens, if none is open at `time`.

@@ -28,7 +28,10 @@ pub async fn write(cluster: &Cluster, write: &Write) -> Written {
             .merge_patch(&path, &write.merge_patch(), MANAGER)
             .await
         {
-            Ok(object) => return Ok(Written::Applied(Some(summary(object)))),
+            Ok(object) => {
+                let object = Box::pin(cluster.after_record(&path, workload, object)).await;
+                return Ok(Written::Applied(Some(summary(object))));
+            }
             Err(error) if error.is_not_found() => return Ok(Written::Gone),
             Err(error) if !error.is_conflict() && error.code().is_some_and(|code| code < 500) => {
                 return Err(error);

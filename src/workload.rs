@@ -3,6 +3,7 @@
 //! Objects are read as JSON and never encoded again, so fields of newer Kubernetes versions survive. Each kind is one
 //! file here, and nothing outside this module asks which kind it has.
 
+mod author;
 mod cronjob;
 mod custom;
 mod daemonset;
@@ -29,6 +30,7 @@ use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use author::Author;
 pub use cronjob::job_from;
 pub use facts::{Facts, Obstacle};
 pub use kind::{Kind, KindOptions, Kinds, Origin, Revisions};
@@ -101,6 +103,10 @@ impl Reference {
 
 /// What restamp keeps of a workload: a summary, never the object.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts, not a state machine"
+)]
 pub struct Workload {
     pub id: WorkloadId,
     pub namespace: String,
@@ -125,6 +131,9 @@ pub struct Workload {
     /// Whether its annotations are past that limit as they are.
     pub overfull: bool,
     pub owners: Vec<Reference>,
+    pub author: Author,
+    /// Whether the record is one that a deploy tool has sent back, and so may be an old one.
+    pub record_was_applied: bool,
     pub facts: Facts,
     /// The workload that makes pods from this one's template, with its UID. `facts` are then that workload's.
     pub run_by: Option<(WorkloadId, String)>,
@@ -140,6 +149,9 @@ impl Workload {
             &Value::Null,
             |template| &template["metadata"]["annotations"],
         );
+        let owners: Vec<_> = json::items(&metadata["ownerReferences"])
+            .filter_map(Reference::read)
+            .collect();
         Self {
             id: WorkloadId {
                 kind,
@@ -162,9 +174,9 @@ impl Workload {
             stamp_room: template::room(on_template, STAMP),
             pins_room: template::room_for_pins(on_template),
             overfull: template::size(&metadata["annotations"], "") > template::ANNOTATION_LIMIT,
-            owners: json::items(&metadata["ownerReferences"])
-                .filter_map(Reference::read)
-                .collect(),
+            author: Author::of(kind, metadata, &owners),
+            record_was_applied: author::record_was_applied(metadata),
+            owners,
             facts: kind.facts(object),
             run_by: None,
         }

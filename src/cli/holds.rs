@@ -202,7 +202,13 @@ async fn lift(
         let patch = json!({ "metadata": { "resourceVersion": subject.workload.version, "annotations": { RECORD: record.encode() } } });
         match session.cluster.merge_patch(&path, &patch, MANAGER).await {
             Err(error) if error.is_conflict() => {}
-            result => return Ok(result.map(drop)?),
+            result => {
+                let cluster = &session.cluster;
+                cluster
+                    .after_record(&path, &subject.workload, result?)
+                    .await;
+                return Ok(());
+            }
         }
         let Some(object) = session.cluster.get(&path).await? else {
             return Ok(());

@@ -14,12 +14,12 @@ use serde_json::Value;
 pub use pins::{Copies, Pinning};
 
 use self::pins::Intent;
-use super::{Finding, Pinned, Resolved, Subject};
+use super::{Finding, LeftAlone, Pinned, Resolved, Subject};
 use crate::{
     pin::Flags,
-    policy::{Rules, Scope},
+    policy::{Rules, Scope, Touch},
     record::{Halt, Record, Stored, stamp},
-    source::{self, Keyring, Readings, SourceId},
+    source::{self, Keyring, Readings, SourceId, SourceKind},
     workload::{Facts, Kind, Kinds, MANAGER, PINS, RECORD, STAMP, template},
 };
 
@@ -152,7 +152,8 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         old: marks,
         old_facts: old.filter(|_| reads).map(|old| kind.facts(old)),
     };
-    if reads && opened.subject.stored.objection().is_none() {
+    let passes = Touch::of(&opened.subject.workload, kinds).passes_writes();
+    if reads && !passes && opened.subject.stored.objection().is_none() {
         return Step::Next(opened);
     }
     let rules = Rules {
@@ -165,6 +166,9 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         .policy
         .problems;
     warnings.extend(opened.standing_warnings());
+    if passes {
+        return Step::Done(Decision::unchanged(Outcome::Passed, warnings));
+    }
     Step::Done(opened.keep(Outcome::Kept, warnings))
 }
 
@@ -177,6 +181,15 @@ fn halt_warning(halt: &Halt) -> String {
 }
 
 impl Opened {
+    /// Whether [`Self::consult`] could make a difference.
+    pub fn may_be_left_alone(&self, rules: &Rules) -> bool {
+        self.subject.may_be_left_alone() && rules.reads(SourceKind::Secret)
+    }
+
+    pub fn consult(&mut self, left_alone: &LeftAlone) {
+        self.subject.consult(left_alone);
+    }
+
     /// What [`Managed::sources`] will be, if the namespace turns out to be like this.
     pub fn sources_in(&self, scope: &Scope, rules: &Rules, kinds: &Kinds) -> Vec<SourceId> {
         let resolved = self.subject.resolve(scope, rules, kinds, [].iter());
@@ -384,7 +397,9 @@ impl Managed {
         let stamp = if resolved.policy.stamps() {
             Some(pinning.stamp(&opened, stamp(&assessment.fresh)))
         } else {
-            opened.old.as_ref().and_then(|old| old.stamp.clone())
+            // A release is the time to take a stamp off a template that should have none.
+            let old = opened.old.as_ref().and_then(|old| old.stamp.clone());
+            old.filter(|_| resolved.policy.touch == Touch::Stamp)
         };
         if let Some(facts) = &opened.old_facts {
             record.ask_for_canary(&assessment.fresh, facts, true);

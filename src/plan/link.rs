@@ -1,12 +1,14 @@
 //! Pairing the two halves of a `workloadRef`: the template owner, which also has the record, and
-//! the pod owner, which makes pods from that template.
+//! the pod owner, which makes pods from that template. Flagger's target and its primary are a pair too.
 
 use super::Subject;
 use crate::{
     policy,
     record::{Later, PodOwner},
-    workload::{Annotations, Kinds, Reference, Workload, WorkloadId},
+    workload::{Annotations, Author, Kinds, Reference, Workload, WorkloadId},
 };
+
+const FLAGGER_PRIMARY: &str = "-primary";
 
 impl Subject {
     /// Whether this workload makes its pods from the template of `owner`.
@@ -15,11 +17,34 @@ impl Subject {
         borrowed.is_some_and(|(reference, _)| reference.names(owner))
     }
 
-    /// The other half of this workload's `workloadRef`, for a caller that reads objects by name.
+    /// The workload that this one is a copy of, if it is a primary that Flagger has made.
+    pub fn flagger_target(&self) -> Option<WorkloadId> {
+        let Workload { id, owners, .. } = &self.workload;
+        owners.iter().find(|owner| owner.is_flagger_canary())?;
+        Some(WorkloadId {
+            kind: id.kind,
+            name: id.name.strip_suffix(FLAGGER_PRIMARY)?.to_owned(),
+        })
+    }
+
+    /// What Flagger would call its copy of this workload.
+    pub fn primary(&self) -> WorkloadId {
+        WorkloadId {
+            kind: self.workload.id.kind,
+            name: format!("{}{FLAGGER_PRIMARY}", self.workload.id.name),
+        }
+    }
+
+    /// The other half of this workload's `workloadRef`, or the primary that it may have, for a caller that reads
+    /// objects by name.
     pub fn other_half(&self, kinds: &Kinds) -> Option<WorkloadId> {
-        let other = match &self.workload.facts.template_from {
-            Some((template_owner, _)) => template_owner,
-            None => &self.stored.record()?.pod_owner()?.workload,
+        let facts = &self.workload.facts;
+        let recorded = self.stored.record().and_then(|record| record.pod_owner());
+        let other = match (&facts.template_from, recorded) {
+            (Some((template_owner, _)), _) => template_owner,
+            (None, Some(pod_owner)) => &pod_owner.workload,
+            // Between releases, Flagger's target has no replicas.
+            (None, None) => return (facts.desired == 0).then(|| self.primary()),
         };
         Some(WorkloadId {
             kind: kinds.get(&other.group, &other.kind)?,
@@ -35,10 +60,16 @@ impl Subject {
             .clone()
             .find(|other| self.borrows_from(&other.workload.id))
             .unwrap_or(self);
-        match template_owner.pod_owner_among(others.clone()) {
+        let mut paired = match template_owner.pod_owner_among(others.clone()) {
             Some(pod_owner) => template_owner.run_by(pod_owner).0,
             None => template_owner.clone(),
+        };
+        // Git may have taken `replicas` back, which leaves no sign of Flagger on the target itself.
+        let is_primary = |other: &Self| other.flagger_target().as_ref() == Some(&self.workload.id);
+        if others.clone().any(is_primary) {
+            paired.workload.author = Author::Flagger;
         }
+        paired
     }
 
     /// The workload that borrows this one's template.

@@ -233,6 +233,8 @@ impl Pinner<'_> {
         let policy = &self.resolved.policy;
         if !policy.pinning.on || policy.unmanaged.is_some() {
             Err(Live::NotAsked)
+        } else if let Some(why) = policy.touch.reason() {
+            Err(Live::LeftOut(why))
         } else if !policy.strategy.traits().pins() {
             Err(Live::Strategy(policy.strategy))
         } else if !self.flags.pinning {

@@ -95,10 +95,11 @@ impl Route {
             return Self::on_request(subject, managed);
         };
         let fallback = fallback(subject, resolved, assessment, forced);
-        let strategy = if fallback.is_some() {
-            Strategy::Rollout
-        } else {
-            resolved.policy.strategy
+        let strategy = match fallback {
+            None => resolved.policy.strategy,
+            // Pins can go only with a new template, even from one that is otherwise left alone.
+            Some(_) if pinned_change(resolved, assessment).is_some() => Strategy::Rollout,
+            Some(_) => replacement(subject, resolved),
         };
         let mut traits = strategy.traits();
         if traits.reloads()
@@ -140,7 +141,14 @@ impl Route {
         let own = managed
             .map(|(resolved, _)| resolved.policy.strategy)
             .filter(|own| own.traits().can_wait() && !repins);
-        let strategy = in_place.copied().or(own).unwrap_or(Strategy::Rollout);
+        let stand_in = managed
+            .map(|(resolved, _)| replacement(subject, resolved))
+            .filter(|stand_in| stand_in.traits().can_wait() && !repins);
+        let strategy = in_place
+            .copied()
+            .or(own)
+            .or(stand_in)
+            .unwrap_or(Strategy::Rollout);
         let blocker = if !offered.contains(&strategy) {
             Some(Blocker::NoLongRunningPods)
         } else if in_place.is_none() && !workload.has_template {
@@ -157,6 +165,12 @@ impl Route {
             blocker,
         }
     }
+}
+
+/// How the workload's pods are replaced where its own strategy cannot do that.
+fn replacement(subject: &Subject, resolved: &Resolved) -> Strategy {
+    let kind = subject.workload.pod_owner().0.kind;
+    resolved.policy.touch.replacement(kind)
 }
 
 fn fallback(

@@ -122,6 +122,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
     pub strategy: Strategy,
+    /// How far restamp touches it: `stamp`, `record` or `none`.
+    pub touch: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_restart: Option<Timestamp>,
     pub sources: Vec<SourceStatus>,
@@ -217,6 +219,9 @@ impl Status {
             }));
         }
         reasons.extend(daemon::hindrances(&evidence, sight, now));
+        if state != State::Unmanaged {
+            reasons.extend(resolved.policy.touch.reason());
+        }
         let (sources, left_out) = source_statuses(&evidence);
         let unknown = unknown_sources(resolved, assessment);
         if !unknown.is_empty() {
@@ -252,6 +257,7 @@ impl Status {
             next,
             until: until(&evidence, now).filter(|_| state == State::Pending),
             strategy: resolved.policy.strategy,
+            touch: resolved.policy.touch.name(),
             last_restart: record.restart().map(|restart| restart.at),
             sources,
             left_out,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{
     CHECK, CHECK_CONTAINER, CheckCommand, Choice, HEALTHY_IF, HealthRule, Hold, LIVE, MAX_PROBLEMS,
-    ON_FAILURE, Pattern, Pinning, Policy, Scope, Windows, value,
+    ON_FAILURE, Pattern, Pinning, Policy, Scope, Touch, Windows, value,
 };
 use crate::{
     source::References,
@@ -34,10 +34,12 @@ pub const ORDER: &str = "restamp.dev/order";
 pub const PIN: &str = "restamp.dev/pin";
 /// On a source, a workload or a Namespace: whether a failed static check holds a change back.
 pub const VALIDATE: &str = "restamp.dev/validate";
+/// On a workload: how far restamp may touch it, whoever writes it.
+pub const TOUCH: &str = "restamp.dev/touch";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 19] = [
+const ON_WORKLOAD: [&str; 20] = [
     ENABLED,
     INCLUDE,
     EXCLUDE,
@@ -57,6 +59,7 @@ const ON_WORKLOAD: [&str; 19] = [
     PIN,
     LIVE,
     ON_FAILURE,
+    TOUCH,
 ];
 const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
 /// Written by restamp itself.
@@ -113,6 +116,7 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
     };
     let mut policy = Policy {
         unmanaged: None,
+        touch: Touch::Stamp,
         strategy,
         include: reader.patterns(INCLUDE, false),
         exclude: reader.patterns(EXCLUDE, true),

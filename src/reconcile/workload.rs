@@ -22,6 +22,7 @@ mod revert;
 mod rollback;
 mod task;
 mod unrecorded;
+mod unseen_release;
 mod view;
 mod waiting;
 mod writer;
@@ -42,7 +43,7 @@ use super::{
 };
 use crate::{
     plan::{Assessment, Subject},
-    policy::{Sample, Scope},
+    policy::{Sample, Scope, Touch},
     record::{Canary, Record, Stored},
     source::SourceId,
     workload::{Pod, Traits},
@@ -53,6 +54,7 @@ use judge::Judge;
 use probes::ProbeCache;
 use task::TaskRunner;
 use unrecorded::Unrecorded;
+use unseen_release::UnseenRelease;
 use writer::{Reply, Writer};
 
 /// What every part of a pass needs.
@@ -92,6 +94,7 @@ pub struct WorkloadState {
     candidate: Option<Box<Candidate>>,
     judge: Option<Box<Judge>>,
     unrecorded: Option<Box<Unrecorded>>,
+    unseen_release: Option<Box<UnseenRelease>>,
     pods: ProbeCache<Vec<Pod>>,
     busy_check: ProbeCache<BusyCheck>,
     sample: ProbeCache<Sample>,
@@ -119,6 +122,7 @@ impl WorkloadState {
             candidate: None,
             judge: None,
             unrecorded: None,
+            unseen_release: None,
             pods: ProbeCache::default(),
             busy_check: ProbeCache::default(),
             sample: ProbeCache::default(),
@@ -165,7 +169,14 @@ impl WorkloadState {
         let old = std::mem::replace(&mut self.seen, Arc::new(new));
         let new = Arc::clone(&self.seen);
         self.view = None;
-        let record_is_news = old.stored != new.stored || self.writer.known().is_none();
+        let passed_by_webhook = Touch::unless_owned(&new.workload).passes_writes();
+        if passed_by_webhook && old.fingerprint != new.fingerprint {
+            self.unseen_release = Some(Box::new(UnseenRelease::new(now)));
+        }
+        // Terraform sends back the record that it saw in its plan, which must not undo what has happened since.
+        let is_replay = passed_by_webhook && new.workload.record_was_applied;
+        let record_is_news =
+            (old.stored != new.stored && !is_replay) || self.writer.known().is_none();
         let record = if record_is_news {
             new.stored.shared()
         } else {
@@ -395,8 +406,15 @@ impl WorkloadState {
             let new = problems
                 .iter()
                 .filter(|problem| !self.told.contains(problem));
-            self.notices
-                .extend(new.map(|problem| Notice::new(NoticeKind::InvalidAnnotation, problem)));
+            let fight = view.resolved.policy.touch.reason();
+            self.notices.extend(new.map(|problem| {
+                let kind = if Some(problem) == fight.as_ref() {
+                    NoticeKind::Contested
+                } else {
+                    NoticeKind::InvalidAnnotation
+                };
+                Notice::new(kind, problem)
+            }));
             self.told.clone_from(problems);
         }
         for notice in self.notices.drain(..) {

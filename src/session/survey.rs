@@ -14,7 +14,7 @@ use super::{Selection, Session};
 use crate::{
     cluster::Resource,
     plan::{
-        Resolved, Status, Subject,
+        LeftAlone, Resolved, Status, Subject,
         status::{OtherPod, Sight},
     },
     policy::{Rules, Scope},
@@ -204,9 +204,20 @@ impl Session {
             }
             scope => Some(scope.with_context(|| format!("cannot read namespace {namespace}"))?),
         };
+        // Whoever may not read Secrets is told only that such a workload has no record.
+        let opted_in = scope.as_ref().is_some_and(Scope::labelled) || recorded.is_some();
+        let mut left_alone = LeftAlone::default();
+        if opted_in && subjects.iter().any(Subject::may_be_left_alone) {
+            left_alone = self
+                .cluster
+                .left_alone(&namespace)
+                .await
+                .unwrap_or_default();
+        }
         let mut resolved = Vec::new();
         for listed in subjects.iter().filter(|listed| selection.may_have(listed)) {
-            let subject = listed.paired(&subjects.iter());
+            let mut subject = listed.paired(&subjects.iter());
+            subject.consult(&left_alone);
             let record = subject.stored.record();
             let rules = record
                 .or(recorded)

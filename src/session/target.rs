@@ -13,7 +13,7 @@ use crate::{
     plan::Subject,
     record::Digests,
     source::SourceId,
-    workload::{MANAGER, WorkloadId},
+    workload::{MANAGER, Workload, WorkloadId},
 };
 
 /// How often a write is tried while others keep changing the object.
@@ -233,9 +233,12 @@ impl Session {
             {
                 Err(error) if error.is_conflict() => live = self.object(id).await?,
                 result => {
-                    return result
-                        .map(Some)
-                        .with_context(|| format!("cannot write {id}"));
+                    let mut written = result.with_context(|| format!("cannot write {id}"))?;
+                    if !dry_run {
+                        let workload = Workload::read(id.kind, &written);
+                        written = self.cluster.after_record(&path, &workload, written).await;
+                    }
+                    return Ok(Some(written));
                 }
             }
             if ["/metadata/uid", "/metadata/annotations", "/spec"]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Selection, Session, TRIES, contended, rehearsed, source_resource};
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     pin::Pins,
     record::Stored,
     source::SourceId,
-    workload::{MANAGER, RECORD, WorkloadId, json::items},
+    workload::{MANAGER, WorkloadId},
 };
 
 /// A plan, with what it was made from.
@@ -263,41 +263,11 @@ impl Session {
 
     /// Gives up the fields just written, or the server-side apply that brings the fix would fail on a conflict with us.
     async fn disown(&self, path: &str, object: &Value, warnings: &mut BTreeSet<String>) {
-        let mut object = object.clone();
-        for _ in 0..TRIES {
-            let metadata = &object["metadata"];
-            let mut others: Vec<_> = items(&metadata["managedFields"])
-                .filter(|entry| entry["manager"] != MANAGER)
-                .cloned()
-                .collect();
-            // A source's entry stays, with no key, since it is all that says when the source was last written.
-            let own = items(&metadata["managedFields"]).find(|entry| entry["manager"] == MANAGER);
-            if let Some(own) = own.filter(|_| object["apiVersion"] == "v1") {
-                let mut dated = own.clone();
-                dated["fieldsV1"] = json!({ "f:data": {} });
-                others.push(dated);
-            } else if others.is_empty() {
-                // With no entry at all, the next apply would find every field owned by `before-first-apply`.
-                let fields =
-                    json!({ "f:metadata": { "f:annotations": { format!("f:{RECORD}"): {} } } });
-                others.push(json!({
-                "manager": MANAGER, "operation": "Update", "apiVersion": object["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields,
-            }));
-            }
-            let patch = json!({ "metadata": { "resourceVersion": metadata["resourceVersion"], "managedFields": others } });
-            match self.patch(path, &patch, false).await {
-                Ok(_) => return,
-                Err(error) if error.is_conflict() => {}
-                Err(_) => break,
-            }
-            let Ok(Some(live)) = self.cluster.get(path).await else {
-                break;
-            };
-            object = live;
+        if self.cluster.disown(path, object.clone()).await.is_err() {
+            let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
+            warnings.insert(format!(
+                "the next server-side apply of {kind} {name} may need --force-conflicts"
+            ));
         }
-        let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
-        warnings.insert(format!(
-            "the next server-side apply of {kind} {name} may need --force-conflicts"
-        ));
     }
 }

@@ -139,7 +139,7 @@ impl Admitter {
     }
 
     /// In a namespace that was managed last time, the sources are read together with it, which saves a round trip.
-    async fn stamp(&self, opened: Opened, heading: &Heading, deadline: Instant) -> Decision {
+    async fn stamp(&self, mut opened: Opened, heading: &Heading, deadline: Instant) -> Decision {
         let (namespace, originals) = (heading.namespace.as_str(), Originals::default());
         let (rules, kinds) = (&self.args.rules, &self.kinds);
         let known = self.managed().get(namespace).cloned();
@@ -150,6 +150,11 @@ impl Admitter {
             self.scope(namespace, deadline),
             self.sources(namespace, &expected, &originals, deadline)
         );
+        let opted_in = scope.as_ref().is_ok_and(|scope| rules.mode(scope).is_ok());
+        if opted_in && opened.may_be_left_alone(rules) {
+            let listed = self.read(deadline, self.cluster.left_alone(namespace));
+            opened.consult(&listed.await.unwrap_or_default());
+        }
         let managed = match opened.with_scope(scope, rules, kinds) {
             Step::Done(decision) => return decision,
             Step::Next(managed) => managed,

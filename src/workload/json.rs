@@ -9,6 +9,8 @@ use std::{
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+use super::author;
+
 /// A tree can be eighty times the size of its text, so the text's size is no bound on it.
 const BUDGET: usize = 8 << 20;
 /// Longer than any annotation, argument or variable can be. Such a string only needs telling from another.
@@ -43,7 +45,7 @@ pub fn quantity(value: &Value) -> Option<f64> {
     Some(digits.parse::<f64>().ok()? * scale)
 }
 
-/// An object without its `managedFields`, which are often most of it.
+/// An object with only as much of its `managedFields` as tells who wrote it. They are often most of the object.
 #[derive(Default)]
 pub struct Bounded(pub Value);
 
@@ -53,6 +55,7 @@ impl<'de> de::Deserialize<'de> for Bounded {
             left: &Cell::new(BUDGET),
             depth: 0,
             whole: false,
+            in_managers: false,
         }
         .deserialize(deserializer)
         .map(Self)
@@ -74,6 +77,7 @@ pub fn parse_whole(text: &[u8], budget: usize) -> Result<(Value, usize), serde_j
         left: &left,
         depth: 0,
         whole: true,
+        in_managers: false,
     };
     let value = tree.deserialize(&mut parser)?;
     parser.end()?;
@@ -86,6 +90,8 @@ struct Tree<'a> {
     depth: usize,
     /// Whether `managedFields` and long strings are kept.
     whole: bool,
+    /// Whether this is within `managedFields`, and little of those is kept.
+    in_managers: bool,
 }
 
 impl Tree<'_> {
@@ -164,7 +170,8 @@ impl<'de> Visitor<'de> for Tree<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
         while let Some(key) = access.next_key::<String>()? {
-            if self.depth == 1 && key == "managedFields" && !self.whole {
+            // The fields of a manager are under `metadata.managedFields[].fieldsV1`.
+            if self.in_managers && self.depth >= 4 && !author::reads_field(&key) {
                 access.next_value::<IgnoredAny>()?;
                 continue;
             }
@@ -176,7 +183,9 @@ impl<'de> Visitor<'de> for Tree<'_> {
                         0
                     },
             )?;
-            map.insert(key, access.next_value_seed(self.inner())?);
+            let mut inner = self.inner();
+            inner.in_managers |= self.depth == 1 && key == "managedFields" && !self.whole;
+            map.insert(key, access.next_value_seed(inner)?);
         }
         Ok(map.into())
     }

@@ -33,6 +33,7 @@ mod judging;
 mod kinds;
 mod kubelet;
 mod mounts;
+mod neighbours;
 mod notify;
 mod operation;
 mod pinning;

@@ -31,7 +31,10 @@ impl WorkloadState {
         versions: &Versions,
         pass: &mut Pass<'_>,
     ) {
-        if let Some(until) = self.writer.paused_until(pass.now) {
+        let facts = &draft.view.subject.workload.facts;
+        let hands_off = (self.unseen_release.as_mut())
+            .and_then(|release| release.hands_off_until(facts, pass.now));
+        if let Some(until) = hands_off.max(self.writer.paused_until(pass.now)) {
             return pass.out.wake_at(until);
         }
         match self.turning(&draft, pass) {
@@ -112,7 +115,8 @@ impl WorkloadState {
         let workload = &view.subject.workload;
         let by = By::Daemon {
             made: change.made(),
-            edited: change.edited(),
+            edited: (self.unseen_release.as_ref())
+                .map_or(change.edited(), |it| it.last_edit(change.edited())),
             streak: timing::streak(
                 record.restart(),
                 change.since(),

@@ -1,0 +1,95 @@
+//! Which tool writes a workload, as its field managers and its owners tell.
+
+use serde_json::Value;
+
+use super::{Kind, RECORD, Reference, json::items};
+
+/// The beginnings of the field managers of tools that leave other writers' annotations alone.
+const DEPLOY_TOOLS: [&str; 6] = [
+    "kubectl",
+    "helm",
+    "terraform-provider-helm",
+    "argocd",
+    "kustomize-controller",
+    "restamp",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    /// kubectl, Helm, Argo CD or Flux.
+    DeployTool,
+    /// A typed resource of Terraform's provider, such as `kubernetes_deployment_v1`.
+    TerraformResource,
+    /// Terraform's `kubernetes_manifest`.
+    TerraformManifest,
+    /// Flagger, which runs a copy of the workload and takes each new template for a release.
+    Flagger,
+    /// Any other program, which may be an operator.
+    Other,
+    /// Such a program, once it is known to delete and create the workload whenever restamp marks it.
+    Recreator,
+}
+
+impl Author {
+    pub(super) fn of(kind: &Kind, metadata: &Value, owners: &[Reference]) -> Self {
+        let named = |name: &str| managers(metadata).any(|entry| entry["manager"] == name);
+        // A tool that only adds a label or a variable to somebody else's workload has no say here.
+        let wrote_it = |is_tool: fn(&str) -> bool| {
+            managers(metadata).any(|entry| {
+                let spec = &entry["fieldsV1"]["f:spec"];
+                let defining = if kind.group == "apps" {
+                    &spec["f:selector"]
+                } else {
+                    spec
+                };
+                defining.is_object() && entry["manager"].as_str().is_some_and(is_tool)
+            })
+        };
+        let is_deploy_tool = |name: &str| DEPLOY_TOOLS.iter().any(|tool| name.starts_with(tool));
+        if named("flagger") && !owners.iter().any(Reference::is_flagger_canary) {
+            Self::Flagger
+        } else if wrote_it(|name| name == "Terraform") {
+            Self::TerraformManifest
+        } else if named("HashiCorp") {
+            // The typed resources name no manager, so the API server takes the first word of their user agent.
+            Self::TerraformResource
+        } else if owners.is_empty() && wrote_it(is_deploy_tool) {
+            Self::DeployTool
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl Reference {
+    /// Whether this is the owner that Flagger gives to the primary, its copy of a workload.
+    pub fn is_flagger_canary(&self) -> bool {
+        self.group == "flagger.app" && self.kind == "Canary"
+    }
+}
+
+/// Whether the record came with somebody's server-side apply, which restamp never uses for it.
+pub(super) fn record_was_applied(metadata: &Value) -> bool {
+    managers(metadata).any(|entry| {
+        entry["operation"] == "Apply"
+            && entry["fieldsV1"]["f:metadata"]["f:annotations"]
+                .as_object()
+                .is_some_and(|owned| owned.keys().any(|key| is_record_field(key)))
+    })
+}
+
+/// Whether this module looks at a key of this name in a manager's fields. The others need not be parsed.
+pub(super) fn reads_field(key: &str) -> bool {
+    matches!(
+        key,
+        "f:spec" | "f:selector" | "f:metadata" | "f:annotations"
+    ) || is_record_field(key)
+}
+
+fn is_record_field(key: &str) -> bool {
+    key.strip_prefix("f:") == Some(RECORD)
+}
+
+fn managers(metadata: &Value) -> impl Iterator<Item = &Value> {
+    items(&metadata["managedFields"]).filter(|entry| entry["subresource"] != "status")
+}
