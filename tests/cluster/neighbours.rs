@@ -73,10 +73,8 @@ fn a_stamp_that_an_operator_passes_on_to_its_own_deployment_stays() {
         app.stamp()
     );
     ns.expect_rollouts(&[(&web, 3)]);
-    assert_eq!(
-        ns.status(&web)["reason"],
-        "it is left to its owner, App/web"
-    );
+    let status = ns.restamp(&["status", "deploy/web"]).args(kind).succeed();
+    assert!(status.stdout.contains("left to its owner, App/web"));
 }
 
 #[test]

@@ -230,7 +230,9 @@ fn kubernetes_manifest_needs_no_setting() {
 fn a_typed_resource_applies_with_no_setting_and_plans_nothing_with_one() {
     let (project, web) = (Project::new(TYPED), deployment("web"));
     project.life(&[&web], &[]);
+    // The setting does not hide what the state has already.
     project.set("yellow", "app:3", &[r"^restamp\.dev/applied$"]);
+    project.apply(&[]);
     project.expect_empty_plan();
     project.destroy(&web);
 }
