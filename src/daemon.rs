@@ -18,7 +18,7 @@ mod work_queue;
 use std::{
     collections::BTreeSet,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -36,7 +36,7 @@ use crate::{
     runtime::{self, Runtime},
     source::{Keyring, SourceId, SourceKind},
     strategy::reload,
-    workload::{Kind, KindOptions, Kinds},
+    workload::{Kind, KindOptions, Kinds, WorkloadId},
 };
 
 /// Watches wait when this many of their events are unread.
@@ -95,6 +95,7 @@ pub enum Input {
     Workload(Box<Subject>, bool),
     WorkloadDeleted {
         namespace: String,
+        id: WorkloadId,
         uid: String,
     },
     Workloads {
@@ -219,20 +220,22 @@ async fn serve(
     executor: &executor::Executor,
     mut receiver: mpsc::Receiver<Input>,
 ) {
-    let mut reconciler = Reconciler::new(context.settings.clone());
-    let mut gauges = gauges::Gauges::new(context);
+    // A scrape takes the lock too, and neither holds it across a wait.
+    let shared = Arc::new(Mutex::new(Reconciler::new(context.settings.clone())));
+    gauges::start(context, Arc::clone(&shared));
+    let reconciler = || shared.lock().unwrap_or_else(PoisonError::into_inner);
     let mut batch = Vec::new();
     loop {
         let began = Instant::now();
         for (namespace, command) in
-            reconciler.step(clock(), |namespace| context.roles.of(namespace))
+            reconciler().step(clock(), |namespace| context.roles.of(namespace))
         {
             executor.run(namespace, command);
         }
-        reconciler.take_sightings(|namespace, sighting, readings| {
+        reconciler().take_sightings(|namespace, sighting, readings| {
             executor.journals.take(namespace, sighting, readings)
         });
-        // A pass costs the same for one input as for many, so after a long one they are left to gather.
+        // A step has a cost for each namespace, however few the inputs, so after a long one they are left to gather.
         if began.elapsed() > LONG_STEP {
             tokio::time::sleep((began.elapsed() * 8).min(LONGEST_REST)).await;
         }
@@ -240,8 +243,7 @@ async fn serve(
         let until =
             |wake: Timestamp| Duration::try_from(wake.duration_since(now)).unwrap_or_default();
         let wakes = [
-            reconciler.wake(now).map(until),
-            gauges.refresh(&reconciler, now),
+            reconciler().wake(now).map(until),
             context.roles.next_change(),
         ];
         let sleep = wakes
@@ -257,7 +259,7 @@ async fn serve(
                 let now = clock();
                 batch
                     .drain(..)
-                    .for_each(|input| news |= feed(&mut reconciler, input, now));
+                    .for_each(|input| news |= feed(&mut reconciler(), input, now));
                 context.calm.store(!news, Ordering::Relaxed);
             }
         };
@@ -277,7 +279,9 @@ fn feed(reconciler: &mut Reconciler, input: Input, now: Timestamp) -> bool {
         Input::Scope(namespace, scope) => reconciler.scope(&namespace, scope),
         Input::Namespaces(names) => reconciler.namespaces_listed(&names),
         Input::Workload(subject, listed) => reconciler.workload(*subject, listed, now),
-        Input::WorkloadDeleted { namespace, uid } => reconciler.workload_deleted(&namespace, &uid),
+        Input::WorkloadDeleted { namespace, id, uid } => {
+            reconciler.workload_deleted(&namespace, &id, &uid)
+        }
         Input::Workloads {
             namespace,
             kind,

@@ -17,7 +17,7 @@ use crate::{
     plan::Subject,
     policy::Scope,
     source::{COPY_PREFIX, SourceId, SourceKind},
-    workload::{Kind, json},
+    workload::{Kind, WorkloadId, json},
 };
 
 /// A Role can grant `get` on its own Namespace, but not `watch`.
@@ -268,8 +268,13 @@ async fn workloads(mut follower: Follower, kind: &'static Kind, api_version: Str
                 Input::Workload(Box::new(subject), listed)
             }
             Event::Deleted(object) => {
-                let Identity { namespace, uid, .. } = Identity::of(&object);
-                Input::WorkloadDeleted { namespace, uid }
+                let Identity {
+                    name,
+                    namespace,
+                    uid,
+                } = Identity::of(&object);
+                let id = WorkloadId { kind, name };
+                Input::WorkloadDeleted { namespace, id, uid }
             }
             Event::ListEnded => Input::Workloads {
                 namespace: follower.namespace.clone(),

@@ -228,10 +228,9 @@ impl NamespaceState {
             && self.inputs.scope.as_ref().is_some_and(|scope| scope.gone)
     }
 
-    /// Returns whether the role is a new one.
-    pub fn take_role(&mut self, role: Role) -> bool {
+    pub fn take_role(&mut self, role: Role) {
         if self.role == role {
-            return false;
+            return;
         }
         self.role = role;
         // Only a leader makes the key, and views are where its work starts.
@@ -244,7 +243,6 @@ impl NamespaceState {
         if role == Role::Aside {
             self.failures.clear();
         }
-        true
     }
 
     pub fn pass(&mut self, outside: Outside<'_>, now: Timestamp) -> Out {

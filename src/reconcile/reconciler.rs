@@ -17,7 +17,7 @@ use crate::{
     plan::Subject,
     policy::Scope,
     source::{KEY_SECRET, Keyring, Readings, SourceId, SourceKind},
-    workload::Kind,
+    workload::{Kind, WorkloadId},
 };
 
 /// It is fed watch events and results, and [`Reconciler::step`] answers with commands.
@@ -29,7 +29,6 @@ pub struct Reconciler {
     failures: Vec<Failure>,
     /// As of the last step.
     judged: Judged,
-    passes: u64,
 }
 
 impl Reconciler {
@@ -40,7 +39,6 @@ impl Reconciler {
             starved: VecDeque::new(),
             failures: Vec::new(),
             judged: Judged::default(),
-            passes: 0,
         }
     }
 
@@ -59,9 +57,9 @@ impl Reconciler {
         state.apply(subject, live, now, &self.settings);
     }
 
-    pub fn workload_deleted(&mut self, namespace: &str, uid: &str) {
+    pub fn workload_deleted(&mut self, namespace: &str, id: &WorkloadId, uid: &str) {
         if let Some(state) = self.namespaces.get_mut(namespace) {
-            state.remove(|subject| subject.workload.uid == uid);
+            state.remove(|subject| subject.workload.id == *id && subject.workload.uid == uid);
         }
     }
 
@@ -131,7 +129,7 @@ impl Reconciler {
         self.judged = Judged::default();
         for (name, state) in &mut self.namespaces {
             let had_failures = !state.failures().is_empty();
-            self.passes += u64::from(state.take_role(role_of(name)));
+            state.take_role(role_of(name));
             failures_ended |= had_failures && state.failures().is_empty();
             self.judged = self.judged + state.judged();
             state.dirty |= state.wake().is_some_and(|wake| wake <= now);
@@ -183,7 +181,6 @@ impl Reconciler {
             allowance,
             judged: self.judged,
         };
-        self.passes += 1;
         let before = state.failures().to_vec();
         let out = state.pass(outside, now);
         commands.extend(
@@ -272,11 +269,6 @@ impl Reconciler {
         state
             .map(|state| (state.subjects(), state.inputs.keys.clone()))
             .unwrap_or_default()
-    }
-
-    /// A number that rises whenever the census may have changed.
-    pub fn passes(&self) -> u64 {
-        self.passes
     }
 
     pub fn census(&self, now: Timestamp) -> Census {
