@@ -1,5 +1,6 @@
 //! What the webhook, the daemon and the sidecar must agree on: what a pod asks for, and what its sidecar reports.
 
+mod access;
 mod action;
 mod layout;
 mod reloading;
@@ -8,8 +9,9 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+pub use access::{Access, Credential};
 pub use action::{Action, Endpoint, SIGNALS, Signal};
-pub use layout::{Layout, Watch};
+pub use layout::{Layout, MountedFile, Watch, running};
 pub use reloading::{Expected, Reloading, summarise};
 pub use replica::{Poll, Replica};
 pub use status::{Files, Status, Watched, sign};

@@ -2,9 +2,11 @@
 //!
 //! It never talks to Kubernetes. The daemon asks it, at [`STATUS_PATH`].
 
+mod request;
 mod signal;
 mod state;
 mod tell;
+mod tls;
 
 use std::{
     net::Ipv6Addr,
@@ -119,12 +121,13 @@ async fn follow(
         args.tell.acts(),
         Instant::now(),
     );
+    let mut teller = args.tell.teller();
     runtime.started();
     loop {
         let due = state.is_due(Instant::now(), Timestamp::now());
         shared.send_replace(Some(state.clone()));
         if due {
-            let result = args.tell.tell().await;
+            let result = teller.tell().await;
             match &result {
                 Ok(()) => tracing::info!(count = reloads.inc() + 1, "told the app to reload"),
                 Err(why) => {

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     time::{Instant, timeout_at},
 };
@@ -60,14 +61,8 @@ pub async fn ask(addresses: Vec<Option<SocketAddr>>) -> Vec<Result<Status, Strin
 
 async fn status(address: Option<SocketAddr>) -> Result<Status, String> {
     let address = address.ok_or("its pod has no address")?;
-    let body = request(
-        &[address],
-        "GET",
-        &address.to_string(),
-        STATUS_PATH,
-        Some(MAX_ANSWER),
-    )
-    .await?;
+    let request = Request::get(STATUS_PATH).header(header::HOST, address.to_string());
+    let body = exchange(connect(&[address]).await?, request, Some(MAX_ANSWER)).await?;
     // The parser's own message may quote the body.
     let mut status: Status =
         serde_json::from_slice(&body).map_err(|_| "its answer is not a sidecar's status")?;
@@ -86,25 +81,18 @@ async fn status(address: Option<SocketAddr>) -> Result<Status, String> {
     Ok(status)
 }
 
-/// One request to the first of `addresses` that listens, with no proxy and no redirect. Any status but 2xx is an error.
+/// One request, with no proxy and no redirect. Any status but 2xx is an error.
 /// The body is read only if there is a `limit` for it.
-pub async fn request(
-    addresses: &[SocketAddr],
-    method: &str,
-    host: &str,
-    path: &str,
+pub async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: http::request::Builder,
     limit: Option<usize>,
 ) -> Result<Bytes, String> {
-    let request = Request::builder()
-        .method(method)
-        .uri(path)
-        .header(header::HOST, host)
-        .header(header::CONTENT_LENGTH, 0);
     let request = request
+        .header(header::CONTENT_LENGTH, 0)
         .header(header::CONNECTION, "close")
         .body(Empty::<Bytes>::new())
         .map_err(text)?;
-    let stream = connect(addresses).await?;
     let (mut sender, connection) = http1::Builder::new()
         .max_buf_size(MAX_ANSWER)
         .handshake(TokioIo::new(stream))
@@ -130,8 +118,9 @@ pub async fn request(
     tokio::select! { result = exchange => result, never = drive => never }
 }
 
+/// Connects to the first of `addresses` that listens.
 /// Reports the first failure, since the second address is often of a family that the pod does not have.
-async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
+pub async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
     let mut failure = None;
     for address in addresses {
         match TcpStream::connect(address).await {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Action, CONTAINER, Files};
+use super::{Action, CONTAINER, Credential, Endpoint, Files};
 use crate::{
     policy::{
         RELOAD, WATCH_FILES,
@@ -26,6 +26,9 @@ const MAX_VOLUME_NAME: usize = 63;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// Vault's injector adds the volume that its agent writes to, so no template has it.
 const VAULT: &str = "vault.hashicorp.com/agent-inject";
+const NO_VOLUME: &str = "is not on a volume, so the sidecar cannot see it";
+const SUB_PATH_EXPR: &str = "is mounted with subPathExpr, which the sidecar cannot follow";
+const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// A sidecar that can work.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +41,17 @@ pub struct Layout<'a> {
     pub user: Option<u64>,
     pub group: Option<u64>,
     pub watches: BTreeSet<Watch<'a>>,
+    pub credentials: Vec<MountedFile<'a>>,
+}
+
+/// Where the app has a file that the reload's request needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MountedFile<'a> {
+    pub holds: Credential,
+    pub volume: &'a str,
+    pub sub_path: Option<&'a str>,
+    /// The way from the mount to the file, which is empty if the file itself is mounted.
+    pub inside: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,8 +80,8 @@ impl<'a> Layout<'a> {
     /// Why the pods of `template` will get no sidecar, as far as a template can show.
     pub fn problem(template: &'a Value) -> Option<String> {
         let why = Self::of(template)?.err()?;
-        let foreseen =
-            why.starts_with(WATCH_FILES) && template["metadata"]["annotations"][VAULT].is_string();
+        let foreseen = (why.starts_with(WATCH_FILES) || why.ends_with(NO_VOLUME))
+            && template["metadata"]["annotations"][VAULT].is_string();
         (!foreseen).then(|| format!("its pods get no sidecar, so nothing reloads in place: {why}"))
     }
 
@@ -84,8 +98,7 @@ impl<'a> Layout<'a> {
         if spec["hostNetwork"] == true {
             return Err("with hostNetwork, the sidecar would take a port of the node".to_owned());
         }
-        if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows"
-        {
+        if rules_out_linux(spec) {
             return Err("the sidecar runs on Linux only".to_owned());
         }
         let mut served: Vec<_> = running(spec).collect();
@@ -147,6 +160,13 @@ impl<'a> Layout<'a> {
                 "there is nothing to watch: mount a ConfigMap or Secret without subPath, or list directories in {WATCH_FILES}"
             ));
         };
+        let (app, credentials) = match &action {
+            Some(Action::Http(endpoint)) if !endpoint.access.files.is_empty() => {
+                let app = listener(spec, endpoint.port()).unwrap_or(app);
+                (app, credentials(app, endpoint)?)
+            }
+            _ => (app, Vec::new()),
+        };
         let id = |field: &str| {
             app["securityContext"][field]
                 .as_u64()
@@ -164,6 +184,7 @@ impl<'a> Layout<'a> {
             user: id("runAsUser"),
             group: id("runAsGroup"),
             watches,
+            credentials,
         })
     }
 }
@@ -202,8 +223,91 @@ fn check_size(spec: &Value, reload: Option<&str>, directories: Option<&str>) -> 
     Ok(())
 }
 
+/// Whether the pod can only run on nodes with another system.
+fn rules_out_linux(spec: &Value) -> bool {
+    const OS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+    const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
+    let excludes = |rule: &Value| {
+        let is_os = OS.iter().any(|key| rule["key"] == *key);
+        let lists_linux = items(&rule["values"]).any(|value| value == "linux");
+        match rule["operator"].as_str() {
+            Some("In") if is_os => !lists_linux,
+            Some("NotIn") if is_os => lists_linux,
+            Some("In" | "Exists") => rule["key"] == WINDOWS_BUILD,
+            _ => false,
+        }
+    };
+    let required =
+        &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    // A node must match any one term, and every rule of that term.
+    let terms = || items(&required["nodeSelectorTerms"]);
+    let selector = &spec["nodeSelector"];
+    spec["os"]["name"] == "windows"
+        || OS.iter().any(|key| selector[key] == "windows")
+        || selector[WINDOWS_BUILD].is_string()
+        || (terms().next().is_some()
+            && terms().all(|term| items(&term["matchExpressions"]).any(excludes)))
+}
+
+fn listener(spec: &Value, port: u16) -> Option<&Value> {
+    running(spec).find(|container| {
+        items(&container["ports"]).any(|declared| declared["containerPort"] == port)
+    })
+}
+
+/// Finds the endpoint's files among the mounts of `app`, so that the sidecar gets nothing that the app lacks.
+fn credentials<'a>(app: &'a Value, endpoint: &Endpoint) -> Result<Vec<MountedFile<'a>>, String> {
+    let locate = |holds: Credential, path: &str| {
+        let wanted = steps(path);
+        let (mount, at) = mount_around(app, &wanted).unzip();
+        // A template has no mount for the token yet, so its path counts too.
+        if wanted.starts_with(&steps(TOKEN_PATH)) || mount.is_some_and(is_api_access) {
+            return Err(
+                "is the service account's, which the sidecar never gets; use a projected token",
+            );
+        }
+        let (mount, at) = mount.zip(at).ok_or(NO_VOLUME)?;
+        if has_sub_path_expr(mount) {
+            return Err(SUB_PATH_EXPR);
+        }
+        Ok(MountedFile {
+            holds,
+            volume: mount["name"].as_str().unwrap_or_default(),
+            sub_path: sub_path(mount),
+            inside: wanted[at.len()..]
+                .iter()
+                .map(|step| (*step).to_owned())
+                .collect(),
+        })
+    };
+    let name = quote(app["name"].as_str().unwrap_or_default());
+    (endpoint.access.files.iter())
+        .map(|(holds, path)| {
+            locate(*holds, path)
+                .map_err(|why| format!("{RELOAD}: in container {name}, {holds} {why}"))
+        })
+        .collect()
+}
+
+/// A container's mounts, each with the steps of its path.
+fn mounts(container: &Value) -> impl Iterator<Item = (&Value, Vec<&str>)> {
+    items(&container["volumeMounts"]).map(|mount| {
+        (
+            mount,
+            steps(mount["mountPath"].as_str().unwrap_or_default()),
+        )
+    })
+}
+
+/// The mount through which `container` sees `path`.
+fn mount_around<'a>(container: &'a Value, path: &[&str]) -> Option<(&'a Value, Vec<&'a str>)> {
+    mounts(container)
+        .filter(|(_, at)| path.starts_with(at))
+        .max_by_key(|(_, at)| at.len())
+}
+
 /// The containers that keep running, and so can reload.
-fn running(spec: &Value) -> impl Iterator<Item = &Value> {
+pub fn running(spec: &Value) -> impl Iterator<Item = &Value> {
     let sidecars =
         items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
     items(&spec["containers"])
@@ -242,25 +346,13 @@ fn own_files<'a>(spec: &'a Value, directory: &str) -> Result<Vec<Watch<'a>>, &'s
     }
     let mut watches = Vec::new();
     for container in running(spec) {
-        let place = |mount: &'a Value| {
-            (
-                mount,
-                steps(mount["mountPath"].as_str().unwrap_or_default()),
-            )
-        };
-        let mounts = || items(&container["volumeMounts"]).map(place);
-        let around = mounts()
-            .filter(|(_, at)| wanted.starts_with(at))
-            .max_by_key(|(_, at)| at.len());
-        let within = mounts().filter(|(mount, at)| {
+        let around = mount_around(container, &wanted);
+        let within = mounts(container).filter(|(mount, at)| {
             at.len() > wanted.len() && at.starts_with(&wanted) && sub_path(mount).is_none()
         });
         for (mount, at) in around.into_iter().chain(within) {
-            if mount["subPathExpr"]
-                .as_str()
-                .is_some_and(|text| !text.is_empty())
-            {
-                return Err("is mounted with subPathExpr, which the sidecar cannot follow");
+            if has_sub_path_expr(mount) {
+                return Err(SUB_PATH_EXPR);
             }
             let inside = [
                 &steps(sub_path(mount).unwrap_or_default()),
@@ -275,7 +367,7 @@ fn own_files<'a>(spec: &'a Value, directory: &str) -> Result<Vec<Watch<'a>>, &'s
         }
     }
     if watches.is_empty() {
-        Err("is not on a volume, so the sidecar cannot see it")
+        Err(NO_VOLUME)
     } else {
         Ok(watches)
     }
@@ -327,6 +419,12 @@ fn sub_path(mount: &Value) -> Option<&str> {
     ["subPath", "subPathExpr"]
         .into_iter()
         .find_map(|field| mount[field].as_str().filter(|text| !text.is_empty()))
+}
+
+fn has_sub_path_expr(mount: &Value) -> bool {
+    mount["subPathExpr"]
+        .as_str()
+        .is_some_and(|text| !text.is_empty())
 }
 
 fn steps(path: &str) -> Vec<&str> {

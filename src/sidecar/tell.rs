@@ -4,9 +4,8 @@ use std::{ffi::OsString, process::Stdio, time::Duration};
 
 use tokio::process::Command;
 
-use super::signal;
+use super::{request::Client, signal};
 use crate::{
-    cluster::sidecars,
     policy::value::{duration, show_duration},
     reload::{Endpoint, Signal},
 };
@@ -14,7 +13,7 @@ use crate::{
 #[derive(clap::Args)]
 #[group(id = "tell")]
 pub struct Args {
-    /// Send a POST to this loopback URL; "PUT URL" and "GET URL" work too
+    /// Send a POST to this loopback URL; "PUT URL" and "GET URL" work too, and options such as token-file=FILE may follow
     #[arg(long, env = "RESTAMP_HTTP", value_name = "URL", conflicts_with_all = ["signal", "command"])]
     http: Option<Endpoint>,
 
@@ -50,16 +49,27 @@ impl Args {
         self.http.is_some() || self.signal.is_some() || !self.command.is_empty()
     }
 
+    pub fn teller(&self) -> Teller<'_> {
+        Teller {
+            args: self,
+            client: self.http.as_ref().map(Client::new),
+        }
+    }
+}
+
+pub struct Teller<'a> {
+    args: &'a Args,
+    client: Option<Client<'a>>,
+}
+
+impl Teller<'_> {
     /// The error is served to whoever asks, so it holds no URL, no argument and nothing that the app wrote.
-    pub async fn tell(&self) -> Result<(), String> {
+    pub async fn tell(&mut self) -> Result<(), String> {
+        let args = self.args;
         let told = async {
-            match (&self.http, &self.signal, self.command.split_first()) {
-                (Some(to), ..) => {
-                    sidecars::request(&to.addresses, to.method, &to.authority, &to.path, None)
-                        .await
-                        .map(drop)
-                }
-                (_, Some(signal), _) => signal::send(signal, self.process.as_deref()),
+            match (&mut self.client, &args.signal, args.command.split_first()) {
+                (Some(client), ..) => client.reload().await,
+                (_, Some(signal), _) => signal::send(signal, args.process.as_deref()),
                 (.., Some((program, arguments))) => {
                     run(Command::new(program).args(arguments)).await
                 }
@@ -69,10 +79,10 @@ impl Args {
         let late = |_| {
             Err(format!(
                 "it took longer than {}",
-                show_duration(self.timeout)
+                show_duration(args.timeout)
             ))
         };
-        tokio::time::timeout(self.timeout, told)
+        tokio::time::timeout(args.timeout, told)
             .await
             .unwrap_or_else(late)
     }

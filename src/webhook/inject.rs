@@ -2,6 +2,7 @@
 
 mod mesh;
 mod patch;
+mod resources;
 #[cfg(test)]
 mod tests;
 

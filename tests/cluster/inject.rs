@@ -106,3 +106,31 @@ fn without_a_user_both_the_pod_and_its_workload_get_a_warning() {
         assert!(!reply.body.contains("restamp-sidecar"), "{reply:?}");
     }
 }
+
+#[test]
+fn a_limit_range_does_not_push_the_sidecar_past_the_pods_own_resources() {
+    let ns = namespace();
+    let _injector = injector(&ns);
+    ns.create(&Object::new("v1", "ServiceAccount", "web"));
+    let defaults = json!([{"type": "Container", "default": {"cpu": "2", "memory": "1Gi"}}]);
+    ns.create(&Object::new("v1", "LimitRange", "defaults").with("/spec/limits", defaults));
+    let all = json!({"cpu": "20m", "memory": "24Mi"});
+    let resources = json!({"requests": all, "limits": all});
+    let web = signalled()
+        .with_pod("/serviceAccountName", "web")
+        .with_pod("/securityContext/runAsUser", 1000)
+        .with_pod("/resources", resources.clone())
+        .with_pod("/containers/0/resources", resources);
+    let pod = ns.create(&pod_of(&web));
+
+    // Before Kubernetes 1.34, the API server drops a pod's own resources.
+    let expected = if pod["spec"]["resources"].is_null() {
+        json!({"cpu": "50m", "memory": "32Mi"})
+    } else {
+        json!({"cpu": "0", "memory": "0"})
+    };
+    assert_eq!(
+        pod["spec"]["initContainers"][0]["resources"]["requests"],
+        expected
+    );
+}

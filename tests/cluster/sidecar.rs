@@ -4,12 +4,17 @@ use std::{
     fs,
     path::Path,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU16, AtomicUsize, Ordering::SeqCst},
     },
 };
 
-use restamp_kit::{Namespace, Run, Server, Value, receiver::Receiver, scratch, until};
+use restamp_kit::{
+    Namespace, Run, Server, Value,
+    pki::{Authority, Identity},
+    receiver::Receiver,
+    scratch, until,
+};
 
 use crate::namespace;
 
@@ -94,6 +99,93 @@ fn only_new_content_reloads_and_a_refusal_is_retried() {
         status(&sidecar)["directories"][config.to_str().unwrap()]["told"],
         watched["current"]
     );
+}
+
+/// An app that accepts only the `Authorization` header which `expected` holds at the time.
+fn guarded(tls: Option<&Identity>, expected: &Arc<Mutex<&'static str>>) -> Receiver {
+    let expected = Arc::clone(expected);
+    Receiver::start(tls, move |request| {
+        let header = format!("authorization: {}", expected.lock().unwrap());
+        let status = if request.headers.contains(&header) {
+            200
+        } else {
+            401
+        };
+        (status, Vec::new())
+    })
+}
+
+#[test]
+fn a_rotated_token_works_whether_or_not_the_app_has_it_yet() {
+    let (ns, config) = (namespace(), scratch::dir("config"));
+    let expected = Arc::new(Mutex::new("Bearer hunter1"));
+    let app = guarded(None, &expected);
+    scratch::project(&config, &[("token", "hunter1\n")]);
+    let url = format!("{} token-file={}/token", app.url(), config.display());
+    let mut sidecar = sidecar(&ns, &config, &["--http", &url]);
+    scratch::project(&config, &[("token", "hunter2\n")]);
+    until("a reload with the earlier token", || {
+        status(&sidecar)["reloads"] == 1
+    });
+    *expected.lock().unwrap() = "Bearer hunter3";
+    scratch::project(&config, &[("token", "hunter3")]);
+    until("a reload with the new token", || {
+        status(&sidecar)["reloads"] == 2
+    });
+
+    *expected.lock().unwrap() = "Bearer other";
+    for (files, cause) in [
+        (
+            ("token", "hunter4"),
+            "401 Unauthorized; with the earlier credentials",
+        ),
+        (("token", "hunter\n5"), "one line"),
+        (("token", "\n"), "token-file is empty"),
+        (("other", ""), "token-file cannot be read"),
+    ] {
+        scratch::project(&config, &[files]);
+        until(cause, || {
+            status(&sidecar)["error"].to_string().contains(cause)
+        });
+        assert!(!status(&sidecar).to_string().contains("hunter"));
+    }
+    assert!(!sidecar.terminate().to_string().contains("hunter"));
+}
+
+#[test]
+fn a_password_goes_only_to_an_app_whose_certificate_is_trusted() {
+    let (ns, authority) = (namespace(), Authority::generate());
+    let identity = authority.issue();
+    let app = guarded(
+        Some(&identity),
+        &Arc::new(Mutex::new("Basic bWU6aHVudGVyMg==")),
+    );
+    let ca = |pem: &str| format!("ca-file={}", scratch::file("ca", pem).display());
+    let password = scratch::file("password", "hunter2\r\n");
+    for (trust, outcome) in [
+        (ca(&authority.pem()), "told the app"),
+        (
+            ca(&identity.cert) + " server-name=web.example",
+            "told the app",
+        ),
+        ("insecure-skip-verify=true".to_owned(), "told the app"),
+        (
+            ca(&authority.pem()) + " server-name=web.example",
+            "for another name",
+        ),
+        (ca(&Authority::generate().pem()), "neither in ca-file"),
+        (ca(&identity.key), "ca-file holds no certificate"),
+    ] {
+        let config = scratch::dir("config");
+        let url = format!(
+            "{} {trust} username=me password-file={}",
+            app.url(),
+            password.display()
+        );
+        let sidecar = sidecar(&ns, &config, &["--http", &url]);
+        fs::write(config.join("a"), "1").unwrap();
+        sidecar.wait_for_log(&[outcome]);
+    }
 }
 
 #[test]

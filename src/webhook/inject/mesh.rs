@@ -2,6 +2,10 @@
 
 use serde_json::Value;
 
+const LINKERD: &str = "config.linkerd.io/skip-inbound-ports";
+/// The tap and admin ports of Linkerd's proxy. Before May 2025, its CNI plugin skipped them only for a pod with no list.
+const LINKERD_OWN_PORTS: &str = "4190,4191";
+
 /// The annotation that a mesh's injector and CNI plugin read. Then, for when its injector has come before us, the init
 /// containers that set up or check the redirection, and their flag for the same list.
 const MESHES: [(&str, &[&str], &str); 2] = [
@@ -10,15 +14,15 @@ const MESHES: [(&str, &[&str], &str); 2] = [
         &["istio-init", "istio-validation"],
         "-d",
     ),
-    (
-        "config.linkerd.io/skip-inbound-ports",
-        &["linkerd-init"],
-        "--inbound-ports-to-ignore",
-    ),
+    (LINKERD, &["linkerd-init"], "--inbound-ports-to-ignore"),
 ];
 
 /// `pod` must have annotations and init containers.
 pub fn exempt(pod: &mut Value, port: u16) {
+    let list = &mut pod["metadata"]["annotations"][LINKERD];
+    if list.as_str().is_none_or(str::is_empty) {
+        *list = LINKERD_OWN_PORTS.into();
+    }
     for (annotation, containers, flag) in MESHES {
         add(&mut pod["metadata"]["annotations"][annotation], port);
         let all = pod["spec"]["initContainers"]

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Args, mesh};
+use super::{Args, mesh, resources};
 use crate::{
-    reload::{Action, CONTAINER, Layout, PORT_NAME, REFUSED},
+    reload::{Action, CONTAINER, Layout, MountedFile, PORT_NAME, REFUSED},
     source::{KEY_FIELD, KEY_SECRET},
     workload::{json::items, template},
 };
@@ -19,6 +19,7 @@ const KEY_VOLUME: &str = "restamp-sidecar-key";
 const KEY_PATH: &str = "/run/restamp/key";
 /// The app's own mount paths could nest, or hide the sidecar's files.
 const VOLUMES_PATH: &str = "/run/restamp/volumes";
+const CREDENTIALS_PATH: &str = "/run/restamp/credentials";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// `pod` as it should be, and why if that is without the sidecar that it asks for.
@@ -79,7 +80,7 @@ pub fn inject(pod: &Value, args: &Args) -> (Value, Option<String>) {
     (new, None)
 }
 
-fn others(spec: &Value) -> impl Iterator<Item = &Value> {
+pub fn others(spec: &Value) -> impl Iterator<Item = &Value> {
     items(&spec["containers"])
         .chain(items(&spec["initContainers"]))
         .filter(|container| container["name"] != CONTAINER)
@@ -105,6 +106,14 @@ fn container(layout: &Layout<'_>, spec: &Value, port: u16, args: &Args) -> Value
         .into_iter()
         .map(|name| mount(name, &format!("{VOLUMES_PATH}/{name}")))
         .collect();
+    // With the app's own subPath, the sidecar sees no more of the volume than the app does.
+    for file in &layout.credentials {
+        let mut mount = mount(file.volume, &mount_path(file));
+        if let Some(sub_path) = file.sub_path {
+            mount["subPath"] = sub_path.into();
+        }
+        mounts.push(mount);
+    }
     // Kubernetes gives the service account's token to every container that has nothing mounted in its place.
     mounts.extend([KEY_PATH, TOKEN_PATH].map(|path| mount(KEY_VOLUME, path)));
 
@@ -113,8 +122,12 @@ fn container(layout: &Layout<'_>, spec: &Value, port: u16, args: &Args) -> Value
         "capabilities": { "drop": ["ALL"] },
         "readOnlyRootFilesystem": true,
         "runAsNonRoot": layout.user != Some(0),
-        "seccompProfile": { "type": "RuntimeDefault" },
     });
+    // OpenShift's anyuid allows no profile at all, and a pod that must have one already names one.
+    let names_profile = |holder: &Value| holder["securityContext"]["seccompProfile"].is_object();
+    if names_profile(spec) || others(spec).any(names_profile) {
+        security["seccompProfile"] = json!({ "type": "RuntimeDefault" });
+    }
     // The app's own, which also lets it read whatever the app can.
     for (field, id) in [("runAsUser", layout.user), ("runAsGroup", layout.group)] {
         if let Some(id) = id {
@@ -129,11 +142,15 @@ fn container(layout: &Layout<'_>, spec: &Value, port: u16, args: &Args) -> Value
         "workingDir": VOLUMES_PATH,
         "env": [{ "name": "POD_IP", "valueFrom": { "fieldRef": { "fieldPath": "status.podIP" } } }],
         "ports": [{ "name": PORT_NAME, "containerPort": port }],
-        "resources": args.sidecar_resources.clone().unwrap_or_else(|| resources(spec)),
+        "resources": resources::of_sidecar(spec, args.sidecar_resources.as_ref()),
         "securityContext": security,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": mounts,
     })
+}
+
+fn mount_path(file: &MountedFile<'_>) -> String {
+    format!("{CREDENTIALS_PATH}/{}", file.holds)
 }
 
 fn arguments(layout: &Layout<'_>, port: u16) -> Vec<String> {
@@ -152,7 +169,14 @@ fn arguments(layout: &Layout<'_>, port: u16) -> Vec<String> {
         );
     }
     match &layout.action {
-        Some(Action::Http(endpoint)) => arguments.push(format!("--http={endpoint}")),
+        Some(Action::Http(endpoint)) => {
+            let mut endpoint = endpoint.clone();
+            for file in &layout.credentials {
+                let path = [&[mount_path(file)], file.inside.as_slice()].concat();
+                endpoint.access.files.insert(file.holds, path.join("/"));
+            }
+            arguments.push(format!("--http={endpoint}"));
+        }
         Some(Action::Signal(signal)) => {
             arguments.push(format!("--signal={signal}"));
             let program = layout.app["command"][0]
@@ -171,20 +195,4 @@ fn arguments(layout: &Layout<'_>, port: u16) -> Vec<String> {
         .iter()
         .map(|argument| argument.replace('$', "$$"))
         .collect()
-}
-
-/// Resources that a quota accepts if it accepts the other containers', and that leave a Guaranteed pod so.
-fn resources(spec: &Value) -> Value {
-    if spec["resources"]
-        .as_object()
-        .is_some_and(|resources| !resources.is_empty())
-    {
-        // The pod's own budget covers it, and a request could exceed that.
-        json!({})
-    } else if others(spec).all(|container| !container["resources"]["limits"]["cpu"].is_null()) {
-        let both = json!({ "cpu": "50m", "memory": "32Mi" });
-        json!({ "requests": both, "limits": both })
-    } else {
-        json!({ "requests": { "cpu": "5m", "memory": "8Mi" }, "limits": { "memory": "32Mi" } })
-    }
 }

@@ -118,6 +118,111 @@ fn a_url_serves_the_whole_pod_and_stays_text() {
 }
 
 #[test]
+fn credentials_are_mounted_as_the_app_has_them() {
+    let url =
+        "https://localhost:81/ ca-file=/etc/app/tls/ca/crt username=me password-file=/etc/fixed";
+    let (new, warning) = admitted(&pod(&json!({ "restamp.dev/reload": url })));
+    assert_eq!(warning, "");
+    assert!(arguments(&new).ends_with(
+        "username=me password-file=/run/restamp/credentials/password-file ca-file=/run/restamp/credentials/ca-file/ca/crt"
+    ));
+    assert_eq!(
+        json!(sidecar(&new)["volumeMounts"].as_array().unwrap()[3..5]),
+        json!([
+            { "name": "fixed", "subPath": "key", "mountPath": "/run/restamp/credentials/password-file", "readOnly": true },
+            { "name": "mixed", "mountPath": "/run/restamp/credentials/ca-file", "readOnly": true },
+        ])
+    );
+}
+
+#[test]
+fn credentials_come_only_from_the_container_that_listens() {
+    let asking = |path: &str| {
+        pod(&json!({ "restamp.dev/reload": format!("http://localhost:81/ token-file={path}") }))
+    };
+    for (path, cause) in [
+        (
+            "/rules/token",
+            r#"in container "app", token-file is not on a volume"#,
+        ),
+        ("/run/restamp/key/key", "not on a volume"),
+        (
+            "/var/run/secrets/kubernetes.io/serviceaccount/token",
+            "projected token",
+        ),
+    ] {
+        let (new, warning) = admitted(&asking(path));
+        assert!(
+            warning.contains(cause) && sidecar(&new).is_null(),
+            "{warning}"
+        );
+    }
+    let mut second = asking("/rules/token");
+    second["spec"]["containers"][1]["ports"] = json!([{ "containerPort": 81 }]);
+    assert_eq!(
+        sidecar(&admitted(&second).0)["securityContext"]["runAsUser"],
+        1000
+    );
+}
+
+#[test]
+fn it_has_a_seccomp_profile_only_where_the_pod_names_one() {
+    let profile =
+        |pod: &Value| sidecar(&admitted(pod).0)["securityContext"]["seccompProfile"].clone();
+    assert_eq!(profile(&signalled()), Value::Null);
+    for place in [
+        "/spec/securityContext",
+        "/spec/containers/0/securityContext",
+    ] {
+        let mut pod = signalled();
+        pod.pointer_mut(place).unwrap()["seccompProfile"] = json!({ "type": "Localhost" });
+        assert_eq!(profile(&pod)["type"], "RuntimeDefault");
+    }
+}
+
+#[test]
+fn a_pod_that_cannot_run_on_linux_gets_none() {
+    let term = |operator: &str, values: &[&str]| json!({ "matchExpressions": [{ "key": "kubernetes.io/os", "operator": operator, "values": values }] });
+    let windows = term("In", &["windows"]);
+    for (terms, refused) in [
+        (json!([windows]), true),
+        (json!([term("NotIn", &["linux"])]), true),
+        (json!([term("NotIn", &["windows"])]), false),
+        (json!([term("In", &["windows", "linux"])]), false),
+        (json!([windows, term("In", &["linux"])]), false),
+    ] {
+        let mut pod = signalled();
+        pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+            json!({ "nodeSelectorTerms": terms });
+        assert_eq!(admitted(&pod).1.contains("Linux only"), refused, "{terms}");
+    }
+}
+
+#[test]
+fn an_old_linkerd_plugin_still_skips_its_own_ports() {
+    let annotations = &admitted(&signalled()).0["metadata"]["annotations"];
+    assert_eq!(
+        annotations["config.linkerd.io/skip-inbound-ports"],
+        "4190,4191,9797"
+    );
+}
+
+#[test]
+fn it_requests_only_what_the_pods_own_budget_leaves() {
+    let mut pod = signalled();
+    pod["spec"]["resources"] =
+        json!({ "requests": { "cpu": "100m", "memory": "64Mi" }, "limits": { "cpu": "1" } });
+    pod["spec"]["containers"][0]["resources"] =
+        json!({ "requests": { "cpu": "80m", "memory": "64Mi" } });
+    pod["spec"]["initContainers"] =
+        json!([{ "name": "ends", "resources": { "requests": { "cpu": "100m" } } }]);
+    assert_eq!(
+        sidecar(&admitted(&pod).0)["resources"],
+        json!({ "requests": { "cpu": "20m", "memory": "0m" }, "limits": { "cpu": "50m", "memory": "32Mi" } })
+    );
+}
+
+#[test]
 fn listed_directories_are_found_through_the_mounts() {
     let (new, _) = admitted(&pod(
         &json!({ "restamp.dev/watch-files": "/data/certs/,\n /etc/app" }),
