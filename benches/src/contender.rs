@@ -27,6 +27,8 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// restamp acts at once, as the peers do.
 pub const EAGER: [&str; 3] = ["--debounce=0s", "--min-interval=0s", "--max-concurrent=0"];
+/// The same with staging, as by default.
+pub const STAGED: [&str; 3] = ["--debounce=0s", "--min-interval=0s", "--max-concurrent=5"];
 /// restamp keeps its default quiet period, so a restart can take up to `PATIENCE`.
 pub const PATIENT: [&str; 3] = ["--debounce=5s", "--min-interval=0s", "--max-concurrent=0"];
 pub const PATIENCE: Duration = Duration::from_secs(7);
@@ -235,7 +237,17 @@ pub fn cpu(process: u32) -> Duration {
     two_times(process, 11)
 }
 
-/// The same, of this process's children that have ended.
+/// The same to the nanosecond, but without threads that have ended. None of the tools ends one.
+pub fn exact_cpu(process: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).expect("a running process");
+    let on_cpu = |thread: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        stat.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(threads.flatten().filter_map(on_cpu).sum())
+}
+
+/// User and system time of this process's children that have ended.
 pub fn children_cpu() -> Duration {
     two_times(std::process::id(), 13)
 }

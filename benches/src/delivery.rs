@@ -127,7 +127,7 @@ pub fn latency(bench: &Bench<'_>) {
                 &[reader(who, 0, n % WORKLOADS)],
             ))
         };
-        let times: Vec<_> = (0..EDITS).map(edit).collect();
+        let times: Vec<_> = (0..bench.count(EDITS)).map(edit).collect();
         bench
             .figures
             .add(Figure::EditMedian, who, percentile(&times, 50));
@@ -138,11 +138,13 @@ pub fn latency(bench: &Bench<'_>) {
 }
 
 pub fn fan_out(bench: &Bench<'_>) {
-    let namespaces = prepare(bench, 1, READERS);
+    let namespaces = prepare(bench, 1, bench.count(READERS));
     for who in bench.turns(&Who::ALL) {
         let ns = &namespaces[&who];
         let (contender, _hook) = start(bench, who, ns, 1);
-        let readers: Vec<_> = (0..READERS).map(|n| reader(who, n, 0)).collect();
+        let readers: Vec<_> = (0..bench.count(READERS))
+            .map(|n| reader(who, n, 0))
+            .collect();
         let took = deliver(
             who,
             ns,

@@ -31,15 +31,27 @@ impl Who {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Figure {
-    Memory,
     MemoryAdopting,
+    Memory,
+    MemoryRestarting,
+    MemoryPinned,
     MemoryBloated,
     MemoryTenth,
+    MemoryHuge,
     Start,
     StartTenth,
+    StartHuge,
     EditMedian,
     EditTail,
     FanOut,
+    EventAmongFew,
+    EventAmongMany,
+    RestartAmongFew,
+    RestartAmongMany,
+    Alone,
+    BesideHang,
+    BesideFlood,
+    BesideStuck,
     UnusedCalls,
     UnusedCpu,
     ReviewRate,
@@ -48,8 +60,6 @@ pub enum Figure {
     PodStep,
     PinnedRelease,
     SourceStatus,
-    MemoryRestarted,
-    MemoryPinned,
     SoakMemory,
     SoakDescriptors,
     SoakSeries,
@@ -85,11 +95,6 @@ impl Figures {
             .get(&(figure, who))
             .cloned()
             .unwrap_or_default()
-    }
-
-    pub fn median(&self, figure: Figure, who: Who) -> Option<f64> {
-        let samples = self.samples(figure, who);
-        (!samples.is_empty()).then(|| percentile(&samples, 50))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A large cluster at rest: memory, the time to start, and the cost of edits that concern nobody.
+//! Large clusters: memory, the time to start, and the cost of edits that concern nobody.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -9,7 +9,8 @@ use crate::Bench;
 use crate::contender::{Contender, EAGER, PATIENCE, PATIENT, cpu, opt_in};
 use crate::figures::{Figure, Who};
 use crate::load::{app, novel, pace, parallel, quiet};
-use crate::pinning;
+use crate::pinning::{self, PIN};
+use crate::seed::Original;
 use crate::templates::{self, RETRY, Templates, round_trip};
 
 const NAMESPACES: usize = 200;
@@ -18,6 +19,9 @@ const WORKLOADS: usize = 10;
 const SOURCES: usize = 50;
 const UNUSED: usize = SOURCES - 2 * WORKLOADS;
 const SOURCE_BYTES: usize = 20_000;
+const SMALL_SOURCE_BYTES: usize = 240;
+/// In how many namespaces a source is edited before a start.
+const SAMPLE: usize = 20;
 const EDITS_A_SECOND: u32 = 200;
 const EDITS: usize = 4000;
 /// The floor's reads at a time.
@@ -45,87 +49,83 @@ fn filled(source: Object, bytes: usize) -> Object {
 
 struct Population<'a> {
     bench: &'a Bench<'a>,
+    /// On the huge cluster, only a sample of them.
     namespaces: Vec<Namespace>,
-    /// restamp's flags, besides those that make it eager.
-    flags: &'a [&'a str],
 }
 
 pub fn tenth(bench: &Bench<'_>) {
-    let population = Population::new(bench, NAMESPACES / 10);
+    let population = Population::new(bench, bench.count(NAMESPACES / 10), SOURCE_BYTES);
     population.adopt();
-    for who in bench.turns(&Who::TOOLS) {
-        population.start(who, Figure::MemoryTenth, Some(Figure::StartTenth));
-    }
+    population.starts(&Who::TOOLS, Figure::MemoryTenth, Some(Figure::StartTenth));
 }
 
 pub fn whole(bench: &Bench<'_>) {
-    let population = Population::new(bench, NAMESPACES);
-    bench
-        .figures
-        .add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
-    for who in bench.turns(&[Who::Restamp, Who::Reloader, Who::Wave, Who::Floor]) {
-        match who {
-            Who::Floor => population.read_used(),
-            _ => population.start(who, Figure::Memory, Some(Figure::Start)),
-        }
-    }
+    let population = Population::new(bench, bench.count(NAMESPACES), SOURCE_BYTES);
+    let add = |figure, peak| bench.figures.add(figure, Who::Restamp, peak);
+    add(Figure::MemoryAdopting, population.adopt());
+    let all = [Who::Restamp, Who::Reloader, Who::Wave, Who::Floor];
+    population.starts(&all, Figure::Memory, Some(Figure::Start));
+    // A workload is pinned from its next rollout.
+    add(Figure::MemoryRestarting, population.restart_all());
+    population.starts(&[Who::Restamp], Figure::MemoryPinned, None);
+}
+
+pub fn unused(bench: &Bench<'_>) {
+    let population = Population::new(bench, bench.count(NAMESPACES), SOURCE_BYTES);
+    population.adopt();
     for who in bench.turns(&Who::TOOLS) {
         population.edit_unused(who);
     }
-    parallel(4, NAMESPACES * UNUSED, |n| {
+    parallel(4, population.namespaces.len() * UNUSED, |n| {
         let (ns, source) = population.unused(n);
         ns.replace(&filled(source, 10 * SOURCE_BYTES));
     });
-    for who in bench.turns(&[Who::Restamp]) {
-        population.start(who, Figure::MemoryBloated, None);
+    population.starts(&[Who::Restamp], Figure::MemoryBloated, None);
+}
+
+/// Ten times the large cluster, as copies of one namespace that the tools have adopted.
+pub fn huge(bench: &Bench<'_>) {
+    let mut population = Population::new(bench, 1, SMALL_SOURCE_BYTES);
+    population.adopt();
+    bench.cluster.stop_controllers();
+    let original = Original::read(&population.namespaces[0]);
+    let count = bench.count(10 * NAMESPACES);
+    for n in 1..count {
+        let name = namespace_name(n);
+        if (count - 1 - n).is_multiple_of(count.div_ceil(SAMPLE)) {
+            population.namespaces.push(bench.namespace(&name));
+        }
+        original.copy_to(&name);
+    }
+    for who in bench.turns(&Who::TOOLS) {
+        // restamp goes on to write the history of every copy, which takes minutes. Its backlog is longest now.
+        let contender = population.start(who, Some(Figure::StartHuge));
+        population.round_trips(RETRY);
+        let peak = contender.peak_mib();
+        bench.figures.add(Figure::MemoryHuge, who, peak);
     }
 }
 
-/// A workload is pinned from its next rollout, so both figures are taken after every workload has had one.
-pub fn pinned(bench: &Bench<'_>) {
-    let mut population = Population::new(bench, NAMESPACES);
-    bench
-        .figures
-        .add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
-    let measure = |population: &Population<'_>, figure| {
-        for who in bench.turns(&[Who::Restamp]) {
-            population.start(who, figure, None);
-        }
-    };
-    measure(&population, Figure::Memory);
-    population.restart_all();
-    measure(&population, Figure::MemoryRestarted);
-
-    population.flags = &pinning::FLAGS;
-    parallel(4, NAMESPACES, |n| {
-        let ns = &population.namespaces[n];
-        ns.annotate(&ns.object(), pinning::PIN, Some("true"));
-        for workload in 0..WORKLOADS {
-            ns.annotate(&source(2 * workload + 1), pinning::PIN, Some("true"));
-        }
-    });
-    population.restart_all();
-    measure(&population, Figure::MemoryPinned);
+fn namespace_name(n: usize) -> String {
+    format!("team-{n:04}")
 }
 
 impl<'a> Population<'a> {
-    fn new(bench: &'a Bench<'a>, count: usize) -> Self {
+    fn new(bench: &'a Bench<'a>, count: usize, source_bytes: usize) -> Self {
         let namespaces: Vec<_> = (0..count)
-            .map(|n| bench.namespace(&format!("team-{n:03}")))
+            .map(|n| bench.namespace(&namespace_name(n)))
             .collect();
-        parallel(4, count, |n| {
-            let sources = (0..SOURCES).map(|n| filled(source(n), SOURCE_BYTES));
-            namespaces[n].create_all(
-                &sources
-                    .chain((0..WORKLOADS).map(workload))
-                    .collect::<Vec<_>>(),
-            );
+        // etcd writes what arrives together with one sync.
+        parallel(CONCURRENT, count, |n| {
+            let ns = &namespaces[n];
+            ns.annotate(&ns.object(), PIN, Some("true"));
+            // A Secret is pinned only with its own consent.
+            let sources =
+                (0..SOURCES).map(|n| filled(source(n), source_bytes).annotate(PIN, "true"));
+            let objects: Vec<_> = sources.chain((0..WORKLOADS).map(workload)).collect();
+            ns.create_all(&objects);
         });
-        Self {
-            bench,
-            namespaces,
-            flags: &[],
-        }
+        Self { bench, namespaces }
     }
 
     fn unused(&self, n: usize) -> (&Namespace, Object) {
@@ -142,16 +142,21 @@ impl<'a> Population<'a> {
             who,
             &self.namespaces[0],
             self.namespaces[0].kubeconfig(),
-            &[(Who::Restamp, &EAGER), (Who::Restamp, self.flags)],
+            &[(Who::Restamp, &EAGER), (Who::Restamp, &pinning::FLAGS)],
         )
     }
 
-    /// Waits until the tool restarts for a ConfigMap and for a Secret, and has nothing left to do.
-    fn settle(&self, contender: &Contender, patience: Duration) {
+    /// Waits until the tool restarts for a ConfigMap and for a Secret.
+    fn round_trips(&self, patience: Duration) {
         let ns = self.namespaces.last().expect("a namespace");
         for n in [0, 1] {
             round_trip(ns, &source(n), &workload(0), patience);
         }
+    }
+
+    /// The same, and until it has nothing left to do.
+    fn settle(&self, contender: &Contender, patience: Duration) {
+        self.round_trips(patience);
         quiet(self.bench, Some(contender));
     }
 
@@ -168,32 +173,46 @@ impl<'a> Population<'a> {
         adopt(Who::Restamp)
     }
 
-    fn restart_all(&self) {
+    /// Edits a source of every workload, as fast as the API server goes. Returns restamp's peak memory.
+    fn restart_all(&self) -> f64 {
         let contender = self.spawn(Who::Restamp);
-        // One namespace at a time, so that no single wait is long.
-        for ns in &self.namespaces {
-            let before = ns.list("apps/v1", "Deployment");
-            for n in 0..WORKLOADS {
-                ns.set(&source(2 * n), "n", &novel());
-            }
-            for old in &before {
-                ns.wait_for(old, "to be restarted", |live| live.stamp() != old.stamp());
-            }
-        }
+        self.settle(&contender, RETRY);
+        let templates = Templates::watch(self.bench, None);
+        let place = |n: usize| (&self.namespaces[n / WORKLOADS], n % WORKLOADS);
+        let count = self.namespaces.len() * WORKLOADS;
+        parallel(4, count, |n| {
+            let (ns, n) = place(n);
+            ns.set(&source(2 * n), "n", &novel());
+        });
+        let names = (0..count).map(place);
+        templates.all_new(
+            names
+                .map(|(ns, n)| templates::name(ns, &workload(n)))
+                .collect(),
+        );
         quiet(self.bench, Some(&contender));
+        contender.peak_mib()
+    }
+
+    fn starts(&self, wanted: &[Who], memory: Figure, time: Option<Figure>) {
+        for who in self.bench.turns(wanted) {
+            if who == Who::Floor {
+                self.read_used();
+                continue;
+            }
+            let contender = self.start(who, time);
+            self.settle(&contender, RETRY);
+            self.bench.figures.add(memory, who, contender.peak_mib());
+        }
     }
 
     /// Edits one source in twenty namespaces while the tool is down. It has checked every workload once it has found
     /// them all, whichever order it goes in. Reloader does not look.
-    fn start(&self, who: Who, memory: Figure, time: Option<Figure>) {
+    fn start(&self, who: Who, time: Option<Figure>) -> Contender {
         let mut due = BTreeSet::new();
-        for ns in self
-            .namespaces
-            .iter()
-            .rev()
-            .step_by(self.namespaces.len() / 20)
-            .filter(|_| who != Who::Reloader)
-        {
+        let step = (self.namespaces.len() / SAMPLE).max(1);
+        let sample = self.namespaces.iter().rev().step_by(step);
+        for ns in sample.filter(|_| who != Who::Reloader) {
             ns.set(&source(2 * WORKLOADS - 1), "n", &novel());
             due.insert(templates::name(ns, &workload(WORKLOADS - 1)));
         }
@@ -202,12 +221,10 @@ impl<'a> Population<'a> {
         let began = Instant::now();
         let contender = self.spawn(who);
         if let Some(time) = time.filter(|_| !due.is_empty()) {
-            self.bench
-                .figures
-                .add(time, who, (templates.all_new(due) - began).as_secs_f64());
+            let took = templates.all_new(due) - began;
+            self.bench.figures.add(time, who, took.as_secs_f64());
         }
-        self.settle(&contender, RETRY);
-        self.bench.figures.add(memory, who, contender.peak_mib());
+        contender
     }
 
     /// What a start costs the API server: one list of the workloads, and a live read of each source in use.
@@ -234,7 +251,7 @@ impl<'a> Population<'a> {
             who,
             ns,
             &account.kubeconfig,
-            &[(Who::Restamp, &PATIENT)],
+            &[(Who::Restamp, &PATIENT), (Who::Restamp, &pinning::FLAGS)],
         );
         self.settle(
             &contender,
@@ -243,13 +260,14 @@ impl<'a> Population<'a> {
 
         let process = contender.process().id();
         let (calls, used, began) = (account.requests().len(), cpu(process), Instant::now());
-        parallel(8, EDITS, |n| {
+        let edits = self.bench.count(EDITS);
+        parallel(8, edits, |n| {
             let (ns, source) = self.unused(n * 7);
             pace(began, EDITS_A_SECOND, n);
             ns.set(&source, "n", &novel());
         });
         let (used, took) = (cpu(process).saturating_sub(used), began.elapsed());
-        eprintln!("{:.0} edits a second", EDITS as f64 / took.as_secs_f64());
+        eprintln!("{:.0} edits a second", edits as f64 / took.as_secs_f64());
         self.bench
             .figures
             .add(Figure::UnusedCpu, who, 100.0 * used.div_duration_f64(took));

@@ -1,5 +1,6 @@
 //! Making load, and waiting for it to pass.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -66,6 +67,8 @@ pub fn millis(time: Duration) -> f64 {
 pub fn quiet(bench: &Bench<'_>, contender: Option<&Contender>) {
     const WINDOW: Duration = Duration::from_millis(700);
     let mut processes = bench.cluster.process_ids();
+    // Some scenarios stop the controllers.
+    processes.retain(|id| Path::new(&format!("/proc/{id}")).exists());
     processes.extend(contender.map(|contender| contender.process().id()));
     let used = || processes.iter().copied().map(cpu).sum::<Duration>();
     until("the control plane to be idle", || {

@@ -7,13 +7,16 @@
 
 mod admission;
 mod contender;
+mod crowd;
 mod delivery;
 mod figures;
 mod large;
 mod load;
+mod neighbours;
 mod pinning;
 mod report;
 mod restarts;
+mod seed;
 mod soak;
 mod status;
 mod templates;
@@ -47,6 +50,9 @@ struct Args {
     /// How many turns each tool gets
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     repeat: u8,
+    /// Divide the numbers of namespaces, workloads and edits by this, to try a scenario out
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    shrink: u8,
     /// How long the soak lasts
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     soak_minutes: u16,
@@ -56,18 +62,24 @@ struct Args {
 enum Scenario {
     /// Memory and start at a tenth of large
     Tenth,
-    /// Memory, start and edits to unused sources
+    /// Memory and start with 2,000 workloads, from adoption until all are pinned
     Large,
+    /// Memory and start with 20,000 workloads and 100,000 small sources
+    Huge,
+    /// Edits to unused sources, and their size, on the large cluster
+    Unused,
     /// One edit to its patch
     Latency,
     /// One source with 500 readers
     FanOut,
+    /// CPU for an event and for a restart, among 300 and 3,000 workloads
+    Crowd,
+    /// A quiet namespace's restart, beside namespaces in trouble
+    Neighbours,
     /// Reviews posted to the webhooks
     Admission,
     /// The pod step, and releases that make copies
     Pinning,
-    /// Memory with and without pins, on the large cluster
-    LargePinned,
     /// `status` on one source among 3,000 workloads
     Status,
     /// Needless and missed restarts
@@ -87,6 +99,11 @@ pub struct Bench<'a> {
 impl Bench<'_> {
     pub fn namespace(&self, name: &str) -> Namespace {
         Namespace::named(&self.cluster, self.restamp, name)
+    }
+
+    /// `full`, or less with `--shrink`.
+    pub fn count(&self, full: usize) -> usize {
+        full.div_ceil(self.args.shrink.into())
     }
 
     pub fn binary(&self, who: Who) -> Option<&Path> {
@@ -159,15 +176,22 @@ fn main() -> Result<()> {
         match scenario {
             Scenario::Tenth => large::tenth(&bench),
             Scenario::Large => large::whole(&bench),
+            Scenario::Huge => large::huge(&bench),
+            Scenario::Unused => large::unused(&bench),
+            Scenario::Crowd => crowd::run(&bench),
+            Scenario::Neighbours => neighbours::run(&bench),
             Scenario::Latency => delivery::latency(&bench),
             Scenario::FanOut => delivery::fan_out(&bench),
             Scenario::Admission => admission::run(&bench),
             Scenario::Pinning => pinning::run(&bench),
-            Scenario::LargePinned => large::pinned(&bench),
             Scenario::Status => status::run(&bench),
             Scenario::Restarts => restarts::run(&bench),
             Scenario::Soak => soak::run(&bench, args.soak_minutes),
         }
+    }
+    eprintln!("== done (at {} s)", began.elapsed().as_secs());
+    if args.shrink > 1 {
+        println!("Sizes are divided by {}.\n", args.shrink);
     }
     print!("{}", report::table(&figures));
     Ok(())

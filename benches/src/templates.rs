@@ -89,15 +89,28 @@ impl Templates {
     }
 
     /// Waits until each of `names` has a new template, and returns when the last one was seen.
-    pub fn all_new(&self, mut names: BTreeSet<String>) -> Instant {
-        loop {
-            let received = self.0.recv_timeout(wait::patience());
-            let (name, seen) = received
-                .unwrap_or_else(|error| panic!("{} got no new template: {error}", names.len()));
-            if names.remove(&name) && names.is_empty() {
-                return seen;
+    pub fn all_new(&self, names: BTreeSet<String>) -> Instant {
+        let last = self.all_new_within(names, wait::patience());
+        last.expect("a new template for each workload")
+    }
+
+    /// The same, but it gives up once `patience` has passed since one of them got its template.
+    pub fn all_new_within(
+        &self,
+        mut names: BTreeSet<String>,
+        patience: Duration,
+    ) -> Option<Instant> {
+        let mut last = Instant::now();
+        while !names.is_empty() {
+            let (name, seen) = self
+                .0
+                .recv_timeout(patience.checked_sub(last.elapsed())?)
+                .ok()?;
+            if names.remove(&name) {
+                last = seen;
             }
         }
+        Some(last)
     }
 }
 
