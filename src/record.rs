@@ -48,7 +48,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restart: Option<Restart>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    task: Option<Task>,
+    task: Option<Box<Task>>,
     #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
     canary: Option<Canary>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ pub struct Record {
     #[serde(rename = "driver", default, skip_serializing_if = "Option::is_none")]
     pod_owner: Option<Box<PodOwner>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    undo: Option<Undoing>,
+    undo: Option<Box<Undoing>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pinning: Option<Box<pinning::Pinning>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -88,7 +88,7 @@ impl Record {
     }
 
     pub fn task(&self) -> Option<&Task> {
-        self.task.as_ref()
+        self.task.as_deref()
     }
 
     pub fn canary(&self) -> Option<&Canary> {
@@ -123,7 +123,7 @@ impl Record {
     }
 
     pub fn undo(&self) -> Option<&Undoing> {
-        self.undo.as_ref()
+        self.undo.as_deref()
     }
 
     /// The flags that decided which sources count, so that `status` needs none of its own.

@@ -1,5 +1,7 @@
 //! Making, finding, adopting and deleting the copies that pins name.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
@@ -201,10 +203,26 @@ impl Cluster {
         namespace: Option<&str>,
         kind: SourceKind,
     ) -> Result<Vec<ListedCopy>> {
-        let selector = [MANAGED_BY, COPY_LABEL].map(|(label, value)| format!("{label}={value}"));
-        let path = resource(kind).matching(namespace, &selector.join(","));
-        self.list_metadata(&path, |object| ListedCopy::read(kind, &object))
-            .await
+        self.list_metadata(&all_copies(namespace, kind), |object| {
+            ListedCopy::read(kind, &object)
+        })
+        .await
+    }
+
+    /// The same, but it keeps only their namespaces.
+    pub async fn namespaces_with_copies(
+        &self,
+        namespace: Option<&str>,
+        kind: SourceKind,
+    ) -> Result<BTreeSet<String>> {
+        let mut found = BTreeSet::new();
+        let note = |object| {
+            found.extend(ListedCopy::read(kind, &object).map(|copy| copy.namespace));
+            None::<()>
+        };
+        self.list_metadata(&all_copies(namespace, kind), note)
+            .await?;
+        Ok(found)
     }
 
     /// Adds owner references to a pin's copy, and keeps those that it has. Returns whether the copy exists.
@@ -241,6 +259,11 @@ pub fn resource(kind: SourceKind) -> Resource {
     } else {
         Resource::CONFIG_MAPS
     }
+}
+
+fn all_copies(namespace: Option<&str>, kind: SourceKind) -> String {
+    let selector = [MANAGED_BY, COPY_LABEL].map(|(label, value)| format!("{label}={value}"));
+    resource(kind).matching(namespace, &selector.join(","))
 }
 
 fn path(namespace: &str, pin: &Pin) -> String {

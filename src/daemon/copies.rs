@@ -256,12 +256,15 @@ async fn find_copies(context: Context) {
     loop {
         for scope in &context.scopes {
             for kind in kinds(&context) {
-                match context.cluster.list_copies(scope.as_deref(), kind).await {
-                    Ok(mut copies) => {
-                        copies
-                            .retain(|copy| !context.copies.visits().contains_key(&copy.namespace));
-                        for copy in copies {
-                            context.copies.stir(&copy.namespace);
+                match context
+                    .cluster
+                    .namespaces_with_copies(scope.as_deref(), kind)
+                    .await
+                {
+                    Ok(mut namespaces) => {
+                        namespaces.retain(|name| !context.copies.visits().contains_key(name));
+                        for namespace in namespaces {
+                            context.copies.stir(&namespace);
                         }
                     }
                     Err(error) => tracing::warn!("cannot list the pinned copies: {error}"),

@@ -47,7 +47,9 @@ impl Pins {
     }
 
     pub fn retain(&mut self, keep: impl Fn(&SourceId) -> bool) {
-        self.0.retain(|source, _| keep(source));
+        // A map that is emptied would keep its memory.
+        let all = std::mem::take(&mut self.0).into_iter();
+        self.0 = all.filter(|(source, _)| keep(source)).collect();
     }
 
     pub fn get(&self, source: &SourceId) -> Option<Digest> {
@@ -112,10 +114,11 @@ impl FromStr for Pins {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut pins = Self::default();
         if text.is_empty() {
-            return Ok(pins);
+            return Ok(Self::default());
         }
+        let count = text.split(',').take(MAX_PINS).count();
+        let mut pins = Self(LiteMap::with_capacity(count));
         for entry in text.split(',') {
             let pin = parse_entry(entry).ok_or_else(|| {
                 format!(

@@ -239,7 +239,7 @@ impl WorkloadState {
             && let Some(restart) = restart.filter(|restart| restart.strategy.is(Traits::restamps))
         {
             let why = "another writer removed the stamp before the rollout had ended";
-            self.force(restart.sources.clone(), why.to_owned(), now);
+            self.force(restart.source_set(), why.to_owned(), now);
         }
         if let Some(until) = self.contention.backoff_until() {
             // A missing stamp waits at the gate instead, where `status` can tell of it.

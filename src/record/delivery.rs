@@ -19,7 +19,8 @@ pub struct Restart {
     /// describes.
     pub since: Timestamp,
     pub strategy: Open<Strategy>,
-    pub sources: BTreeSet<SourceId>,
+    /// In order. A set of one source would take the memory of eleven.
+    pub sources: Box<[SourceId]>,
     /// A short hash of the template, which tells this restart's rollout from a later release.
     pub template: String,
     /// How many restarts came just before this one.
@@ -30,6 +31,12 @@ pub struct Restart {
     pub unfinished: Option<Timestamp>,
     #[serde(flatten)]
     pub later: Later,
+}
+
+impl Restart {
+    pub fn source_set(&self) -> BTreeSet<SourceId> {
+        self.sources.iter().cloned().collect()
+    }
 }
 
 /// A delivery that takes several writes, and has begun.

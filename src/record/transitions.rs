@@ -103,7 +103,7 @@ impl Record {
             at: now,
             since: now,
             strategy: strategy.into(),
-            sources: changed,
+            sources: changed.into_iter().collect(),
             template: template.to_owned(),
             streak: 0,
             unfinished: self.unfinished(last.as_ref(), workload),
@@ -121,7 +121,8 @@ impl Record {
                 last_edit = edited;
                 // This delivery replaces the task, and so must do its work too.
                 if let Some(last) = last.as_ref().filter(|_| self.task.is_some()) {
-                    restart.sources.extend(last.sources.iter().cloned());
+                    let both = &restart.source_set() | &last.source_set();
+                    restart.sources = both.into_iter().collect();
                 }
             }
             // The way back neither ends a source's back-off nor adds to it.
@@ -166,12 +167,12 @@ impl Record {
             // With a borrowed template, the record and the request go to different objects.
             Start::RestartAt if workload.run_by.is_none() => Trigger::RestartAt(cutoff),
             Start::RestartAt | Start::Task | Start::Report => {
-                self.task = Some(Task {
+                self.task = Some(Box::new(Task {
                     strategy: strategy.into(),
                     cutoff,
                     note: None,
                     later: Later::default(),
-                });
+                }));
                 Trigger::Task
             }
         }
@@ -270,11 +271,11 @@ impl Record {
 
     /// Holds restarts while an undo restores sources. `template` is a short hash of the present one.
     pub fn begin_undo(&mut self, to: String, template: &str) {
-        self.undo = Some(Undoing {
+        self.undo = Some(Box::new(Undoing {
             to,
             template: template.to_owned(),
             later: Later::default(),
-        });
+        }));
     }
 
     /// Ends an undo that has `restored` these sources. A canary is evidence about content, so it

@@ -12,7 +12,7 @@ use crate::{
     cluster::{Cluster, Error, Resource, Result, sidecars},
     plan::Subject,
     policy::value::duration,
-    record::{Progress, Task},
+    record::{Progress, Restart, Task},
     reload::{Expected, NUDGE, Replica, summarise},
     source::{KEY_SECRET, Reading, SourceId},
     workload::MANAGER,
@@ -37,9 +37,7 @@ pub async fn advance(
 ) -> Result<Progress> {
     let namespace = &subject.workload.namespace;
     let restart = subject.stored.record().and_then(|record| record.restart());
-    let mut changed = restart
-        .map(|restart| restart.sources.clone())
-        .unwrap_or_default();
+    let mut changed = restart.map(Restart::source_set).unwrap_or_default();
     // kubelet must have heard of a slot's new data by the time that it is nudged, so that is left to the next step.
     if fill_slots(cluster, subject, &mut changed).await? {
         return Ok(Progress::Continuing(

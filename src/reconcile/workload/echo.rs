@@ -52,7 +52,7 @@ impl Sounding {
         let restart = record.restart()?;
         // After a failure, people try one fix after another.
         let fixing = record.canary().is_some_and(Canary::blames);
-        let same_sources = restart.sources.is_superset(&draft.assessment.changed);
+        let same_sources = restart.source_set().is_superset(&draft.assessment.changed);
         let off = draft.view.min_interval(pass.settings).is_zero();
         if off || pods == 0 || fixing || !same_sources || change.forced().is_some() {
             return None;

@@ -8,7 +8,7 @@ use super::{Draft, Pass, View, WorkloadState};
 use crate::{
     plan::{Blocker, Rollback},
     reconcile::{Command, Notice},
-    record::{Canary, Failure, Progress},
+    record::{Canary, Failure, Progress, Restart},
 };
 
 impl WorkloadState {
@@ -40,7 +40,7 @@ impl WorkloadState {
                 if self.changes.forced().is_none()
                     && let Some(restart) = draft.record.restart()
                 {
-                    self.force(restart.sources.clone(), why, pass.now);
+                    self.force(restart.source_set(), why, pass.now);
                     pass.out.wake_at(pass.now);
                     return ControlFlow::Break(());
                 }
@@ -128,7 +128,7 @@ impl Draft {
         let sources = self
             .record
             .restart()
-            .map(|it| it.sources.clone())
+            .map(Restart::source_set)
             .unwrap_or_default();
         let staged = pass.settings.pacing.staged();
         let notice = Notice::failed(&sources, &why, false, staged);
