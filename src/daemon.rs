@@ -29,6 +29,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     cluster::{self, Cluster, access},
+    gitops::helm,
     pin,
     plan::Subject,
     policy::{Rules, Scope},
@@ -134,6 +135,7 @@ pub struct Context {
     /// Whether the last inputs were all edits that concern nobody.
     pub calm: Arc<AtomicBool>,
     copies: copies::Agenda,
+    helm: helm::Releases,
 }
 
 impl Context {
@@ -191,6 +193,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         inputs,
         calm: Arc::default(),
         copies: copies::Agenda::default(),
+        helm: helm::Releases::default(),
     };
 
     let executor = executor::Executor::start(&args, &context)?;

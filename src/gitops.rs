@@ -7,9 +7,13 @@ pub mod argocd;
 mod finder;
 pub mod flux;
 mod handle;
+pub mod helm;
 mod owner;
 mod revert;
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde_json::Value;
 
 pub use finder::Finder;
@@ -19,6 +23,7 @@ pub use revert::{Reverter, Switched};
 
 use crate::{
     cluster::{Cluster, Resource, Result},
+    plan::Subject,
     workload::Workload,
 };
 
@@ -33,28 +38,42 @@ pub fn manager(workload: &Workload) -> Option<Owner> {
     Identity::from(workload).owner()
 }
 
-/// The owner that is applying a release to `workload` right now. A workload with no tool's mark costs no API call.
-pub async fn applying(cluster: &Cluster, workload: &Workload) -> Result<Option<String>> {
+/// The owner that is applying a release to the workload right now. A workload with no tool's mark costs no API call.
+///
+/// A Helm release counts for no longer than `abandoned_after` from its last step.
+pub async fn applying(
+    cluster: &Cluster,
+    releases: &helm::Releases,
+    subject: &Subject,
+    abandoned_after: Duration,
+) -> Result<Option<String>> {
+    let workload = &subject.workload;
     let identity = Identity::from(workload);
     let mut finder = Finder::new(cluster);
     let Some(owner) = finder.owner(&identity).await? else {
         return Ok(None);
     };
-    let busy = finder
-        .handle(&owner, &identity)
-        .await?
-        .filter(|handle| match handle.tool {
-            Tool::Application => argocd::has_yet_to_apply(&handle.object, &identity),
-            Tool::Kustomization | Tool::HelmRelease => {
-                flux::applying(&handle.object, jiff::Timestamp::now())
-            }
-        });
-    match busy {
-        Some(handle) if !has_gate(cluster, &workload.namespace).await? => {
-            Ok(Some(handle.to_string()))
+    let handle = finder.handle(&owner, &identity).await?;
+    let helm_may_write =
+        |stored_in| releases.may_still_write(cluster, subject, stored_in, abandoned_after);
+    let is_busy = match handle.as_ref().map(|it| (it.tool, &it.object)) {
+        Some((Tool::Application, app)) => argocd::has_yet_to_apply(app, &identity),
+        Some((Tool::Kustomization, object)) => flux::applying(object, Timestamp::now()),
+        // A HelmRelease goes on reconciling while Helm waits for the workload, and only Helm's revision hints at that.
+        Some((Tool::HelmRelease, object)) => {
+            flux::applying(object, Timestamp::now())
+                && helm_may_write(object["status"]["storageNamespace"].as_str()).await?
+                    != Some(false)
         }
-        _ => Ok(None),
+        None => matches!(owner, Owner::Helm { .. }) && helm_may_write(None).await? == Some(true),
+    };
+    if !is_busy || has_gate(cluster, &workload.namespace).await? {
+        return Ok(None);
     }
+    Ok(Some(handle.map_or_else(
+        || owner.to_string(),
+        |handle| handle.to_string(),
+    )))
 }
 
 /// A gate runs once its release has been applied, and the release then waits for the very restart that would wait for it.

@@ -304,7 +304,8 @@ impl Shared {
                 .unwrap_or_default(),
             syncing: self
                 .probe("its GitOps owner", BUSY_CHECK_TRIES, || {
-                    gitops::applying(cluster, &subject.workload)
+                    let limit = self.context.settings.pacing.max_busy_wait;
+                    gitops::applying(cluster, &self.context.helm, subject, limit)
                 })
                 .await
                 .flatten(),

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use super::{Context, Input, leader::Unlisted};
 use crate::{
     cluster::{Event, Resource, Watch, lease},
+    gitops::helm,
     plan::Subject,
     policy::Scope,
     source::{COPY_PREFIX, SourceId, SourceKind},
@@ -245,6 +246,16 @@ async fn sources(mut follower: Follower, kind: SourceKind) {
             && id.name().starts_with(COPY_PREFIX)
         {
             follower.context.stir_copies(namespace);
+        }
+        let releases = &follower.context.helm;
+        match (&input, &object) {
+            (Input::Source { id, .. }, Some(object))
+                if id.name().starts_with(helm::REVISION_PREFIX) =>
+            {
+                releases.saw(kind, &tree(object)["metadata"], exists);
+            }
+            (_, None) => releases.watch_began(kind, follower.namespace.clone()),
+            _ => {}
         }
         follower.context.send(input).await;
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{Tool, text};
+use super::{Tool, helm, text};
 use crate::{
     source::valid_name,
     workload::{Annotations, LAST_APPLIED, Workload, annotations, json::items},
@@ -122,7 +122,7 @@ impl Identity {
         };
         let helm = || {
             self.annotations
-                .get("meta.helm.sh/release-name")
+                .get(helm::RELEASE_NAME)
                 .cloned()
                 .map(|release| Owner::Helm { release })
         };

@@ -1,5 +1,7 @@
 //! Who manages a workload, and the daemon's wait for a slow sync.
 
+pub mod helm;
+
 use restamp_kit::{Namespace, Object, config_map, deployment, json, rule};
 
 use crate::{
@@ -22,7 +24,7 @@ fn set_ready(ns: &Namespace, owner: &Object, status: &str) {
         .json();
 }
 
-fn wait_for_sync(ns: &Namespace, workload: &Object) {
+pub fn wait_for_sync(ns: &Namespace, workload: &Object) {
     ns.wait_for(workload, "to wait for its owner", |live| {
         live.record()
             .is_some_and(|text| text.contains("still applying"))

@@ -1,6 +1,8 @@
 //! Flux's real kustomize-controller against restamp. The test plays the source controller, on loopback.
 
-use std::sync::{Arc, Mutex};
+mod helm_controller;
+
+use std::sync::{Arc, Mutex, Once};
 
 use restamp_kit::{
     Namespace, Object, Process, Run, Value, api::crd, json, receiver::Receiver, scratch,
@@ -11,7 +13,7 @@ use crate::{
     gitops_peers::{kustomization, namespace},
 };
 
-const SOURCES: &str = "source.toolkit.fluxcd.io/v1";
+pub const SOURCES: &str = "source.toolkit.fluxcd.io/v1";
 
 pub fn documents(objects: &[Object]) -> String {
     let documents = objects.iter().map(|object| format!("---\n{}\n", object.0));
@@ -33,6 +35,45 @@ fn archive(files: &[(&str, String)]) -> Vec<u8> {
     std::fs::read(dir.join("out")).unwrap()
 }
 
+pub fn digest(content: &[u8]) -> String {
+    format!("{:?}", ring::digest::digest(&ring::digest::SHA256, content)).to_lowercase()
+}
+
+/// Stand-ins for the kinds of Flux's source controller.
+pub fn install_sources(ns: &Namespace) {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        for kind in [
+            "GitRepository",
+            "OCIRepository",
+            "Bucket",
+            "HelmChart",
+            "ExternalArtifact",
+        ] {
+            let plural = format!("{}s", kind.to_lowercase().replace("ry", "rie"));
+            let named = crd(SOURCES, kind).with(
+                "/metadata/name",
+                format!("{plural}.source.toolkit.fluxcd.io"),
+            );
+            ns.api()
+                .install_crd(&named.with("/spec/names/plural", plural));
+        }
+    });
+}
+
+/// Runs the Flux controller whose path is in `variable`, for this namespace alone and with no listener.
+pub fn controller(ns: &Namespace, variable: &str) -> Process {
+    Run::new(std::env::var_os(variable).expect(variable))
+        .args([
+            "--metrics-addr=0",
+            "--health-addr=0",
+            "--watch-all-namespaces=false",
+        ])
+        .env("KUBECONFIG", ns.kubeconfig())
+        .env("RUNTIME_NAMESPACE", ns.name())
+        .spawn()
+}
+
 /// A controller that applies and prunes the Kustomization `shop`.
 pub struct Flux<'a> {
     ns: &'a Namespace,
@@ -44,20 +85,7 @@ pub struct Flux<'a> {
 
 impl<'a> Flux<'a> {
     pub fn start(ns: &'a Namespace) -> Self {
-        for kind in [
-            "GitRepository",
-            "OCIRepository",
-            "Bucket",
-            "ExternalArtifact",
-        ] {
-            let plural = format!("{}s", kind.to_lowercase().replace("ry", "rie"));
-            let named = crd(SOURCES, kind).with(
-                "/metadata/name",
-                format!("{plural}.source.toolkit.fluxcd.io"),
-            );
-            ns.api()
-                .install_crd(&named.with("/spec/names/plural", plural));
-        }
+        install_sources(ns);
         let served = Arc::new(Mutex::new(Vec::new()));
         let shared = Arc::clone(&served);
         let server = Receiver::start(None, move |_| (200, shared.lock().unwrap().clone()));
@@ -66,17 +94,7 @@ impl<'a> Flux<'a> {
             .with("/spec/sourceRef/kind", "Bucket")
             .with("/spec/targetNamespace", ns.name());
         ns.create(&shop);
-        let controller = Run::new(
-            std::env::var_os("RESTAMP_KUSTOMIZE_CONTROLLER").expect("the controller's path"),
-        )
-        .args([
-            "--metrics-addr=0",
-            "--health-addr=0",
-            "--watch-all-namespaces=false",
-        ])
-        .env("KUBECONFIG", ns.kubeconfig())
-        .env("RUNTIME_NAMESPACE", ns.name())
-        .spawn();
+        let controller = controller(ns, "RESTAMP_KUSTOMIZE_CONTROLLER");
         Self {
             ns,
             served,
@@ -100,11 +118,7 @@ impl<'a> Flux<'a> {
     /// Serves these files as a new revision, and returns that.
     fn commit(&self, files: &[(&str, String)]) -> String {
         let (content, revision) = (archive(files), scratch::serial().to_string());
-        let digest = format!(
-            "{:?}",
-            ring::digest::digest(&ring::digest::SHA256, &content)
-        )
-        .to_lowercase();
+        let digest = digest(&content);
         *self.served.lock().unwrap() = content;
         let artifact = json!({"url": self.server.url(), "path": "out", "digest": digest, "revision": revision, "lastUpdateTime": "2026-01-01T00:00:00Z"});
         let path = format!("{}/status", self.ns.path(&self.bucket));
