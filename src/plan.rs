@@ -10,11 +10,13 @@
 //! Everything here is synchronous, and takes the time as an argument.
 
 pub mod admission;
+mod advice;
 mod assess;
 mod check_pod;
 mod checks;
 pub mod collection;
 mod eviction;
+mod hints;
 mod left_alone;
 mod link;
 mod pinning;

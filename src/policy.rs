@@ -3,11 +3,15 @@
 mod annotations;
 mod choice;
 mod command;
+mod conflicts;
 mod dialects;
 mod health;
 mod hold;
+mod keys;
+mod limits;
 mod pattern;
 mod pinning;
+pub mod placement;
 pub mod reloader;
 mod scope;
 mod selector;
@@ -22,20 +26,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use annotations::{
-    ENABLED, HOLD, IGNORE, PIN, PREFIX, RELOAD, STOP, STRATEGY, TOUCH, VALIDATE, WATCH_FILES,
-    WINDOW,
+    ENABLED, EXCLUDE, HOLD, IGNORE, INCLUDE, ORDER, PIN, PREFIX, RELOAD, STOP, STRATEGY, TOUCH,
+    VALIDATE, WATCH_FILES, WINDOW,
 };
 pub use choice::{Choice, Presence};
 pub use command::{CHECK, CHECK_CONTAINER, CheckCommand};
 use dialects::Verdict;
 pub use health::{HEALTHY_IF, HealthRule, Sample};
 pub use hold::Hold;
+pub use limits::MAX_SOURCES;
 pub use pattern::Pattern;
 pub use pinning::{LIVE, ON_FAILURE, OnFailure, Pinning};
 pub use scope::{Mode, Rules, Scope, Unlabelled};
 pub use selector::Selector;
 pub use touch::{Keeper, Touch};
-pub use wanted::{MAX_SOURCES, Wanted};
+pub use wanted::Wanted;
 pub use window::Windows;
 
 use crate::{
@@ -112,9 +117,14 @@ impl Policy {
                 ));
             }
         }
-        policy
-            .problems
-            .extend(annotations::ineffective(&policy, workload, references));
+        policy.problems.extend(
+            [
+                placement::of_workload(workload, rules),
+                conflicts::find(&policy, workload, references, scope),
+                placement::of_namespace(scope, rules),
+            ]
+            .concat(),
+        );
         policy.problems.truncate(MAX_PROBLEMS);
         policy.choice.ignored = rules.ignore_sources.iter().copied().collect();
         policy.choice.selector.clone_from(&rules.source_selector);
@@ -167,14 +177,10 @@ impl Policy {
             );
         if policy.touch == Touch::None(Keeper::Recreator) {
             policy.problems.extend(policy.touch.reason());
-        } else if let Some(why) = policy
-            .unmanaged
-            .as_ref()
-            .filter(|_| asked.annotated && !deliberate)
+        } else if let Some(why) = policy.unmanaged.as_ref().filter(|_| !deliberate)
+            && let Some(what) = conflicts::unheard(&policy, workload, asked.by_others, scope, rules)
         {
-            policy
-                .problems
-                .push(format!("the restamp.dev annotations have no effect: {why}"));
+            policy.problems.push(format!("{what}: {why}"));
         }
         policy
     }

@@ -1,5 +1,6 @@
 //! What every server has: logs, probes, metrics and an orderly end.
 
+pub mod flags;
 pub mod http;
 mod logs;
 mod metrics;
@@ -49,6 +50,10 @@ pub struct Args {
     /// error, warn, info, debug or trace; by default `$RUST_LOG`, or info
     #[arg(long, env = "RESTAMP_LOG_LEVEL", value_name = "LEVEL")]
     pub log_level: Option<tracing::Level>,
+
+    /// What is amiss with the flags, kept until there is a log.
+    #[arg(skip)]
+    pub warnings: Vec<String>,
 }
 
 /// The cryptography behind every TLS connection.
@@ -106,6 +111,9 @@ impl Runtime {
     /// Starts logging and the admin endpoint. The server is not ready until it calls [`Runtime::started`].
     pub async fn start(args: &Args, route: Option<Route>) -> anyhow::Result<Self> {
         logs::init(args.log_format, args.log_level);
+        for warning in &args.warnings {
+            tracing::warn!("{warning}");
+        }
         let runtime = Self {
             readiness: Readiness::default(),
             metrics: Metrics::new(),

@@ -4,6 +4,7 @@ mod content;
 mod digest;
 mod edit;
 mod references;
+mod upkeep;
 
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 

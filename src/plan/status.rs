@@ -129,6 +129,9 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub left_out: Vec<SourceStatus>,
     pub warnings: Vec<String>,
+    /// Restarts that may be needless, each with the annotation that stops it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hints: Vec<String>,
     /// `None` if they were not listed. Only the pods of named workloads or sources are printed, so the caller does that.
     #[serde(skip)]
     pub pods: Option<Vec<PodStatus>>,
@@ -228,7 +231,7 @@ impl Status {
             reasons.push(format!("unknown: {}", source::list(unknown)));
         }
         let mut reason = reasons.join("; ");
-        let mut warnings = resolved.policy.problems.clone();
+        let mut warnings = resolved.setting_warnings(subject, readings);
         warnings.extend(evidence.pin_warnings());
         for problem in warnings.iter().take(3) {
             if !reason.contains(problem) && !problem.ends_with(&reason) {
@@ -262,6 +265,7 @@ impl Status {
             sources,
             left_out,
             warnings,
+            hints: Vec::from_iter(resolved.upkeep_hint(subject, readings)),
             pods: pod_statuses(&evidence, health, sight, now),
             prospect: evidence.prospect(health, now),
             outlook: outlook(state, record, health),

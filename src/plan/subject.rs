@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Pinned;
 use crate::{
-    policy::{Hold, Policy, Rules, Scope, Unlabelled, Wanted},
+    policy::{CheckCommand, Hold, Policy, Rules, Scope, Unlabelled, Wanted, placement},
     record::{Stored, Undoing},
     reload::{Layout, own_files},
     source::{self, References, SourceId},
@@ -18,8 +18,8 @@ pub struct Subject {
     pub stored: Stored,
     /// A hash of the template without its stamp and pins.
     pub fingerprint: String,
-    /// Why its pods get no sidecar though they ask for one. A warning about a pod would reach only its controller.
-    no_sidecar: Option<String>,
+    /// What is amiss in its pod template. A warning about a pod would reach only its controller.
+    template_problems: Box<[String]>,
 }
 
 /// A workload's policy, and the sources that count under it.
@@ -44,12 +44,16 @@ pub fn fingerprint(template: &Value) -> String {
 impl Subject {
     pub fn read(kind: &'static Kind, object: &Value) -> Self {
         let template = kind.template_of(object).unwrap_or(&Value::Null);
+        let workload = Workload::read(kind, object);
+        let mut problems = placement::of_templates(kind, object, &workload);
+        problems.extend(Layout::problem(template));
+        problems.extend(CheckCommand::lacks_container(&workload, template));
         Self {
-            workload: Workload::read(kind, object),
+            workload,
             references: source::references(&template["spec"]),
             stored: Stored::parse(object["metadata"]["annotations"][RECORD].as_str()),
             fingerprint: fingerprint(template),
-            no_sidecar: Layout::problem(template),
+            template_problems: problems.into(),
         }
     }
 
@@ -70,7 +74,7 @@ impl Subject {
         names: impl Iterator<Item = &'a SourceId> + Clone,
     ) -> Resolved {
         let mut policy = Policy::resolve(&self.workload, &self.references, scope, rules, kinds);
-        policy.problems.extend(self.no_sidecar.clone());
+        policy.problems.extend_from_slice(&self.template_problems);
         let recorded = self
             .stored
             .record()
@@ -89,6 +93,11 @@ impl Subject {
         {
             policy.problems.push(refusal.clone());
             policy.unmanaged = Some(refusal);
+        }
+        if let Ok(wanted) = wanted.as_ref()
+            && policy.unmanaged.is_none()
+        {
+            policy.problems.extend(policy.overruled(wanted));
         }
         if self.undoing().is_some() {
             policy.hold = Some(Hold::Undo);

@@ -5,12 +5,15 @@ mod assessment;
 mod check_pod;
 mod checking;
 mod formats;
+mod hints;
 mod judging;
 mod late_replies;
+mod limits;
 mod pinning;
 mod policy;
 mod rollback;
 mod scheduling;
+mod settings;
 mod simulation;
 mod status;
 

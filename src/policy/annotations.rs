@@ -6,13 +6,10 @@
 use std::time::Duration;
 
 use super::{
-    CHECK, CHECK_CONTAINER, CheckCommand, Choice, HEALTHY_IF, HealthRule, Hold, LIVE, MAX_PROBLEMS,
-    ON_FAILURE, Pattern, Pinning, Policy, Scope, Touch, Windows, value,
+    CHECK, CHECK_CONTAINER, CheckCommand, Choice, HEALTHY_IF, HealthRule, Hold, MAX_PROBLEMS,
+    Pattern, Pinning, Policy, Scope, Touch, Windows, limits, value,
 };
-use crate::{
-    source::References,
-    workload::{Annotations, PINS, RECORD, RENDERED_HASH, STAMP, Strategy, Workload, job::COPY_OF},
-};
+use crate::workload::{Annotations, Strategy, Workload};
 
 pub const PREFIX: &str = "restamp.dev/";
 pub const ENABLED: &str = "restamp.dev/enabled";
@@ -39,39 +36,13 @@ pub const TOUCH: &str = "restamp.dev/touch";
 pub const RELOAD: &str = "restamp.dev/reload";
 pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 
-const ON_WORKLOAD: [&str; 20] = [
-    ENABLED,
-    INCLUDE,
-    EXCLUDE,
-    STRATEGY,
-    DEBOUNCE,
-    MIN_INTERVAL,
-    SOAK,
-    FAILURE_WINDOW,
-    ROLLOUT_TIMEOUT,
-    WINDOW,
-    HOLD,
-    ORDER,
-    VALIDATE,
-    CHECK,
-    CHECK_CONTAINER,
-    HEALTHY_IF,
-    PIN,
-    LIVE,
-    ON_FAILURE,
-    TOUCH,
-];
-const ON_TEMPLATE: [&str; 2] = [RELOAD, WATCH_FILES];
-/// Written by restamp itself.
-const WRITTEN: [&str; 5] = [RECORD, STAMP, PINS, RENDERED_HASH, COPY_OF];
-
 /// What the annotations ask for, before the namespace and the kind have their say.
 pub(super) struct Asked {
     pub policy: Policy,
     pub enabled: Option<Result<bool, String>>,
     pub has_strategy: bool,
-    /// Whether it has any of our settings.
-    pub annotated: bool,
+    /// Whether it opts in by Reloader's or Wave's annotations.
+    pub by_others: bool,
 }
 
 pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
@@ -151,16 +122,12 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
     reader.holds(scope);
     policy.hold = reader.hold;
     policy.problems = reader.problems;
-    policy.problems.extend(misplaced(workload));
 
-    let annotated = ON_WORKLOAD
-        .iter()
-        .any(|key| workload.annotations.contains_key(*key));
     Asked {
         policy,
         enabled,
         has_strategy: asked_strategy.is_some(),
-        annotated,
+        by_others: false,
     }
 }
 
@@ -199,14 +166,17 @@ impl Reader<'_> {
         self.hold(Hold::Invalid(problem));
     }
 
+    fn hold_for_namespace(&mut self, key: &str, error: &str) {
+        let problem = format!("its namespace's {key}: {error}");
+        self.problems.push(problem.clone());
+        self.hold_for(problem);
+    }
+
     fn patterns(&mut self, key: &str, holds: bool) -> Vec<Pattern> {
-        let entries = self
-            .annotations
-            .get(key)
-            .into_iter()
-            .flat_map(|text| value::list(text));
+        let list = self.or_hold(key, |list| limits::check_list(value::list(list)));
+        let list = list.and(self.annotations.get(key));
         let mut patterns = Vec::new();
-        for entry in entries {
+        for entry in list.into_iter().flat_map(|list| value::list(list)) {
             match Pattern::parse(entry) {
                 Ok(pattern) => patterns.push(pattern),
                 Err(error) if self.problems.len() < MAX_PROBLEMS => {
@@ -249,9 +219,9 @@ impl Reader<'_> {
         if self.annotations.contains_key(WINDOW) {
             return self.or_hold(WINDOW, str::parse);
         }
-        let parsed = scope.setting(WINDOW)?.parse();
+        let parsed = scope.setting(WINDOW)?.parse::<Windows>();
         parsed
-            .map_err(|error| self.hold_for(format!("its namespace's {WINDOW}: {error}")))
+            .map_err(|error| self.hold_for_namespace(WINDOW, &error))
             .ok()
     }
 
@@ -266,75 +236,7 @@ impl Reader<'_> {
         match scope.setting(HOLD).map(value::boolean) {
             None | Some(Ok(false)) => {}
             Some(Ok(true)) => self.hold(Hold::Namespace),
-            Some(Err(error)) => self.hold_for(format!("its namespace's {HOLD}: {error}")),
+            Some(Err(error)) => self.hold_for_namespace(HOLD, &error),
         }
     }
-}
-
-/// Keys of ours that are unknown, or in a place where nothing reads them.
-fn misplaced(workload: &Workload) -> impl Iterator<Item = String> {
-    let places: [(_, &[&str]); 3] = [
-        (&workload.annotations, &ON_WORKLOAD),
-        (&workload.template_annotations, &ON_TEMPLATE),
-        (&workload.labels, &[]),
-    ];
-    let keys = places
-        .into_iter()
-        .flat_map(|(map, valid)| map.keys().filter(move |key| !valid.contains(&key.as_str())));
-    keys.filter(|key| key.starts_with("restamp.") && !WRITTEN.contains(&key.as_str()))
-        .take(MAX_PROBLEMS)
-        .map(|key| {
-            let home = match key.as_str() {
-                IGNORE => "a ConfigMap or Secret",
-                key if ON_WORKLOAD.contains(&key) => "the workload's own metadata",
-                key if ON_TEMPLATE.contains(&key) => "the pod template",
-                key => {
-                    let meant = value::nearest(key, ON_WORKLOAD.into_iter().chain(ON_TEMPLATE));
-                    return format!("{} is unknown; did you mean {meant}?", value::quote(key));
-                }
-            };
-            format!("{key} has no effect here; it is an annotation of {home}")
-        })
-}
-
-/// Valid settings that do not do what they seem to.
-pub(super) fn ineffective(
-    policy: &Policy,
-    workload: &Workload,
-    references: &References,
-) -> Vec<String> {
-    let named = || policy.include.iter().chain(&policy.choice.named);
-    let read =
-        |id: &_| references.uses.contains_key(id) || named().any(|pattern| pattern.matches(id));
-    let mut problems: Vec<_> = (policy.exclude.iter().filter_map(Pattern::exact))
-        .filter(|id| workload.has_template && !read(id))
-        .take(MAX_PROBLEMS)
-        .map(|id| format!("{EXCLUDE}: {id} has no effect, because this workload does not read it"))
-        .collect();
-    if workload.annotations.contains_key(CHECK_CONTAINER)
-        && !workload.annotations.contains_key(CHECK)
-    {
-        problems.push(format!("{CHECK_CONTAINER} has no effect without {CHECK}"));
-    }
-    if policy.strategy.traits().reloads() {
-        if !workload.template_annotations.contains_key(RELOAD) {
-            problems.push(format!(
-                "{STRATEGY}: reload needs {RELOAD} on the pod template; using rollout"
-            ));
-        }
-        let ours = |key: &&str| {
-            workload
-                .annotations
-                .get(*key)
-                .is_some_and(|text| value::boolean(text) != Ok(false))
-        };
-        let delays = [HOLD, WINDOW, ORDER, CHECK]
-            .into_iter()
-            .filter(ours)
-            .filter(|_| !policy.pinning.on);
-        problems.extend(delays.map(|key| {
-            format!("{key} does not delay a reload: kubelet updates the files regardless, unless they are pinned")
-        }));
-    }
-    problems
 }

@@ -1,5 +1,10 @@
 //! The annotations that name a command with which to check a change, such as `nginx -t`.
 
+use serde_json::Value;
+
+use super::value;
+use crate::workload::{Workload, json::items};
+
 pub const CHECK: &str = "restamp.dev/check";
 pub const CHECK_CONTAINER: &str = "restamp.dev/check-container";
 
@@ -14,6 +19,21 @@ pub struct CheckCommand {
 }
 
 impl CheckCommand {
+    /// The warning for a workload whose check names a container that its `template` does not have.
+    pub fn lacks_container(workload: &Workload, template: &Value) -> Option<String> {
+        let wanted = workload.annotations.get(CHECK_CONTAINER)?.trim();
+        let spec = &template["spec"];
+        let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
+        let names: Vec<_> = containers.filter_map(|it| it["name"].as_str()).collect();
+        (!names.is_empty() && !names.contains(&wanted)).then(|| {
+            format!(
+                "{CHECK_CONTAINER}: there is no container {}; did you mean {}?",
+                value::quote(wanted),
+                value::quote(value::nearest(wanted, names))
+            )
+        })
+    }
+
     pub(super) fn parse(text: &str, container: Option<&String>) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err(format!("it is longer than {MAX_BYTES} bytes"));

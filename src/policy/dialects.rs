@@ -2,7 +2,7 @@
 
 use super::{
     Hold, Mode, Policy, Rules,
-    annotations::Asked,
+    annotations::{Asked, DEBOUNCE, ENABLED, STRATEGY},
     choice::{Presence, Reach},
     reloader::{self, Key, Wish},
     wave,
@@ -50,6 +50,8 @@ pub(super) fn apply(
         None => Reach::Off("no Reloader annotation of the workload covers it".to_owned()),
     };
 
+    let overruled = overruled(asked, &reloader, rules);
+    asked.by_others = by_reloader || wave.opts_in;
     let Policy {
         choice,
         include,
@@ -90,6 +92,11 @@ pub(super) fn apply(
     };
 
     let policy = &mut asked.policy;
+    policy.problems.extend(overruled);
+    if let Some(problem) = reloader.overlong.or(wave.overlong) {
+        policy.problems.insert(0, problem.clone());
+        policy.hold.get_or_insert(Hold::Invalid(problem));
+    }
     if !asked.has_strategy && !policy.strategy.traits().reloads() && reloader.restarts_in_place {
         policy.strategy = Strategy::Restart;
     }
@@ -104,4 +111,43 @@ pub(super) fn apply(
     }
     policy.resume = reloader.resume;
     verdict
+}
+
+/// Reloader's annotations that lose to one of ours, or to a flag.
+fn overruled(asked: &Asked, reloader: &reloader::Asked, rules: &Rules) -> Vec<String> {
+    let policy = &asked.policy;
+    let is_enabled = matches!(asked.enabled, Some(Ok(true)));
+    let searches = reloader.wishes.iter().any(|wish| wish.search);
+    let has_other_strategy = asked.has_strategy && policy.strategy != Strategy::Restart;
+    let contests = [
+        (Key::Search, ENABLED, searches && is_enabled),
+        (
+            Key::PausePeriod,
+            DEBOUNCE,
+            reloader.pause.is_some() && policy.debounce.is_some(),
+        ),
+        (
+            Key::RolloutStrategy,
+            STRATEGY,
+            reloader.restarts_in_place && has_other_strategy,
+        ),
+    ];
+    let lost = contests.into_iter().filter(|(.., is_lost)| *is_lost);
+    let mut problems: Vec<_> = lost
+        .map(|(key, ours, _)| format!("{} has no effect beside {ours}", rules.reloader.key(key)))
+        .collect();
+    for wish in reloader
+        .wishes
+        .iter()
+        .filter(|wish| !rules.reads(wish.kind))
+    {
+        if let Some((key, true)) = wish.auto.filter(|(key, _)| *key != Key::Auto) {
+            problems.push(format!(
+                "{} has no effect, because restamp is told to ignore every {}",
+                rules.reloader.key(key),
+                wish.kind.name()
+            ));
+        }
+    }
+    problems
 }

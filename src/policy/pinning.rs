@@ -1,6 +1,6 @@
 //! The annotations that turn pinning on, keep sources live, and say what follows a failure.
 
-use super::{MAX_PROBLEMS, PIN, Pattern, Scope, value};
+use super::{MAX_PROBLEMS, PIN, Pattern, Scope, limits, value};
 use crate::workload::Annotations;
 
 pub const LIVE: &str = "restamp.dev/live";
@@ -47,7 +47,12 @@ impl Pinning {
             }
         };
         let mut live = Vec::new();
-        for entry in own.get(LIVE).into_iter().flat_map(|text| value::list(text)) {
+        let mut list = own.get(LIVE).map_or("", String::as_str);
+        if let Err(why) = limits::check_list(value::list(list)) {
+            (on, list) = (false, "");
+            problems.push(format!("{LIVE}: {why}; nothing is pinned"));
+        }
+        for entry in value::list(list) {
             match Pattern::parse(entry) {
                 Ok(pattern) => live.push(pattern),
                 Err(error) => {

@@ -2,6 +2,7 @@
 
 mod flags;
 mod keys;
+mod mistakes;
 mod runs;
 
 use std::time::Duration;
@@ -12,9 +13,13 @@ pub use flags::{Flags, Translation};
 pub use keys::{Key, Rename, Settings};
 pub use runs::ran_with;
 
-use super::{Pattern, Resume, value};
+use super::{
+    Pattern, Resume,
+    limits::{self, MAX_ENTRIES},
+    value,
+};
 use crate::{
-    source::{SourceId, SourceKind},
+    source::{SourceId, SourceKind, valid_name},
     workload::{Annotations, Origin, Strategy, Workload},
 };
 
@@ -23,7 +28,7 @@ pub(super) const DOMAIN: &str = "reloader.stakater.com/";
 /// Each is compiled whenever the workload changes, and stays in memory.
 const MAX_EXPRESSIONS: usize = 32;
 /// For each kind of source: its typed auto, reload and exclude annotations.
-const TYPED: [(SourceKind, Key, Key, &str); 3] = [
+pub(super) const TYPED: [(SourceKind, Key, Key, &str); 3] = [
     (
         SourceKind::ConfigMap,
         Key::ConfigmapAuto,
@@ -49,6 +54,8 @@ pub(super) struct Asked {
     pub restarts_in_place: bool,
     pub pause: Option<Result<Duration, String>>,
     pub resume: Option<Resume>,
+    /// A list that is past its limit, and so was not read to its end.
+    pub overlong: Option<String>,
     pub problems: Vec<String>,
 }
 
@@ -64,7 +71,11 @@ pub(super) struct Wish {
 
 impl Wish {
     pub fn opts_in(&self) -> bool {
-        matches!(self.auto, Some((_, true))) || self.search || !self.named.is_empty()
+        self.is_auto() || self.search || !self.named.is_empty()
+    }
+
+    fn is_auto(&self) -> bool {
+        matches!(self.auto, Some((_, true)))
     }
 }
 
@@ -72,29 +83,34 @@ pub(super) fn read(workload: &Workload, settings: &Settings) -> Asked {
     let mut reader = Reader {
         workload,
         settings,
+        overlong: None,
         problems: Vec::new(),
     };
-    let wishes = TYPED.into_iter().map(|typed| reader.wish(typed)).collect();
-    let in_place = reader.own(Key::RolloutStrategy) == Some("restart");
+    let wishes: Vec<_> = TYPED.into_iter().map(|typed| reader.wish(typed)).collect();
+    let offered = workload.pod_owner().0.kind.strategies;
+    let restarts_in_place =
+        reader.own(Key::RolloutStrategy) == Some("restart") && offered.contains(&Strategy::Restart);
     let pause = reader.pause();
+    reader.find_mistakes(&wishes, restarts_in_place);
     Asked {
         wishes,
-        restarts_in_place: in_place
-            && workload
-                .pod_owner()
-                .0
-                .kind
-                .strategies
-                .contains(&Strategy::Restart),
+        restarts_in_place,
         resume: reader.resume(pause.as_ref()),
         pause,
+        overlong: reader.overlong,
         problems: reader.problems,
     }
+}
+
+fn pieces(list: &str) -> impl Iterator<Item = &str> {
+    let pieces = list.split(',').map(str::trim);
+    pieces.filter(|piece| !piece.is_empty())
 }
 
 struct Reader<'a> {
     workload: &'a Workload,
     settings: &'a Settings,
+    overlong: Option<String>,
     problems: Vec<String>,
 }
 
@@ -107,9 +123,22 @@ impl<'a> Reader<'a> {
     }
 
     fn warn(&mut self, key: Key, problem: &str) {
-        let problem = format!("{}: {problem}", self.settings.key(key));
+        self.report(format!("{}: {problem}", self.settings.key(key)));
+    }
+
+    fn report(&mut self, problem: String) {
         if self.problems.len() < super::MAX_PROBLEMS && !self.problems.contains(&problem) {
             self.problems.push(problem);
+        }
+    }
+
+    /// The two places are never merged: any of these keys on the workload hides all of the template's.
+    fn place(&self, typed_auto: Key, reload: Key) -> &'a Annotations {
+        let keys = [reload, typed_auto, Key::Auto, Key::Search];
+        if keys.into_iter().any(|key| self.own(key).is_some()) {
+            &self.workload.annotations
+        } else {
+            &self.workload.template_annotations
         }
     }
 
@@ -117,16 +146,7 @@ impl<'a> Reader<'a> {
         &mut self,
         (kind, typed_auto, reload, exclude): (SourceKind, Key, Key, &'static str),
     ) -> Wish {
-        let (workload, settings) = (self.workload, self.settings);
-        // The two places are never merged: any of these keys on the workload hides all of the template's.
-        let on_workload = [reload, typed_auto, Key::Auto, Key::Search]
-            .into_iter()
-            .any(|key| self.own(key).is_some());
-        let place: &Annotations = if on_workload {
-            &workload.annotations
-        } else {
-            &workload.template_annotations
-        };
+        let (place, settings) = (self.place(typed_auto, reload), self.settings);
         let get = |key| {
             place
                 .get(settings.key(key))
@@ -147,19 +167,37 @@ impl<'a> Reader<'a> {
                 ),
             );
         }
-        let excluded = workload
-            .annotations
-            .get(exclude)
-            .into_iter()
-            .flat_map(|text| text.split(','));
         Wish {
             kind,
             auto,
             search: get(Key::Search) == Some("true"),
             named: self.names(kind, reload, get(reload).unwrap_or_default()),
-            excluded: excluded
-                .filter_map(|name| Some((SourceId::new(kind, name.trim())?, exclude)))
-                .collect(),
+            excluded: self.excluded(kind, exclude),
+        }
+    }
+
+    fn excluded(&mut self, kind: SourceKind, key: &'static str) -> Vec<(SourceId, &'static str)> {
+        let list = self.workload.annotations.get(key);
+        let list = list.map_or("", String::as_str);
+        self.check_length(key, list);
+        let mut excluded = Vec::new();
+        for piece in pieces(list) {
+            match SourceId::new(kind, piece) {
+                Some(id) if excluded.len() < MAX_ENTRIES => excluded.push((id, key)),
+                Some(_) => break,
+                None => self.report(format!(
+                    "{key}: {} excludes nothing; this list takes plain names, with commas between them",
+                    value::quote(piece)
+                )),
+            }
+        }
+        excluded
+    }
+
+    /// Regular expressions have a limit of their own.
+    fn check_length(&mut self, key: &str, list: &str) {
+        if let Err(why) = limits::check_list(pieces(list).filter(|piece| valid_name(piece))) {
+            self.overlong = Some(format!("{key}: {why}"));
         }
     }
 
@@ -180,13 +218,13 @@ impl<'a> Reader<'a> {
 
     fn names(&mut self, kind: SourceKind, key: Key, list: &str) -> Vec<Pattern> {
         let (mut names, mut expressions) = (Vec::new(), 0);
-        for piece in list
-            .split(',')
-            .map(str::trim)
-            .filter(|piece| !piece.is_empty())
-        {
-            expressions += usize::from(!crate::source::valid_name(piece));
-            let parsed = if expressions > MAX_EXPRESSIONS && !crate::source::valid_name(piece) {
+        self.check_length(self.settings.key(key), list);
+        for piece in pieces(list) {
+            if names.len() >= MAX_ENTRIES + MAX_EXPRESSIONS {
+                break;
+            }
+            expressions += usize::from(!valid_name(piece));
+            let parsed = if expressions > MAX_EXPRESSIONS && !valid_name(piece) {
                 Err(format!(
                     "only the first {MAX_EXPRESSIONS} regular expressions count"
                 ))
@@ -194,7 +232,12 @@ impl<'a> Reader<'a> {
                 Pattern::expression(kind, piece)
             };
             match parsed {
-                Ok(pattern) => names.push(pattern),
+                Ok(pattern) => {
+                    names.push(pattern);
+                    if let Some(mistake) = mistakes::in_expression(piece) {
+                        self.warn(key, &mistake);
+                    }
+                }
                 Err(problem) => self.warn(key, &problem),
             }
         }

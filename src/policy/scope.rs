@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ENABLED, PREFIX, Selector, reloader,
+    ENABLED, Selector, placement, reloader,
     value::{self, is_default},
 };
 use crate::{
@@ -19,6 +19,8 @@ pub struct Scope {
     pub annotations: Annotations,
     /// Whether it is terminating or does not exist.
     pub gone: bool,
+    /// Whether it stands in for a Namespace that was not read, whose settings are therefore unknown.
+    pub assumed: bool,
 }
 
 impl Scope {
@@ -30,11 +32,12 @@ impl Scope {
             };
         };
         let mut annotations = workload::annotations(&metadata["annotations"], &[]);
-        annotations.retain(|key, _| key.starts_with(PREFIX));
+        annotations.retain(|key, _| placement::may_be_setting(key));
         Self {
             labels: workload::annotations(&metadata["labels"], &[]),
             annotations,
             gone: metadata["deletionTimestamp"].is_string(),
+            assumed: false,
         }
     }
 
@@ -44,6 +47,7 @@ impl Scope {
             labels: [(ENABLED.to_owned(), "true".to_owned())]
                 .into_iter()
                 .collect(),
+            assumed: true,
             ..Self::default()
         }
     }

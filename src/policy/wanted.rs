@@ -1,14 +1,19 @@
 //! Which sources count for a workload, and why the others do not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use litemap::LiteMap;
 
-use super::{IGNORE, Pattern, Policy, Presence, annotations::EXCLUDE, choice::Reach, value};
-use crate::source::{Content, Keys, References, SourceId, SourceKind, Use, Via, compact};
-
-/// Bounds the reads that one workload can cause, and the size of its record.
-pub const MAX_SOURCES: usize = 500;
+use super::{
+    IGNORE, MAX_PROBLEMS, Pattern, Policy, Presence,
+    annotations::EXCLUDE,
+    choice::Reach,
+    limits::{KeyBudget, MAX_CANDIDATES, MAX_SOURCES},
+    value,
+};
+use crate::source::{
+    Content, Keys, Reading, Readings, References, SourceId, SourceKind, Use, Via, compact,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
@@ -25,7 +30,10 @@ impl Policy {
         own_files: Option<SourceId>,
         names: &(impl Iterator<Item = &'a SourceId> + Clone),
     ) -> Result<Wanted, String> {
+        references.check_size()?;
+        check_count(references.uses.len())?;
         let (mut counted, mut left_out) = (BTreeMap::new(), BTreeMap::new());
+        let mut budget = KeyBudget::default();
         let names = names.clone().filter(|id| !id.is_bookkeeping());
         for (id, used) in &references.uses {
             let keys = match self.choice.reach(id) {
@@ -36,6 +44,9 @@ impl Policy {
                     continue;
                 }
             };
+            for key in keys.only.iter().flatten() {
+                budget.spend(key)?;
+            }
             counted.insert(
                 id.clone(),
                 Use {
@@ -44,7 +55,7 @@ impl Policy {
                 },
             );
         }
-        add_matches(&self.choice.named, &names, &mut counted);
+        add_matches(&self.choice.named, &names, &mut counted, &mut budget)?;
         for (id, annotation) in &self.choice.spared {
             left_out.extend(
                 counted
@@ -52,7 +63,7 @@ impl Policy {
                     .map(|_| (id.clone(), format!("{annotation} has it"))),
             );
         }
-        add_matches(&self.include, &names, &mut counted);
+        add_matches(&self.include, &names, &mut counted, &mut budget)?;
         // Whatever made it count, pods that need it cannot start without it.
         for (used, read) in counted
             .iter_mut()
@@ -72,22 +83,14 @@ impl Policy {
                 .map(|id| (id.clone(), "no container mounts its volume".to_owned())),
         );
         left_out.retain(|id, _| !counted.contains_key(id));
-        counted.retain(|id, used| {
-            if let Some(why) = self.unreadable(id.kind()) {
-                left_out.insert(id.clone(), why);
-                return false;
-            }
-            for pattern in self.exclude.iter().filter(|pattern| pattern.matches(id)) {
-                if let Some(key) = &pattern.key {
-                    used.keys.remove(key);
-                }
-                if pattern.key.is_none() || used.keys.is_empty() {
-                    left_out.insert(id.clone(), format!("{EXCLUDE} has {pattern}"));
-                    return false;
-                }
-            }
-            true
-        });
+        for (id, used) in &mut counted {
+            let why = match self.unreadable(id.kind()) {
+                None => self.apply_exclusions(id, &mut used.keys, &mut budget)?,
+                why => why,
+            };
+            left_out.extend(why.map(|why| (id.clone(), why)));
+        }
+        counted.retain(|id, _| !left_out.contains_key(id));
         if counted.len() > MAX_SOURCES {
             return Err(format!(
                 "it has more than {MAX_SOURCES} sources; leave some out with {EXCLUDE}"
@@ -97,6 +100,55 @@ impl Policy {
             counted: compact(counted),
             left_out,
         })
+    }
+
+    /// Takes the excluded keys out of `keys`. Returns why the source no longer counts, if it does not.
+    fn apply_exclusions(
+        &self,
+        id: &SourceId,
+        keys: &mut Keys,
+        budget: &mut KeyBudget,
+    ) -> Result<Option<String>, String> {
+        for pattern in self.exclude.iter().filter(|pattern| pattern.matches(id)) {
+            if let Some(key) = &pattern.key {
+                if keys.only.is_none() && keys.covers(key) {
+                    budget.spend(key)?;
+                }
+                keys.remove(key);
+            }
+            if pattern.key.is_none() || keys.is_empty() {
+                return Ok(Some(format!("{EXCLUDE} has {pattern}")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The sources that an annotation names in full, and that do not count all the same.
+    pub fn overruled(&self, wanted: &Wanted) -> Vec<String> {
+        let named = self.include.iter().chain(&self.choice.named);
+        let named: BTreeSet<_> = named.filter_map(Pattern::exact).collect();
+        let left_out = wanted.left_out.iter().filter(|(id, _)| named.contains(*id));
+        left_out
+            .map(|(id, why)| format!("naming {id} has no effect, because {why}"))
+            .take(MAX_PROBLEMS)
+            .collect()
+    }
+
+    /// The warning for a workload whose sources count only with a mark, which none of them has.
+    pub fn search_finds_nothing(&self, wanted: &Wanted, readings: &Readings) -> Option<String> {
+        let mut lacking = None;
+        for id in wanted.counted.keys() {
+            let (Reach::Marked(mark), Reading::Present(content)) =
+                (self.choice.reach(id), readings.get(id)?)
+            else {
+                return None;
+            };
+            if content.marks.get(mark).is_some_and(|text| text == "true") || self.includes(id) {
+                return None;
+            }
+            lacking = Some(mark);
+        }
+        lacking.map(|mark| format!("nothing restarts it, because none of its sources has {mark}"))
     }
 
     fn unreadable(&self, kind: SourceKind) -> Option<String> {
@@ -170,23 +222,40 @@ impl Policy {
     }
 }
 
+fn check_count(sources: usize) -> Result<(), String> {
+    if sources > MAX_CANDIDATES {
+        return Err(format!(
+            "it reads, names or matches more than {MAX_CANDIDATES} sources, counting the excluded ones"
+        ));
+    }
+    Ok(())
+}
+
 fn add_matches<'a>(
     patterns: &[Pattern],
     names: &(impl Iterator<Item = &'a SourceId> + Clone),
     counted: &mut BTreeMap<SourceId, Use>,
-) {
+    budget: &mut KeyBudget,
+) -> Result<(), String> {
     for pattern in patterns {
-        let keys = pattern
-            .key
-            .as_ref()
-            .map_or_else(Keys::all, |key| Keys::only([key]));
+        let mut add = |id: SourceId, via| {
+            let is_new = |key: &&String| counted.get(&id).is_none_or(|it| !it.keys.covers(key));
+            if let Some(key) = pattern.key.as_ref().filter(is_new) {
+                budget.spend(key)?;
+            }
+            let key = pattern.key.as_ref();
+            let keys = key.map_or_else(Keys::all, |key| Keys::only([key]));
+            Use::optional(keys, via).add_to(counted, id);
+            check_count(counted.len())
+        };
         if let Some(id) = pattern.exact() {
-            Use::optional(keys.clone(), Via::Include).add_to(counted, id);
+            add(id, Via::Include)?;
         }
         if pattern.is_open() {
             for id in names.clone().filter(|id| pattern.matches(id)) {
-                Use::optional(keys.clone(), Via::Pattern).add_to(counted, id.clone());
+                add(id.clone(), Via::Pattern)?;
             }
         }
     }
+    Ok(())
 }

@@ -1,6 +1,10 @@
 //! Wave's annotations. Its opt-in means what ours does, so only its extra sources need translating.
 
-use super::{Pattern, value::quote};
+use super::{
+    Pattern,
+    limits::{self, MAX_ENTRIES},
+    value::{self, quote},
+};
 use crate::{
     source::{SourceId, SourceKind},
     workload::Workload,
@@ -10,7 +14,7 @@ pub const PREFIX: &str = "wave.pusher.com/";
 pub const OPT_IN: &str = "wave.pusher.com/update-on-config-change";
 /// On a workload whose pods Wave keeps from being scheduled: the scheduler that it had before.
 pub const SCHEDULING_DISABLED: &str = "wave.pusher.com/scheduling-disabled";
-const EXTRAS: [(SourceKind, &str); 2] = [
+pub(super) const EXTRAS: [(SourceKind, &str); 2] = [
     (SourceKind::ConfigMap, "wave.pusher.com/extra-configmaps"),
     (SourceKind::Secret, "wave.pusher.com/extra-secrets"),
 ];
@@ -19,6 +23,8 @@ const EXTRAS: [(SourceKind, &str); 2] = [
 pub(super) struct Asked {
     pub opts_in: bool,
     pub extras: Vec<Pattern>,
+    /// A list that is past its limit, and so was not read to its end.
+    pub overlong: Option<String>,
     pub problems: Vec<String>,
 }
 
@@ -32,13 +38,22 @@ pub(super) fn read(workload: &Workload) -> Asked {
             quote(other)
         )),
     }
-    for (kind, key) in EXTRAS.into_iter().filter(|_| asked.opts_in) {
-        let entries = workload
-            .annotations
-            .get(key)
-            .into_iter()
-            .flat_map(|text| super::value::list(text));
-        for entry in entries {
+    for (kind, key) in EXTRAS {
+        let Some(list) = workload.annotations.get(key) else {
+            continue;
+        };
+        if !workload.annotations.contains_key(OPT_IN) {
+            asked
+                .problems
+                .push(format!("{key} has no effect without {OPT_IN}"));
+        }
+        if !asked.opts_in {
+            continue;
+        }
+        if let Err(why) = limits::check_list(value::list(list)) {
+            asked.overlong = Some(format!("{key}: {why}"));
+        }
+        for entry in value::list(list).take(MAX_ENTRIES) {
             match extra(kind, entry, &workload.namespace) {
                 Ok(id) => asked.extras.push(Pattern::exactly(&id)),
                 Err(why) => asked

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Record;
-use crate::policy::Rules;
+use crate::{policy::Rules, workload::json};
 
 /// It rises only for a change that an older restamp would misread. Fields may be added without it.
 const VERSION: u64 = 1;
+/// No text up to this length can take much memory once parsed.
+const SHORT: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Version(u64);
@@ -48,6 +50,8 @@ impl Stored {
         };
         match serde_json::from_str(text) {
             Ok(Header { v }) if v > VERSION => Self::Newer(v),
+            // Anybody can write a record, and its unknown fields are kept as a tree of up to ninety times their size.
+            Ok(_) if text.len() > SHORT && json::parse(text).is_err() => Self::Corrupt,
             Ok(Header { v: VERSION }) => serde_json::from_str(text)
                 .map_or(Self::Corrupt, |record| Self::Valid(Arc::new(record))),
             _ => Self::Corrupt,

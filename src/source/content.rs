@@ -45,6 +45,16 @@ fn entries<'a>(object: &'a Value, field: &str) -> impl Iterator<Item = (&'a Stri
     object[field].as_object().into_iter().flatten()
 }
 
+fn long_marks(metadata: &Value) -> Box<[String]> {
+    let is_long = |value: &Value| value.as_str().is_some_and(|text| text.len() > MAX_MARK);
+    entries(metadata, "annotations")
+        .filter(|(key, value)| {
+            is_long(value) && (key.contains("restamp") || key.contains("reloader"))
+        })
+        .map(|(key, _)| key.clone())
+        .collect()
+}
+
 /// Which of these entries of `managedFields` is the last to own each key. A key with no owner gets a place past their end.
 fn key_writers(values: &LiteMap<String, Hash>, managers: &[&Value]) -> Box<[u8]> {
     let place = |key: &String| {
@@ -80,6 +90,8 @@ pub struct Content {
     pub labels: LiteMap<String, String>,
     /// The annotations with short values.
     pub marks: LiteMap<String, String>,
+    /// The keys of restamp's and Reloader's other annotations, so that they can be reported.
+    pub long_marks: Box<[String]>,
     /// The field managers that own some of its data, in the order of their last writes.
     pub writers: Vec<String>,
     /// For each key, the place in `writers` of its last owner. It is empty unless there are several writers.
@@ -166,6 +178,7 @@ impl Content {
             immutable,
             service_account_token: object["type"] == "kubernetes.io/service-account-token",
             labels,
+            long_marks: long_marks(metadata),
             marks,
             writers,
             key_writers,

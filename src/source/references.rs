@@ -6,9 +6,15 @@ use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{SourceId, SourceKind, compact};
+use super::{SourceId, SourceKind, compact, upkeep};
 
 const CSI_DRIVER: &str = "secrets-store.csi.k8s.io";
+/// Each mount of a volume is compared with each of its sources and items, and each pair can add a key. A small
+/// template could therefore cost the square of its size.
+const MAX_PAIRS: usize = 100_000;
+const MAX_KEYS: usize = 10_000;
+/// Kubernetes' own limit, which it checks only after admission.
+const LONGEST_KEY: usize = 253;
 
 /// A choice of keys: those in `only`, or else all but those in `except`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +129,22 @@ pub struct References {
     pub uses: LiteMap<SourceId, Use>,
     /// Named by volumes that no container mounts.
     pub unmounted: BTreeSet<SourceId>,
+    /// The sources that the pods seem to reload or write themselves, each with how.
+    pub self_kept: LiteMap<SourceId, &'static str>,
+    /// Whether the spec is past a limit. `uses` then has every source, but not which keys are read.
+    pub overflow: bool,
+}
+
+impl References {
+    pub fn check_size(&self) -> Result<(), String> {
+        if self.overflow {
+            return Err(format!(
+                "its pod template reads more than {MAX_KEYS} keys by name, or has more than \
+                 {MAX_PAIRS} pairs of a mount and a source or item of the mounted volume"
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// What `spec` reads. A reference with an invalid name is skipped: no such object can exist.
@@ -150,6 +172,12 @@ pub fn references(spec: &Value) -> References {
             .unwrap_or_default();
         found.scan_volume(volume, &mounts);
     }
+    let overflow = found.overflows();
+    if overflow {
+        for used in found.uses.values_mut() {
+            (used.keys, used.required_keys) = (Keys::all(), BTreeSet::new());
+        }
+    }
     // A set that is emptied would keep its memory.
     let unmounted = found
         .unmounted
@@ -157,8 +185,10 @@ pub fn references(spec: &Value) -> References {
         .filter(|id| !found.uses.contains_key(id))
         .collect();
     References {
+        self_kept: upkeep::find(spec, &found.uses),
         uses: compact(found.uses),
         unmounted,
+        overflow,
     }
 }
 
@@ -197,9 +227,15 @@ impl<'a> Mount<'a> {
 struct Scan {
     uses: BTreeMap<SourceId, Use>,
     unmounted: BTreeSet<SourceId>,
+    pairs: usize,
+    keys: usize,
 }
 
 impl Scan {
+    fn overflows(&self) -> bool {
+        self.pairs > MAX_PAIRS || self.keys > MAX_KEYS
+    }
+
     fn scan_environment(&mut self, container: &Value) {
         for from in items(&container["envFrom"]) {
             for (kind, field) in [
@@ -233,9 +269,8 @@ impl Scan {
     }
 
     fn scan_volume(&mut self, volume: &Value, mounts: &[Mount<'_>]) {
-        for holder in std::iter::once(volume).chain(items(&volume["projected"]["sources"])) {
-            self.scan_files(SourceKind::ConfigMap, &holder["configMap"], mounts);
-            self.scan_files(SourceKind::Secret, &holder["secret"], mounts);
+        for (kind, reference) in references_in(volume) {
+            self.scan_files(kind, reference, mounts);
         }
         let class = volume["csi"]["volumeAttributes"]["secretProviderClass"].as_str();
         if volume["csi"]["driver"] == CSI_DRIVER
@@ -257,15 +292,19 @@ impl Scan {
         let files: Vec<_> = items(&reference["items"])
             .filter_map(|item| Some((item["key"].as_str()?, item["path"].as_str()?)))
             .collect();
+        self.pairs += mounts.len() * files.len().max(1);
         for (n, mount) in mounts.iter().enumerate() {
+            if n > 0 && self.overflows() {
+                break;
+            }
             let keys = match mount.path {
                 _ if !files.is_empty() => Keys::only(
                     files
                         .iter()
-                        .filter(|file| mount.shows(file.1))
+                        .filter(|file| file.0.len() <= LONGEST_KEY && mount.shows(file.1))
                         .map(|file| file.0),
                 ),
-                Some(path) => Keys::only([path]),
+                Some(path) => Keys::only(Some(path).filter(|path| path.len() <= LONGEST_KEY)),
                 None => Keys::all(),
             };
             // kubelet needs every listed item to set the volume up, whichever of them is mounted.
@@ -288,8 +327,26 @@ impl Scan {
             new.required = true;
             new.required_keys = needed.into_iter().map(str::to_owned).collect();
         }
+        let known = self.uses.get(&id);
+        let is_new = |key: &&String| known.is_none_or(|known| !known.keys.covers(key));
+        self.keys += new.keys.only.iter().flatten().filter(is_new).count();
         new.add_to(&mut self.uses, id);
     }
+}
+
+/// The places in a volume where a ConfigMap or Secret may be named.
+fn references_in(volume: &Value) -> impl Iterator<Item = (SourceKind, &Value)> {
+    let holders = std::iter::once(volume).chain(items(&volume["projected"]["sources"]));
+    holders.flat_map(|holder| {
+        [
+            (SourceKind::ConfigMap, &holder["configMap"]),
+            (SourceKind::Secret, &holder["secret"]),
+        ]
+    })
+}
+
+pub(super) fn sources_in(volume: &Value) -> impl Iterator<Item = SourceId> {
+    references_in(volume).filter_map(|(kind, reference)| source_of(kind, reference))
 }
 
 fn source_of(kind: SourceKind, reference: &Value) -> Option<SourceId> {
@@ -301,7 +358,7 @@ fn source_of(kind: SourceKind, reference: &Value) -> Option<SourceId> {
     )
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

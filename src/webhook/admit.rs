@@ -186,9 +186,10 @@ impl Admitter {
             self.failed_copies.inc();
             pinning.copy_failed(&id, &why);
         }
-        let faults = managed.check_warnings(&readings, &keys, jiff::Timestamp::now());
+        let mut warnings = managed.check_warnings(&readings, &keys, jiff::Timestamp::now());
+        warnings.extend(managed.setting_warnings(&readings, self.args.pin));
         let mut decision = managed.with_pins(&readings, &keys, &pinning);
-        decision.warnings.extend(faults);
+        decision.warnings.extend(warnings);
         decision
     }
 

@@ -41,6 +41,7 @@ mod records;
 mod released;
 mod scope;
 mod secrecy;
+mod settings;
 mod sidecar;
 mod sidecar_daemon;
 mod sources;

@@ -5,6 +5,7 @@ mod namespaces;
 mod pinning;
 mod pods;
 mod report;
+mod settings;
 mod webhook;
 
 use std::process::ExitCode;
@@ -95,7 +96,14 @@ async fn examine(cluster: &Cluster, args: &Args) -> Vec<Finding> {
         Err(error) => findings.push(REGISTRATION.unknown("get mutatingwebhookconfigurations", error)),
     }
 
-    let enabled = namespaces::check(cluster, only, &components, &mut findings).await;
+    let scopes = match namespaces::read(cluster, only).await {
+        Ok(scopes) => scopes,
+        Err(finding) => {
+            findings.push(finding);
+            return findings;
+        }
+    };
+    let enabled = namespaces::check(cluster, only, &scopes, &components, &mut findings).await;
     if !matches!(registration, Ok(None)) {
         let mut stamping = webhook::stamping(cluster, &enabled).await;
         // There may be no webhook at all, which is a choice and not a fault.
@@ -105,5 +113,6 @@ async fn examine(cluster: &Cluster, args: &Args) -> Vec<Finding> {
         findings.extend(stamping);
     }
     findings.extend(pinning::check(cluster, &components, &enabled).await);
+    findings.extend(settings::check(cluster, only, &components, &scopes).await);
     findings
 }

@@ -1,9 +1,10 @@
-//! What admission says of content that fails a static check. A release is the user's own, so it only warns.
+//! What admission says of the sources' content and settings. A release is the user's own, so it only warns.
 
 use jiff::Timestamp;
 
 use super::Managed;
 use crate::{
+    pin::Flags,
     plan::Assessment,
     source::{Keyring, Reading, Readings},
 };
@@ -12,6 +13,12 @@ use crate::{
 const MAX_WARNINGS: usize = 3;
 
 impl Managed {
+    /// The settings, of its sources too, that do nothing.
+    pub fn setting_warnings(&self, readings: &Readings, flags: Flags) -> Vec<String> {
+        self.resolved
+            .ineffective(&self.opened.subject, readings, Some(flags))
+    }
+
     /// These are no part of the decision, because a certificate's dates make them depend on the time.
     pub fn check_warnings(
         &self,

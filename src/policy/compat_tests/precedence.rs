@@ -65,9 +65,10 @@ fn our_annotations_win() {
         .kind("rollouts")
         .resolve()
         .policy;
+    assert_eq!(policy.strategy, Strategy::Evict);
     assert_eq!(
-        (policy.strategy, policy.problems),
-        (Strategy::Evict, vec![])
+        policy.problems,
+        ["reloader.stakater.com/rollout-strategy has no effect beside restamp.dev/strategy"]
     );
     assert_eq!(
         case("auto=true;pause-period=1m;restamp.dev/debounce=1s")

@@ -26,7 +26,7 @@ pub enum Key {
 }
 
 impl Key {
-    pub fn usual(self) -> &'static str {
+    pub const fn usual(self) -> &'static str {
         match self {
             Self::Auto => "reloader.stakater.com/auto",
             Self::ConfigmapAuto => "configmap.reloader.stakater.com/auto",
@@ -139,5 +139,19 @@ impl Settings {
             .iter()
             .rfind(|rename| rename.key == key)
             .map_or(key.usual(), |rename| &rename.to)
+    }
+
+    /// The usual name of the annotation that is read as `name`.
+    pub fn usual_name<'a>(&self, name: &'a str) -> &'a str {
+        let rename = self.renames.iter().rfind(|rename| rename.to == name);
+        rename.map_or(name, |rename| rename.key.usual())
+    }
+
+    /// The name that has taken the place of `name`, if that is no longer read.
+    pub fn new_name(&self, name: &str) -> Option<&str> {
+        let mut renames = self.renames.iter();
+        let rename = renames.rfind(|rename| rename.key.usual() == name)?;
+        let is_reused = self.renames.iter().any(|rename| rename.to == name);
+        (!is_reused).then_some(rename.to.as_str())
     }
 }

@@ -137,10 +137,13 @@ impl WorkloadState {
 
         let fallback = route.fallback.as_ref().map(ToString::to_string);
         let aside = fallback.as_deref().or(change.forced());
-        notices.push(
+        let mut notice =
             Notice::restarted(&assessment.changed, route.strategy, &workload.facts, aside)
-                .with_edits(change.done()),
-        );
+                .with_edits(change.done());
+        if let Some(hint) = view.hint(&assessment.changed, pass) {
+            notice.message = format!("{}; hint: {hint}", notice.message);
+        }
+        notices.push(notice);
         let is_immutable = |id: &&SourceId| matches!(pass.inputs.readings.get(id), Some(Reading::Present(content)) if content.immutable);
         notices.extend(
             assessment

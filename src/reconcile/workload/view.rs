@@ -1,6 +1,6 @@
 //! A workload under its policy, with the reads that its decisions rest on.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::Pass;
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
     policy::Scope,
     reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
     record::PodOwner,
+    source::SourceId,
 };
 
 /// It is made again whenever the workload or its policy changes.
@@ -66,6 +67,15 @@ impl View {
             readings: &pass.inputs.readings,
             keys: &pass.inputs.keys,
         }
+    }
+
+    /// Why a restart for the `changed` sources may be needless, and how to stop the next.
+    pub(super) fn hint(&self, changed: &BTreeSet<SourceId>, pass: &Pass<'_>) -> Option<String> {
+        let (resolved, readings) = (&self.resolved, &pass.inputs.readings);
+        let keystore = |id| resolved.keystore_hint(id, &pass.inputs.last_edit(id)?, readings);
+        resolved
+            .first_restart_hint(&self.subject, readings, changed)
+            .or_else(|| changed.iter().find_map(keystore))
     }
 
     pub(super) fn debounce(&self, settings: &Settings) -> Duration {

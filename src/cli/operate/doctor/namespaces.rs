@@ -20,29 +20,18 @@ const DAEMON: Check = Check("daemon");
 pub async fn check(
     cluster: &Cluster,
     only: Option<&str>,
+    scopes: &[(String, Scope)],
     components: &[Component],
     findings: &mut Vec<Finding>,
 ) -> Vec<String> {
-    let scopes = match scopes(cluster, only).await {
-        Ok(scopes) => scopes,
-        Err(error) => {
-            findings.push(NAMESPACES.unknown("read namespaces (name yours with -n)", &error));
-            return Vec::new();
-        }
-    };
     let (mut managed, defaults) = (Vec::new(), Rules::default());
     for (name, scope) in scopes {
-        // A namespace's own daemon comes before the cluster's.
-        let daemons = components
-            .iter()
-            .filter(|component| component.is_daemon && component.serves(&name));
-        let rules = daemons
-            .max_by_key(|daemon| daemon.namespace == name)
-            .map_or(&defaults, |daemon| &daemon.flags.rules);
+        let daemon = Component::daemon_of(components, name);
+        let rules = daemon.map_or(&defaults, |daemon| &daemon.flags.rules);
         let label = format!("kubectl label namespace {name} --overwrite {ENABLED}=true");
-        match rules.mode(&scope) {
-            Ok(_) => managed.push(name),
-            Err(why) if !scope.gone && misspelt(&scope) => {
+        match rules.mode(scope) {
+            Ok(_) => managed.push(name.clone()),
+            Err(why) if !scope.gone && misspelt(scope) => {
                 findings.push(NAMESPACES.problem(format!("{name}: {why}"), label))
             }
             Err(why) if only.is_some() => findings.push(
@@ -73,6 +62,12 @@ pub async fn check(
         !matches!(name.as_str(), "kube-system" | "kube-node-lease") && !is_webhooks_home(name)
     });
     managed
+}
+
+/// The namespaces to look at.
+pub async fn read(cluster: &Cluster, only: Option<&str>) -> Result<Vec<(String, Scope)>, Finding> {
+    let scopes = scopes(cluster, only).await;
+    scopes.map_err(|error| NAMESPACES.unknown("read namespaces (name yours with -n)", &error))
 }
 
 async fn scopes(cluster: &Cluster, only: Option<&str>) -> cluster::Result<Vec<(String, Scope)>> {

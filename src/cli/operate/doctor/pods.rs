@@ -22,6 +22,7 @@ use crate::{
 
 const PODS: Check = Check("pods");
 const PERMISSIONS: Check = Check("permissions");
+const FLAGS: Check = Check("flags");
 const KINDS: Check = Check("kinds");
 const SHIPPED: &str =
     "app.kubernetes.io/name=restamp,app.kubernetes.io/component in (daemon,webhook)";
@@ -39,7 +40,7 @@ pub struct Flags {
     #[command(flatten)]
     pub rules: Rules,
     #[command(flatten)]
-    kinds: KindOptions,
+    pub kinds: KindOptions,
     #[command(flatten)]
     pub pin: pin::Flags,
 }
@@ -70,6 +71,8 @@ pub struct Component {
     pub flags: Flags,
     /// The Secret that its certificate files come from.
     pub tls_secret: Option<String>,
+    /// Whether it names a Prometheus, or has variables from elsewhere that may.
+    pub may_have_prometheus: bool,
     name: String,
     account: String,
     ready: u64,
@@ -87,7 +90,12 @@ impl Component {
             .map(|arg| arg.replace("$(POD_NAMESPACE)", &namespace))
             .collect();
         let volume = items(&pod["volumes"]).find(|volume| volume["name"] == "tls");
+        let container = &pod["containers"][0];
+        let may_have_prometheus = args.iter().any(|arg| arg.starts_with("--prometheus-url"))
+            || items(&container["env"]).any(|it| it["name"] == "RESTAMP_PROMETHEUS_URL")
+            || container["envFrom"].is_array();
         Self {
+            may_have_prometheus,
             is_daemon: deployment["metadata"]["labels"]["app.kubernetes.io/component"] == "daemon",
             flags: Flags::read(&args),
             tls_secret: volume
@@ -102,6 +110,14 @@ impl Component {
             wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
             namespace,
         }
+    }
+
+    /// A namespace's own daemon comes before the cluster's.
+    pub fn daemon_of<'a>(components: &'a [Self], namespace: &str) -> Option<&'a Self> {
+        let daemons = components
+            .iter()
+            .filter(|component| component.is_daemon && component.serves(namespace));
+        daemons.max_by_key(|daemon| daemon.namespace == namespace)
     }
 
     /// The namespaces that it serves, or a single `None` for all.
@@ -186,6 +202,7 @@ pub async fn check(
     components.retain(|component| only.is_none_or(|only| component.serves(only)));
     findings.extend(replicas(&components));
     findings.extend(permissions(cluster, &components).await);
+    findings.extend(disagreements(&components));
     findings.extend(kinds_turned_off(cluster, &components).await);
     components
 }
@@ -244,6 +261,34 @@ async fn permissions(cluster: &Cluster, components: &[Component]) -> Vec<Finding
         (!fine.is_empty()).then(|| PERMISSIONS.ok(format!("they suffice for {}", some_of(&fine)))),
     );
     findings
+}
+
+/// A flag that only one of the two servers has makes each undo what the other records.
+fn disagreements(components: &[Component]) -> Vec<Finding> {
+    // Daemons that split a cluster have a selector each.
+    let shared = |component: &Component| {
+        let rules = Rules {
+            namespace_selector: None,
+            ..component.flags.rules.clone()
+        };
+        (rules, component.flags.pin)
+    };
+    let Some(webhook) = components.iter().find(|component| !component.is_daemon) else {
+        return Vec::new();
+    };
+    let differing = components.iter().filter(|component| {
+        component.is_daemon && !component.flags.dry_run && shared(component) != shared(webhook)
+    });
+    let complain = |daemon: &Component| {
+        FLAGS.warning(
+            format!(
+                "{} and {} differ in the flags that choose what is managed or pinned",
+                daemon.name, webhook.name
+            ),
+            "give both the same ones, as the chart's sharedArgs does",
+        )
+    };
+    differing.map(complain).collect()
 }
 
 /// The chart grants nothing on an optional kind until it is asked to, which is easy to overlook.
