@@ -27,7 +27,7 @@ use http::{Method, Request, Response, header};
 use kube::client::Body;
 use serde_json::{Value, json};
 
-pub use connect::Args;
+pub use connect::{Args, accepting_old_certificates};
 pub use resource::{Resource, escape, namespace_name};
 pub use watch::{Event, Watch};
 
@@ -121,7 +121,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone)]
 pub struct Cluster {
-    client: kube::Client,
+    client: connect::Client,
     /// Where discovery has found each optional kind.
     discovered: Arc<Mutex<BTreeMap<&'static Kind, Resource>>>,
     /// How much memory an answer may take once it is parsed.
@@ -132,7 +132,7 @@ impl Cluster {
     /// Finds the cluster as kubectl does.
     pub async fn connect(args: &Args) -> anyhow::Result<Self> {
         Ok(Self {
-            client: connect::client(args).await?,
+            client: connect::Client::new(args).await?,
             discovered: Arc::default(),
             budget: usize::MAX,
         })
@@ -141,8 +141,9 @@ impl Cluster {
     /// The same for a process with a memory limit, which must refuse an object rather than be killed for it.
     pub async fn connect_server(args: &Args) -> anyhow::Result<Self> {
         Ok(Self {
+            client: connect::Client::new(args).await?.without_retries(),
+            discovered: Arc::default(),
             budget: SERVER_BUDGET,
-            ..Self::connect(args).await?
         })
     }
 
@@ -175,13 +176,10 @@ impl Cluster {
             .map(|(_, body)| body.to_string().into_bytes())
             .unwrap_or_default();
         let request = request
-            .body(Body::from(body))
+            .body(body.into())
             .map_err(|error| Error::Other(error.to_string()))?;
-        let response = self
-            .client
-            .send(request)
-            .await
-            .map_err(|error| Error::transport(&error))?;
+        // Boxed, because this future is large and every caller's would grow by it.
+        let response = Box::pin(self.client.send(request)).await?;
         let code = response.status();
         tracing::debug!(%method, path, status = code.as_u16(), "called the API");
         if code.is_success() {

@@ -38,8 +38,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let provider = Arc::unwrap_or_clone(runtime::provider());
     // This fails only if a provider is installed already.
-    let _ = Arc::unwrap_or_clone(runtime::provider()).install_default();
+    let _ = cluster::accepting_old_certificates(provider).install_default();
     cli::complete::answer(Arguments::command);
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,

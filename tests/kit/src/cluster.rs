@@ -1,7 +1,7 @@
 //! A real control plane on loopback: etcd, kube-apiserver and kube-controller-manager. It has no node, so pods are
 //! created but never run.
 
-use std::net::TcpListener;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -22,11 +22,10 @@ const ETCD: [&str; 3] = [
     "--quota-backend-bytes=8000000000",
 ];
 
-const API_SERVER: [&str; 9] = [
-    "--bind-address=127.0.0.1",
-    "--advertise-address=127.0.0.1",
+const API_SERVER: [&str; 7] = [
+    // As on OpenShift, to write an owner reference takes rights of its own.
+    "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
     "--endpoint-reconciler-type=none",
-    "--service-cluster-ip-range=10.96.0.0/16",
     // A webhook's Service is then looked up by its endpoints, so its cluster IP is never dialled.
     "--enable-aggregator-routing",
     "--allow-privileged",
@@ -41,6 +40,8 @@ pub struct Cluster(Arc<Plane>);
 
 struct Plane {
     api: Api,
+    loopback: IpAddr,
+    authority: Authority,
     ca_pem: String,
     token: String,
     audit_log: PathBuf,
@@ -65,13 +66,18 @@ impl Cluster {
 
     /// Starts a control plane of the caller's own.
     pub fn start() -> Result<Self> {
+        Self::start_with(Ipv4Addr::LOCALHOST.into(), &[])
+    }
+
+    /// The same, with the API server on this loopback address and with more flags.
+    pub fn start_with(loopback: IpAddr, flags: &'static [&'static str]) -> Result<Self> {
         let [etcd, api_server, manager] =
             [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager].map(Tool::find);
         let (etcd, api_server, manager) = (etcd?, api_server?, manager?);
         // These servers cannot be handed a bound socket, so a port can be taken between choosing and using it.
         let mut retries = 3;
         let plane = loop {
-            match Plane::start(&etcd, &api_server) {
+            match Plane::start(&etcd, &api_server, loopback, flags) {
                 Err(error)
                     if retries > 0 && error.to_string().contains("address already in use") =>
                 {
@@ -97,6 +103,15 @@ impl Cluster {
     /// The authority that signed the API server's certificate.
     pub fn ca_pem(&self) -> &str {
         &self.0.ca_pem
+    }
+
+    /// The API server accepts the client certificates of this authority.
+    pub fn client_authority(&self) -> &Authority {
+        &self.0.authority
+    }
+
+    pub fn loopback(&self) -> IpAddr {
+        self.0.loopback
     }
 
     /// The administrator's bearer token.
@@ -173,31 +188,19 @@ impl Cluster {
 }
 
 impl Plane {
-    fn start(etcd: &Path, api_server: &Path) -> Result<Self> {
+    fn start(
+        etcd: &Path,
+        api_server: &Path,
+        loopback: IpAddr,
+        extra: &'static [&'static str],
+    ) -> Result<Self> {
         let [client, peer, secure] = free_ports()?;
         let (client, peer) = (
             format!("http://127.0.0.1:{client}"),
             format!("http://127.0.0.1:{peer}"),
         );
-        let (etcd_url, etcd_data) = (client.clone(), scratch::path("etcd"));
-        let flags = [
-            flag("data-dir", &etcd_data),
-            format!("--listen-client-urls={client}"),
-            format!("--advertise-client-urls={client}"),
-            format!("--listen-peer-urls={peer}"),
-            format!("--initial-advertise-peer-urls={peer}"),
-            format!("--initial-cluster=default={peer}"),
-        ];
-        let program = etcd.to_owned();
-        let etcd = Box::new(move || {
-            let etcd = go(&program).args(ETCD).args(&flags);
-            // Older releases refuse to start on Arm without this.
-            if cfg!(target_arch = "aarch64") {
-                etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64").spawn()
-            } else {
-                etcd.spawn()
-            }
-        });
+        let etcd_data = scratch::path("etcd");
+        let etcd = etcd_starter(etcd, &etcd_data, &client, &peer);
 
         let authority = Authority::generate();
         let (serving, signer, token) = (authority.issue(), pki::new_key(), random_token()?);
@@ -205,6 +208,10 @@ impl Plane {
         let flags = [
             format!("--etcd-servers={client}"),
             format!("--secure-port={secure}"),
+            format!("--bind-address={loopback}"),
+            format!("--advertise-address={loopback}"),
+            format!("--service-cluster-ip-range={}", service_range(loopback)),
+            flag("client-ca-file", &scratch::file("ca.crt", authority.pem())),
             flag("tls-cert-file", &scratch::file("tls.crt", serving.cert)),
             flag(
                 "tls-private-key-file",
@@ -235,20 +242,23 @@ impl Plane {
                 .args(API_SERVER)
                 .args(betas)
                 .args(&flags)
+                .args(extra)
                 .spawn()
         });
 
         let ca_pem = authority.pem();
-        let client =
-            Client::new(format!("https://127.0.0.1:{secure}"), Some(&ca_pem)).with_token(&token);
+        let url = format!("https://{}", SocketAddr::new(loopback, secure));
+        let api = Client::new(url, Some(&ca_pem)).with_token(&token);
         let store = etcd();
         let processes = Mutex::new(vec![api_server(), store]);
         let plane = Self {
-            api: Api { client },
+            api: Api { client: api },
+            loopback,
+            authority,
             ca_pem,
             token,
             audit_log,
-            etcd_url,
+            etcd_url: client,
             etcd_data,
             processes,
             api_server,
@@ -323,6 +333,40 @@ impl Plane {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
         std::fs::set_permissions(&path, private).expect("protecting a kubeconfig");
         path
+    }
+}
+
+fn etcd_starter(
+    program: &Path,
+    data: &Path,
+    client: &str,
+    peer: &str,
+) -> Box<dyn Fn() -> Process + Send + Sync> {
+    let flags = [
+        flag("data-dir", data),
+        format!("--listen-client-urls={client}"),
+        format!("--advertise-client-urls={client}"),
+        format!("--listen-peer-urls={peer}"),
+        format!("--initial-advertise-peer-urls={peer}"),
+        format!("--initial-cluster=default={peer}"),
+    ];
+    let program = program.to_owned();
+    Box::new(move || {
+        let etcd = go(&program).args(ETCD).args(&flags);
+        // Older releases refuse to start on Arm without this.
+        if cfg!(target_arch = "aarch64") {
+            etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64").spawn()
+        } else {
+            etcd.spawn()
+        }
+    })
+}
+
+fn service_range(loopback: IpAddr) -> &'static str {
+    if loopback.is_ipv6() {
+        "fd96::/112"
+    } else {
+        "10.96.0.0/16"
     }
 }
 

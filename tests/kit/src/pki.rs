@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SigningKey,
+};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -33,16 +36,45 @@ impl Authority {
         self.0.pem()
     }
 
-    /// A new identity for `127.0.0.1` and `localhost`.
+    /// A new identity for `127.0.0.1`, `::1` and `localhost`.
     pub fn issue(&self) -> Identity {
-        let params =
-            CertificateParams::new(["127.0.0.1".into(), "localhost".into()]).expect("valid names");
+        let params = CertificateParams::new(["127.0.0.1".into(), "::1".into(), "localhost".into()])
+            .expect("valid names");
         let key = new_key();
         let cert = params
             .signed_by(&key, &self.0)
             .expect("signing a certificate");
         Identity {
             cert: cert.pem(),
+            key: key.serialize_pem(),
+        }
+    }
+
+    /// An administrator's identity, whose certificate is of X.509 version 1, as older OpenSSL makes them.
+    pub fn issue_version_1(&self) -> Identity {
+        let (mut params, key) = (CertificateParams::default(), new_key());
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "system:masters");
+        let modern = params
+            .signed_by(&key, &self.0)
+            .expect("signing a certificate");
+        // rcgen makes only version 3. One without extensions becomes version 1 by losing its first field.
+        let (signed, rest) = first_value(first_value(modern.der()).0);
+        let signed = encode(SEQUENCE, first_value(signed).1);
+        let algorithm = encode(SEQUENCE, first_value(rest).0);
+        let signature = self.0.key().sign(&signed).expect("signing a certificate");
+        let signature = encode(BIT_STRING, &[&[0], &signature[..]].concat());
+        let der = encode(SEQUENCE, &[signed, algorithm, signature].concat());
+        let lines: Vec<_> = der
+            .chunks(48)
+            .map(|line| BASE64_STANDARD.encode(line))
+            .collect();
+        Identity {
+            cert: format!(
+                "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+                lines.join("\n")
+            ),
             key: key.serialize_pem(),
         }
     }
@@ -84,6 +116,31 @@ impl Identity {
             .with_single_cert(vec![self.der()], key)
             .expect("a pair")
     }
+}
+
+const SEQUENCE: u8 = 0x30;
+const BIT_STRING: u8 = 0x03;
+
+/// The content of the first DER value, and what follows that value.
+fn first_value(der: &[u8]) -> (&[u8], &[u8]) {
+    let (length, start) = match der[1] {
+        0x81 => (der[2].into(), 3),
+        0x82 => (u16::from_be_bytes([der[2], der[3]]), 4),
+        short => (short.into(), 2),
+    };
+    der[start..].split_at(length.into())
+}
+
+fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
+    let length = match u16::try_from(content.len())
+        .expect("a short value")
+        .to_be_bytes()
+    {
+        [0, low @ ..0x80] => vec![low],
+        [0, low] => vec![0x81, low],
+        [high, low] => vec![0x82, high, low],
+    };
+    [&[tag], &length[..], content].concat()
 }
 
 pub(crate) fn new_key() -> KeyPair {
