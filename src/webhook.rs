@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(
         long,
         env = "RESTAMP_LISTEN",
-        default_value = "0.0.0.0:8443",
+        default_value = ":8443",
         value_name = "ADDR"
     )]
     #[arg(value_parser = server::address)]

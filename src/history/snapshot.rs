@@ -17,6 +17,8 @@ use crate::{
 };
 
 /// On a Secret's snapshot: the format's version, and the type of the Secret that it was taken from.
+pub const PREFIX: &str = "restamp-snapshot-";
+pub const HOLDER_PREFIX: &str = "restamp-holder-";
 const FORMAT: &str = "restamp.dev/format";
 const SECRET_TYPE: &str = "restamp.dev/secret-type";
 
@@ -58,11 +60,23 @@ impl Place {
         let digest = entry.digest.as_ref().filter(valid)?;
         Some(Self {
             secret: id.kind() == SourceKind::Secret,
-            name: format!("restamp-snapshot-{digest}"),
+            name: format!("{PREFIX}{digest}"),
         })
     }
 
-    /// The snapshot, owned by the delivery in `owners`.
+    /// The name and object of a Secret snapshot's holder, owned by the delivery in `owners`.
+    ///
+    /// Under `OwnerReferencesPermissionEnforcement`, to change an object's owners takes the right to delete it, which the
+    /// daemon lacks for Secrets. So the holder owns the snapshot for good, and deliveries own the holder.
+    pub fn holder(&self, owners: &Value) -> (String, Value) {
+        let name = self.name.replacen(PREFIX, HOLDER_PREFIX, 1);
+        let metadata =
+            json!({ "name": name, "labels": { MANAGED_BY: "restamp" }, "ownerReferences": owners });
+        let object = json!({ "apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata, "revision": 0, "data": { "v": VERSION } });
+        (name, object)
+    }
+
+    /// The snapshot, owned by the delivery or the holder in `owners`.
     pub fn object(&self, values: &Values, owners: &Value) -> Value {
         let data: Map<_, _> = values
             .keys

@@ -107,6 +107,16 @@ fn anew(job: &Value, name: &str, annotations: &BTreeMap<String, String>, suspend
     {
         *labels = json!(strings(labels, generated));
     }
+    // Under OwnerReferencesPermissionEnforcement, to block an owner's deletion takes the right to write that owner.
+    let mut owners = job["metadata"]["ownerReferences"].clone();
+    for owner in owners
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
+        owner.remove("blockOwnerDeletion");
+    }
     json!({
         "apiVersion": "batch/v1",
         "kind": KIND.name,
@@ -115,7 +125,7 @@ fn anew(job: &Value, name: &str, annotations: &BTreeMap<String, String>, suspend
             "namespace": job["metadata"]["namespace"],
             "labels": strings(&job["metadata"]["labels"], generated),
             "annotations": annotations,
-            "ownerReferences": job["metadata"]["ownerReferences"],
+            "ownerReferences": owners,
         },
         "spec": spec,
     })

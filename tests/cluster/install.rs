@@ -1,16 +1,20 @@
 //! What is shipped for installing and operating restamp. What needs real pods is in `tests/e2e`.
 
 mod alerts;
+mod cert_manager;
 mod certificates;
 mod chart;
 mod cleanup;
+mod clients;
 mod doctor;
 mod election;
 mod monitoring;
 mod pinning;
+mod platforms;
 mod plugin;
 mod roles;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use restamp_kit::api::{items, text};
@@ -88,11 +92,18 @@ struct Release {
 
 impl Release {
     fn install(values: &Value) -> Self {
-        let cluster = Cluster::start().unwrap();
+        Self::install_on(&Cluster::start().unwrap(), values)
+    }
+
+    fn install_on(cluster: &Cluster, values: &Value) -> Self {
+        let objects = printed(helm_template("restamp", values).args(capabilities(cluster)));
+        Self::apply(cluster, objects)
+    }
+
+    fn apply(cluster: &Cluster, objects: Vec<Object>) -> Self {
         let [home, team] =
-            ["restamp", "team"].map(|name| Namespace::named(&cluster, crate::RESTAMP, name));
+            ["restamp", "team"].map(|name| Namespace::named(cluster, crate::RESTAMP, name));
         home.label(restamp_kit::ENABLED, None);
-        let objects = printed(helm_template("restamp", values).args(capabilities(&cluster)));
         for object in &objects {
             home.api()
                 .apply(
@@ -109,6 +120,11 @@ impl Release {
         }
     }
 
+    /// A port of the loopback address that the control plane is on.
+    fn address(&self, port: u16) -> String {
+        SocketAddr::new(self.home.cluster().loopback(), port).to_string()
+    }
+
     /// A component's command line and account, as its Deployment has them, but on free ports.
     fn launch(&self, component: &str) -> (Launch<'_>, Account<'_>) {
         let deployment = find(&self.objects, "Deployment", &format!("restamp-{component}"));
@@ -121,7 +137,9 @@ impl Release {
         let account = ns.account(text(&pod["serviceAccountName"]), &[]);
         let args = items(&pod["containers"][0]["args"])[1..].iter().map(|arg| {
             match text(arg).split_once('=') {
-                Some((flag, _)) if flag.ends_with("listen") => format!("{flag}=127.0.0.1:0"),
+                Some((flag, _)) if flag.ends_with("listen") => {
+                    format!("{flag}={}", self.address(0))
+                }
                 Some(("--log-format", _)) => "--log-format=json".into(),
                 _ => text(arg).replace("$(POD_NAMESPACE)", ns.name()),
             }
@@ -158,7 +176,7 @@ impl Release {
                 .json();
         };
         // Before it starts too, since its certificate is made for the registered host.
-        point_at("127.0.0.1:1");
+        point_at(&self.address(1));
         let (launch, account) = self.launch("webhook");
         let mut server = launch.start();
         point_at(&server.address("webhook"));

@@ -222,7 +222,8 @@ fn is_our_name(name: &str) -> bool {
     name == KEY_SECRET
         || [
             DELIVERY,
-            "restamp-snapshot-",
+            crate::history::snapshot::PREFIX,
+            crate::history::snapshot::HOLDER_PREFIX,
             crate::history::journal::PREFIX,
         ]
         .iter()

@@ -107,7 +107,7 @@ pub async fn write(
             .await?
     };
 
-    let owners = json!([{ "apiVersion": "apps/v1", "kind": "ControllerRevision", "name": name, "uid": stored["metadata"]["uid"] }]);
+    let owners = owned_by(&stored);
     let (mut errors, mut complete) = (Vec::new(), true);
     while !batch.is_empty() {
         for (wanted, values) in batch.iter().zip(values) {
@@ -186,7 +186,8 @@ impl Wanted<'_> {
         Ok(object.map(|object| Values::read(self.id.kind(), &object).only(&self.entry.keys)))
     }
 
-    /// Adds an owner to the snapshot, or makes it. Returns whether there is one: the source may have changed again.
+    /// Has the delivery in `owners` keep the snapshot, which is made if need be. Returns whether there is one: the
+    /// source may have changed again.
     async fn keep(
         &self,
         cluster: &Cluster,
@@ -194,42 +195,76 @@ impl Wanted<'_> {
         values: Result<Option<Values>>,
         owners: &Value,
     ) -> Result<bool> {
-        let resource = if self.place.secret {
-            Resource::SECRETS
+        let (resource, owners) = if self.place.secret {
+            let (name, holder) = self.place.holder(owners);
+            let holder = own(
+                cluster,
+                namespace,
+                &Resource::REVISIONS,
+                &name,
+                owners,
+                || Ok(Some(holder)),
+            )
+            .await?;
+            (Resource::SECRETS, owned_by(&holder.unwrap_or_default()))
         } else {
-            Resource::REVISIONS
+            (Resource::REVISIONS, owners.clone())
         };
-        let path = with_query(
-            &resource.one(namespace, &self.place.name),
-            &format!("fieldManager={MANAGER}"),
-        );
-        // A strategic merge adds to the list, so workloads that share a snapshot do not conflict.
-        let patch = json!({ "metadata": { "ownerReferences": owners } });
-        let adopt = || {
-            cluster.call(
-                Method::PATCH,
-                &path,
-                Some(("application/strategic-merge-patch+json", &patch)),
-            )
-        };
-        match adopt().await {
-            Err(error) if error.is_not_found() => {}
-            result => return result.map(|_| true),
-        }
-        let Some(values) = values? else {
+        let new = || Ok(values?.map(|values| self.place.object(&values, &owners)));
+        let kept = own(
+            cluster,
+            namespace,
+            &resource,
+            &self.place.name,
+            &owners,
+            new,
+        )
+        .await?;
+        if kept.is_none() {
             tracing::debug!(namespace, source = %self.id, "it changed again before its snapshot was taken");
-            return Ok(false);
-        };
-        match cluster
-            .create(
-                &resource.all(Some(namespace)),
-                &self.place.object(&values, owners),
-                MANAGER,
-            )
-            .await
-        {
-            Err(error) if error.is_conflict() => adopt().await.map(|_| true),
-            result => result.map(|_| true),
         }
+        Ok(kept.is_some())
+    }
+}
+
+/// The owner references of something that `revision`, a ControllerRevision, owns.
+fn owned_by(revision: &Value) -> Value {
+    let metadata = &revision["metadata"];
+    json!([{ "apiVersion": "apps/v1", "kind": "ControllerRevision", "name": metadata["name"], "uid": metadata["uid"] }])
+}
+
+/// Adds `owners` to an object, or creates what `new` gives if it is missing. Returns the object, if there is one now.
+async fn own(
+    cluster: &Cluster,
+    namespace: &str,
+    resource: &Resource,
+    name: &str,
+    owners: &Value,
+    new: impl FnOnce() -> Result<Option<Value>>,
+) -> Result<Option<Value>> {
+    let path = with_query(
+        &resource.one(namespace, name),
+        &format!("fieldManager={MANAGER}"),
+    );
+    // A strategic merge adds to the list, so workloads that share a snapshot do not conflict.
+    let patch = json!({ "metadata": { "ownerReferences": owners } });
+    let adopt = || async {
+        let body = ("application/strategic-merge-patch+json", &patch);
+        let (object, _warnings) = cluster.call(Method::PATCH, &path, Some(body)).await?;
+        Ok::<_, Error>(Some(object))
+    };
+    match adopt().await {
+        Err(error) if error.is_not_found() => {}
+        result => return result,
+    }
+    let Some(object) = new()? else {
+        return Ok(None);
+    };
+    match cluster
+        .create(&resource.all(Some(namespace)), &object, MANAGER)
+        .await
+    {
+        Err(error) if error.is_conflict() => adopt().await,
+        result => result.map(Some),
     }
 }
