@@ -122,8 +122,10 @@ impl Releases {
             return Ok(None);
         };
         let began = time(&revision["creationTimestamp"]).unwrap_or_default();
+        // Another tool may label the revision, which is no step of the release.
+        let wrote_contents = |entry: &Value| entry["fieldsV1"]["f:data"].is_object();
         let progress = Progress {
-            last_step: last_write(&revision, |_| true).unwrap_or(began),
+            last_step: last_write(&revision, wrote_contents).unwrap_or(began),
             applied_config: self
                 .applied_config(cluster, subject, release, began)
                 .await?,
@@ -244,7 +246,9 @@ fn applied_by(release: &str, metadata: &Value) -> Option<Timestamp> {
         return None;
     }
     // The field manager is the name of the program, such as `helm` or `helm-controller`.
-    last_write(metadata, |manager| manager.to_lowercase().contains("helm"))
+    last_write(metadata, |entry| {
+        text(&entry["manager"]).to_lowercase().contains("helm")
+    })
 }
 
 fn is_pending(metadata: &Value) -> bool {
@@ -253,9 +257,9 @@ fn is_pending(metadata: &Value) -> bool {
 }
 
 /// By the API server's clock. Helm's own `modifiedAt` label has the clock of whoever runs Helm.
-fn last_write(metadata: &Value, by: impl Fn(&str) -> bool) -> Option<Timestamp> {
+fn last_write(metadata: &Value, by: impl Fn(&Value) -> bool) -> Option<Timestamp> {
     items(&metadata["managedFields"])
-        .filter(|entry| by(text(&entry["manager"])))
+        .filter(|entry| by(entry))
         .filter_map(|entry| time(&entry["time"]))
         .max()
 }

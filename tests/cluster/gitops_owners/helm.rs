@@ -23,8 +23,12 @@ fn age(ns: &Namespace, revision: u32, seconds: i64) {
     let name = format!("sh.helm.release.v1.shop.v{revision}");
     let stored = Object::new("v1", "Secret", &name);
     let mut writes = ns.get(&stored)["metadata"]["managedFields"].clone();
-    writes[0]["time"] = kubelet::time(-seconds).into();
-    ns.patch(&stored, &json!({"metadata": {"managedFields": writes}}));
+    for write in writes.as_array_mut().unwrap() {
+        write["time"] = kubelet::time(-seconds).into();
+    }
+    // The API server drops a write that changes nothing but these times.
+    let metadata = json!({"managedFields": writes, "labels": {"aged": seconds.to_string()}});
+    ns.patch(&stored, &json!({"metadata": metadata}));
 }
 
 #[test]
