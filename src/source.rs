@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
-pub use content::{Content, Report};
+pub use content::{Content, PodTimes, Report};
 pub use digest::{EMPTY, Hash, Key, Keyring, hash, hash_json, hex};
 pub use edit::Edit;
 pub use references::{Keys, References, Use, Via, references};

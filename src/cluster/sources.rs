@@ -1,6 +1,9 @@
 //! Live reads of namespaces, sources and keys. The webhook, the daemon and the CLI all read through these.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
@@ -12,10 +15,10 @@ use crate::{
     history::journal,
     policy::Scope,
     source::{
-        Content, KEY_FIELD, KEY_SECRET, Key, Keyring, Reading, Readings, Report, SourceId,
-        SourceKind,
+        Content, KEY_FIELD, KEY_SECRET, Key, Keyring, PodTimes, Reading, Readings, Report,
+        SourceId, SourceKind,
     },
-    workload::MANAGER,
+    workload::{MANAGER, Pod},
 };
 
 /// Each read under way takes a connection.
@@ -50,7 +53,7 @@ impl Cluster {
                 .list_whole(&Resource::CSI_STATUSES.all(Some(namespace)), of_class)
                 .await
             {
-                Ok(statuses) => Ok(Reading::Reports(Report::of_class(id.name(), &statuses))),
+                Ok(statuses) => self.csi_reports(namespace, id.name(), &statuses).await,
                 // Without the driver, or without the right to see it, other changes are still delivered.
                 Err(error) if error.is_not_found() || error.is_forbidden() => Ok(Reading::Unseen),
                 Err(error) => Err(error),
@@ -68,6 +71,38 @@ impl Cluster {
         let content = Content::read(id.kind(), &object).map_err(|_| Error::Unreadable)?;
         keep(object);
         Ok(Reading::Present(Arc::new(content)))
+    }
+
+    /// What the CSI driver's statuses say of `class`. Pods are listed only if a status may have outlived its own.
+    async fn csi_reports(
+        &self,
+        namespace: &str,
+        class: &str,
+        statuses: &[serde_json::Value],
+    ) -> Result<Reading> {
+        let mut returning = BTreeMap::new();
+        if statuses.iter().any(|it| Report::may_be_reused(class, it)) {
+            let path =
+                Resource::PODS.matching(Some(namespace), "statefulset.kubernetes.io/pod-name");
+            let times = |object: serde_json::Value| {
+                let Pod {
+                    name,
+                    created,
+                    starts,
+                    ..
+                } = Pod::read(&object)?;
+                let started = starts.into_iter().min();
+                Some((name, PodTimes { created, started }))
+            };
+            match self.list(&path, times).await {
+                // Every update then counts as a rotation, because a needless restart is better than a missed one.
+                Err(error) if error.is_forbidden() => {}
+                pods => returning.extend(pods?),
+            }
+        }
+        Ok(Reading::Reports(Report::of_class(
+            class, statuses, &returning,
+        )))
     }
 
     /// Reads `ids` concurrently, with the key if one of them needs it. What fails is `Failed`, and stops nothing else.

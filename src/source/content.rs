@@ -264,7 +264,13 @@ pub struct Report {
 
 impl Report {
     /// What the SecretProviderClassPodStatus objects of a namespace say of `class`, newest first.
-    pub fn of_class(class: &str, statuses: &[Value]) -> Vec<Self> {
+    ///
+    /// `returning` has the pods of StatefulSets by name, if [`Self::may_be_reused`] holds for any status.
+    pub fn of_class(
+        class: &str,
+        statuses: &[Value],
+        returning: &BTreeMap<String, PodTimes>,
+    ) -> Vec<Self> {
         let mut statuses: Vec<_> = statuses
             .iter()
             .filter(|status| status["status"]["secretProviderClassName"] == class)
@@ -281,12 +287,51 @@ impl Report {
             let versions = objects
                 .filter_map(|object| Some((object["id"].as_str()?, object["version"].as_str()?)));
             let digest = hex(&Content::from_values(versions).hash(&Keys::all())?[..16]);
-            // The resource has no status subresource, so a rotation raises its generation.
+            let pod = status["status"]["podName"]
+                .as_str()
+                .and_then(|name| returning.get(name));
             Some(Self {
                 digest,
-                changed: status["metadata"]["generation"].as_u64() > Some(1),
+                changed: was_updated(status) && !pod.is_some_and(|pod| pod.took_over(status)),
             })
         };
         statuses.into_iter().filter_map(report).collect()
+    }
+
+    /// Whether a status of `class` may have been updated for a new pod, which has the name of an earlier one.
+    pub fn may_be_reused(class: &str, status: &Value) -> bool {
+        let pod = status["status"]["podName"].as_str().unwrap_or_default();
+        let has_ordinal = pod
+            .rsplit_once('-')
+            .is_some_and(|(_, last)| last.parse::<u32>().is_ok());
+        status["status"]["secretProviderClassName"] == class && was_updated(status) && has_ordinal
+    }
+}
+
+/// The resource has no status subresource, so a rotation raises its generation.
+fn was_updated(status: &Value) -> bool {
+    status["metadata"]["generation"].as_u64() > Some(1)
+}
+
+/// When a pod was created, and when the first of its containers started.
+#[derive(Clone, Copy, Debug)]
+pub struct PodTimes {
+    pub created: Timestamp,
+    pub started: Option<Timestamp>,
+}
+
+impl PodTimes {
+    /// Whether the status is an earlier pod's, and has not been written since this one started. The driver updates a
+    /// status that the garbage collector has not removed yet, and that is no rotation.
+    fn took_over(&self, status: &Value) -> bool {
+        let metadata = &status["metadata"];
+        let time = |value: &Value| value.as_str()?.parse::<Timestamp>().ok();
+        let writes = metadata["managedFields"].as_array().into_iter().flatten();
+        let written = writes.filter_map(|write| time(&write["time"])).max();
+        let is_older = time(&metadata["creationTimestamp"]).is_some_and(|it| it < self.created);
+        is_older
+            && self
+                .started
+                .is_none_or(|started| written.is_some_and(|it| it <= started))
     }
 }

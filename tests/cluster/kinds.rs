@@ -514,6 +514,27 @@ fn a_csi_rotation_restarts_once_and_the_new_pods_set_off_no_more() {
     ns.expect_rollouts(&[(&web, 2)]);
     report("new", "vault", "3");
     ns.expect_rollouts(&[(&web, 3), (&other, 1)]);
+
+    // A StatefulSet's pod returns under its old name, and the driver updates the status that was left over.
+    let left_over = report("db-0", "vault", "3");
+    restamp_kit::until("a later second", || {
+        left_over["metadata"]["creationTimestamp"] != kubelet::time(0)
+    });
+    let pod = Object::new("v1", "Pod", "db-0")
+        .label("statefulset.kubernetes.io/pod-name", "db-0")
+        .with("/spec", deployment("db").template()["spec"].clone());
+    ns.create(&pod);
+    let mounted = report("db-0", "vault", "its-second");
+    let started = mounted["metadata"]["managedFields"][0]["time"].clone();
+    kubelet::report(
+        &ns,
+        &pod,
+        &json!({"phase": "Running", "startTime": started}),
+    );
+    ns.expect_rollouts(&[(&web, 3)]);
+    restamp_kit::until("a later second", || started != kubelet::time(0));
+    report("db-0", "vault", "4");
+    ns.expect_rollouts(&[(&web, 4)]);
 }
 
 #[test]
