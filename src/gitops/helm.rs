@@ -232,7 +232,7 @@ impl Progress {
         match self.applied_config {
             // The first hooks are over. What follows the apply, `--wait` and the last hooks, may need the restart.
             Some(at) => after(at, TIME_TO_APPLY),
-            // Helm's `--wait` may be waiting for this very workload, and the restart may be what mends it.
+            // Helm's `--wait` may be waiting for this very workload, and the restart may be what fixes it.
             None if !is_ready => after(self.last_step, TIME_TO_APPLY),
             None => after(self.last_step, abandoned_after),
         }

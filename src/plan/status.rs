@@ -43,7 +43,7 @@ pub enum State {
     Rolling,
     Held,
     Failed,
-    /// Its pods stay on earlier config, because what a source holds is rejected.
+    /// Its pods stay on earlier config, because a source's content is rejected.
     RolledBack,
     Unmanaged,
 }

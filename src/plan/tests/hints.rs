@@ -155,8 +155,8 @@ fn a_keystore_is_excluded_only_where_another_key_shows_a_renewal() {
         "keystore.p12".into();
     let text = hint(&object, &both, &store).unwrap();
     assert!(text.contains("restamp.dev/include: \"secret/tls:tls.crt\"") && text.ends_with(line));
-    let mended = with(object, "include", "secret/tls:tls.crt");
-    let (_, resolved) = resolve(&with(mended, "exclude", "secret/tls:keystore.p12"));
+    let fixed = with(object, "include", "secret/tls:tls.crt");
+    let (_, resolved) = resolve(&with(fixed, "exclude", "secret/tls:keystore.p12"));
     let keys = &resolved.wanted.counted[&id("secret/tls")].keys;
     assert!(keys.covers("tls.crt") && !keys.covers("keystore.p12"));
     assert_eq!(resolved.policy.problems, [""; 0]);

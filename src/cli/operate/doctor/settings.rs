@@ -162,7 +162,7 @@ impl Audit<'_> {
             });
             let readers: Vec<_> = readers.map(|it| &it.subject.workload).collect();
             let problems = placement::of_source(&content, &readers, &self.rules(&namespace));
-            // A managed reader has reported the same, and the source is the one to mend.
+            // A managed reader has reported the same, and the source is the one to fix.
             for problem in &problems {
                 self.problems.remove(&format!("{id}: {problem}"));
             }
@@ -238,7 +238,7 @@ impl Audit<'_> {
         for (problem, objects) in self.problems {
             let message = format!("{}: {problem}", some_of(&Vec::from_iter(objects)));
             self.findings
-                .push(SETTINGS.warning(message, "mend or remove the setting"));
+                .push(SETTINGS.warning(message, "fix or remove the setting"));
         }
         if self.findings.is_empty() {
             self.findings
