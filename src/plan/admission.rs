@@ -6,7 +6,7 @@
 mod checks;
 mod pins;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use json_patch::PatchOperation;
 use serde_json::Value;
@@ -164,7 +164,8 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         .subject
         .resolve(&Scope::enabled(), &rules, kinds, [].iter())
         .policy
-        .problems;
+        .problems
+        .clone();
     warnings.extend(opened.standing_warnings());
     if passes {
         return Step::Done(Decision::unchanged(Outcome::Passed, warnings));
@@ -218,8 +219,7 @@ impl Opened {
         let mut resolved = self.subject.resolve(&scope, rules, kinds, [].iter());
         // This is the very rollout that removes such pins.
         let frozen = resolved.frozen_pins();
-        resolved
-            .policy
+        Arc::make_mut(&mut resolved.policy)
             .problems
             .retain(|problem| Some(problem) != frozen.as_ref());
         if resolved.policy.unmanaged.is_none() {
@@ -233,9 +233,9 @@ impl Opened {
             Some(_) => self.write(
                 Outcome::Unmanaged,
                 Marks::default(),
-                resolved.policy.problems,
+                resolved.policy.problems.clone(),
             ),
-            None => Decision::unchanged(Outcome::Unmanaged, resolved.policy.problems),
+            None => Decision::unchanged(Outcome::Unmanaged, resolved.policy.problems.clone()),
         })
     }
 

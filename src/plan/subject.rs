@@ -1,5 +1,9 @@
 //! A workload with everything that the rules ask of it.
 
+mod shared;
+
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::Pinned;
@@ -25,7 +29,7 @@ pub struct Subject {
 /// A workload's policy, and the sources that count under it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resolved {
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub wanted: Wanted,
     /// The flags that the record must repeat. One that has no say here would only make it change.
     pub rules: Rules,
@@ -108,7 +112,7 @@ impl Subject {
             rules.unlabelled
         };
         let mut resolved = Resolved {
-            policy,
+            policy: Arc::new(policy),
             wanted: wanted.unwrap_or_default(),
             rules: Rules {
                 unlabelled,
@@ -117,7 +121,8 @@ impl Subject {
             pinned: Pinned::of(self),
         };
         let frozen = resolved.frozen_pins();
-        resolved.policy.problems.extend(frozen);
+        Arc::make_mut(&mut resolved.policy).problems.extend(frozen);
+        resolved.policy = shared::shared(resolved.policy);
         resolved
     }
 

@@ -10,7 +10,7 @@ use crate::{
     workload::{Kinds, Strategy as Restart},
 };
 
-fn policy(key: &str, value: &str) -> Policy {
+fn policy(key: &str, value: &str) -> std::sync::Arc<Policy> {
     let mut object = deployment("web", &json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
     object["metadata"]["annotations"][format!("restamp.dev/{key}")] = value.into();
     subject(&object)

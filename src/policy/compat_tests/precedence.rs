@@ -90,6 +90,7 @@ fn a_namespace_that_manages_everything_still_honours_reloader() {
             .resolve()
             .policy
             .unmanaged
+            .as_ref()
             .unwrap()
             .contains("auto is not true")
     );

@@ -250,6 +250,7 @@ fn pause_period_is_a_delay_on_deployments_alone() {
         .resolve()
         .policy
         .resume
+        .clone()
         .unwrap();
     assert_eq!(left.at.to_string(), "2026-01-01T00:01:00Z");
 }
@@ -305,7 +306,7 @@ fn on_delete_is_stamped_and_a_borrowed_template_takes_its_rollouts_annotations()
     );
     let policy = resolve(&on_delete).policy;
     assert_eq!(
-        (policy.unmanaged, policy.strategy),
+        (policy.unmanaged.as_ref(), policy.strategy),
         (None, Strategy::Rollout)
     );
 
@@ -321,7 +322,10 @@ fn on_delete_is_stamped_and_a_borrowed_template_takes_its_rollouts_annotations()
             .0,
     );
     assert_eq!(
-        (holder.policy.unmanaged, holder.wanted.counted.len()),
+        (
+            holder.policy.unmanaged.as_ref(),
+            holder.wanted.counted.len()
+        ),
         (None, 1)
     );
 }
