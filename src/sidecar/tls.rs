@@ -69,13 +69,20 @@ fn certificates(
 
 /// Names the option to change, where one would help.
 fn explain(error: &std::io::Error) -> String {
+    const UNTRUSTED: &str = "its certificate is neither in ca-file nor signed by one that is";
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(Error::InvalidCertificate(
             CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
         )) => "its certificate is for another name; give that in server-name".to_owned(),
         Some(Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        )) => "its certificate is neither in ca-file nor signed by one that is".to_owned(),
+        )) => UNTRUSTED.to_owned(),
+        // Most self-signed certificates call themselves a CA, and rustls has no variant for refusing that.
+        Some(Error::InvalidCertificate(CertificateError::Other(other)))
+            if other.to_string() == "CaUsedAsEndEntity" =>
+        {
+            UNTRUSTED.to_owned()
+        }
         Some(Error::InvalidMessage(_)) => "it does not speak TLS; use http://".to_owned(),
         _ => format!("TLS failed: {error}"),
     }
