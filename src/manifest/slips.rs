@@ -50,6 +50,8 @@ pub(super) fn near_yaml_error(text: &str, line: usize) -> Option<Fault> {
         let is_near = number.abs_diff(line) <= 1;
         let cause = if whole.starts_with("<<<<<<< ") {
             Some("the marker of a merge conflict; resolve it".to_owned())
+        } else if whole.starts_with("```") {
+            Some("a Markdown code fence; remove it".to_owned())
         } else if is_near && indentation.contains('\t') {
             Some("a tab in its indentation; use spaces".to_owned())
         } else if content.starts_with('#') {

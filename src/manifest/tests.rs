@@ -173,6 +173,7 @@ fn a_slip_is_named_with_its_line() {
             "curly quote",
         ),
         (yaml, "  user", "<<<<<<< HEAD\n  user", 7, "merge conflict"),
+        (yaml, "api", "```yaml\napi", 1, "code fence"),
         (json, "{\n", "// x31337\n{\n", 1, "comment"),
         (json, "{\n", "{\n  // x31337\n", 2, "comment"),
         (json, "\"v1\",", "\"v1\", //x31337", 2, "comment"),
