@@ -197,7 +197,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
     };
 
     let executor = executor::Executor::start(&args, &context)?;
-    let leases = leader::start(&args.leader, &context);
+    let leases = leader::start(&args.leader, &context)?;
     watches::start(&context);
     context
         .runtime

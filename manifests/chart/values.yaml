@@ -138,6 +138,9 @@ daemon:
   enabled: true
   # One leads. The others stand by with a warm index.
   replicas: 2
+  # More daemons, each for the namespaces that match its selector: [{name: gold, namespaceSelector: tier=gold}].
+  # The first match counts, and restamp-daemon serves the rest. All have the settings below.
+  shards: []
   # Empty values leave the daemon's own defaults.
   debounce: ""
   maxWait: ""

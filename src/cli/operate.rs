@@ -3,14 +3,17 @@
 mod cleanup;
 mod doctor;
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, process::ExitCode};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::cluster::{
-    self, Cluster, MANAGED_BY, Resource,
-    lease::{self, CLUSTER_LEASE, NAMESPACE_LEASE},
+use crate::{
+    cluster::{
+        self, Cluster, MANAGED_BY, Resource,
+        lease::{self, NAMESPACE_LEASE},
+    },
+    policy::Scope,
 };
 
 #[derive(clap::Subcommand)]
@@ -53,6 +56,8 @@ struct Daemons {
     leases: Vec<Value>,
     /// Whether the caller may see the Leases of all namespaces.
     saw_all: bool,
+    /// The namespaces, which are read only if a Lease is for a part of the cluster.
+    scopes: BTreeMap<String, Scope>,
 }
 
 impl Daemons {
@@ -71,17 +76,37 @@ impl Daemons {
             ),
             leases => (leases?, true),
         };
-        Ok(Self { leases, saw_all })
+        let is_split = leases
+            .iter()
+            .filter_map(lease::territory)
+            .any(|it| !it.is_everything());
+        let scopes = match namespace {
+            _ if !is_split => Vec::new(),
+            Some(name) => vec![(name.to_owned(), cluster.scope(name).await?)],
+            None => {
+                let read = |it: Value| Some((meta(&it, "name"), Scope::read(Some(&it))));
+                cluster
+                    .list_metadata(&Resource::NAMESPACES.all(None), read)
+                    .await?
+            }
+        };
+        Ok(Self {
+            leases,
+            saw_all,
+            scopes: scopes.into_iter().collect(),
+        })
     }
 
     /// The Leases of those that serve `namespace`, or any namespace.
     fn serving(&self, namespace: Option<&str>) -> impl Iterator<Item = &Value> {
+        let scope = namespace.and_then(|name| self.scopes.get(name));
         self.leases.iter().filter(move |lease| {
             let metadata = &lease["metadata"];
             let own = namespace.is_none_or(|name| {
                 metadata["namespace"] == name && metadata["name"] == NAMESPACE_LEASE
             });
-            own || metadata["name"] == CLUSTER_LEASE
+            own || lease::territory(lease)
+                .is_some_and(|it| scope.is_none_or(|scope| it.has(&scope.labels)))
         })
     }
 }

@@ -7,16 +7,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Cluster, MANAGED_BY, Resource, Result, within};
-use crate::workload::MANAGER;
+use crate::{policy::Territory, workload::MANAGER};
 
 /// Held by a namespace's own daemon, in that namespace.
 pub const NAMESPACE_LEASE: &str = "restamp";
 /// Held by the leader of the daemons for all namespaces.
 pub const CLUSTER_LEASE: &str = "restamp-cluster";
+/// The annotation in which a daemon for some of the cluster's namespaces says which.
+const TERRITORY: &str = "restamp.dev/territory";
 
 const DURATION: Duration = Duration::from_secs(15);
 /// A holder that has not renewed for this long stops acting, well before another can take over.
@@ -42,11 +45,44 @@ pub fn remaining(lease: &Value, now: Timestamp) -> Option<Duration> {
     term(lease)?.checked_sub(now.duration_since(renewed).try_into().unwrap_or_default())
 }
 
+/// The name of the Lease that a shard's daemons elect by, or that of the daemons for all other namespaces.
+pub fn cluster_lease(shard: Option<&str>) -> String {
+    shard.map_or(CLUSTER_LEASE.to_owned(), |shard| {
+        format!("{CLUSTER_LEASE}-{shard}")
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+struct Statement {
+    /// A release that knows no shards keeps the annotation when it takes over, so this tells whose word it is.
+    holder: String,
+    #[serde(flatten)]
+    territory: Territory,
+}
+
+/// The namespaces that the holder of `lease` serves. `None` unless it is the cluster's Lease or a shard's.
+pub fn territory(lease: &Value) -> Option<Territory> {
+    let name = lease["metadata"]["name"]
+        .as_str()
+        .filter(|name| name.starts_with(CLUSTER_LEASE))?;
+    let text = lease["metadata"]["annotations"][TERRITORY]
+        .as_str()
+        .unwrap_or_default();
+    match serde_json::from_str::<Statement>(text) {
+        Ok(statement) if lease["spec"]["holderIdentity"] == statement.holder => {
+            Some(statement.territory)
+        }
+        _ => (name == CLUSTER_LEASE).then(Territory::default),
+    }
+}
+
 pub struct Lease {
     cluster: Cluster,
     pub namespace: String,
     pub name: String,
     identity: String,
+    /// The value of [`TERRITORY`].
+    statement: Option<String>,
     /// The object as last seen, and since when it has been so.
     seen: Option<(Value, Instant)>,
 }
@@ -60,8 +96,18 @@ impl Lease {
             namespace,
             name,
             identity,
+            statement: None,
             seen: None,
         }
+    }
+
+    /// Has the Lease say which namespaces its holder serves, unless that is all of them.
+    #[must_use]
+    pub fn stating(self, territory: Territory) -> Self {
+        let holder = self.identity.clone();
+        let statement = (!territory.is_everything())
+            .then(|| json!(Statement { holder, territory }).to_string());
+        Self { statement, ..self }
     }
 
     /// Takes or renews it. Returns until when this process may act on that, or `None` if another holds it.
@@ -118,7 +164,8 @@ impl Lease {
                 .map_or(0, |count| count + 1)
                 .into();
         }
-        json_patch::merge(&mut lease, &json!({ "spec": spec }));
+        let metadata = json!({ "annotations": { TERRITORY: self.statement } });
+        json_patch::merge(&mut lease, &json!({ "metadata": metadata, "spec": spec }));
         let written = match self.seen {
             Some(_) => self.cluster.replace(&path, &lease, MANAGER).await?,
             None => {

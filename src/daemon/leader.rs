@@ -1,4 +1,7 @@
-//! Which namespaces this process may act in: leader election, and standing aside for a namespace's own daemon.
+//! Which namespaces this process may act in: leader election, and standing aside for a namespace's own daemon or for
+//! another shard.
+
+mod placement;
 
 use std::{
     collections::BTreeMap,
@@ -14,11 +17,13 @@ use super::{Context, Input};
 use crate::{
     cluster::{
         self,
-        lease::{self, CLUSTER_LEASE, Lease, NAMESPACE_LEASE},
+        lease::{self, Lease, NAMESPACE_LEASE},
     },
+    policy::Shards,
     reconcile::Role,
     source,
 };
+use placement::Placement;
 
 /// A Lease that only shows that a daemon is there needs renewing less often than one that elects.
 const PRESENCE_RENEWAL: Duration = Duration::from_secs(5);
@@ -33,6 +38,9 @@ pub struct Args {
     /// Where that Lease is; by default in each namespace served, or with --all-namespaces in the pod's own
     #[arg(long, env = "RESTAMP_LEADER_ELECT_NAMESPACE", value_name = "NS", value_parser = cluster::namespace_name)]
     pub leader_elect_namespace: Option<String>,
+
+    #[command(flatten)]
+    pub shards: Shards,
 }
 
 /// One namespace, or all.
@@ -46,6 +54,7 @@ struct Known {
     others: BTreeMap<String, Instant>,
     /// How many watches have yet to end their first list, by the namespace that they are for.
     unlisted: BTreeMap<Served, usize>,
+    placement: Placement,
 }
 
 #[derive(Clone, Default)]
@@ -61,6 +70,7 @@ impl Roles {
         let covers =
             |scope: &Option<String>| scope.as_deref().is_none_or(|scope| scope == namespace);
         if known.unlisted.keys().any(covers)
+            || !known.placement.is_ours(namespace, now)
             || known
                 .others
                 .get(namespace)
@@ -84,16 +94,27 @@ impl Roles {
                 .any(|until| *until > Instant::now())
     }
 
-    /// How long until a Lease runs out.
+    /// How long until a Lease runs out, or a namespace has been handed over.
     pub fn next_change(&self) -> Option<Duration> {
         let (known, now) = (self.known(), Instant::now());
         let ends = known
             .elections
             .values()
             .flatten()
-            .chain(known.others.values());
+            .chain(known.others.values())
+            .chain(known.placement.arrivals());
         ends.filter_map(|until| until.checked_duration_since(now))
             .min()
+    }
+
+    /// Takes note of what the watch of namespaces has seen, which decides their shards.
+    pub(super) fn place(&self, input: &Input) {
+        let placement = &mut self.known().placement;
+        match input {
+            Input::Scope(namespace, scope) => placement.see(namespace, scope, Instant::now()),
+            Input::Namespaces(names) => placement.keep_only(names),
+            _ => {}
+        }
     }
 
     /// Takes note of how much longer `namespace` has a daemon of its own.
@@ -141,13 +162,20 @@ impl Leases {
     }
 }
 
-pub fn start(args: &Args, context: &Context) -> Leases {
+pub fn start(args: &Args, context: &Context) -> anyhow::Result<Leases> {
+    let territory = args.shards.territory().map_err(anyhow::Error::msg)?;
+    anyhow::ensure!(
+        territory.is_everything() || context.scopes == [None],
+        "--shard-selector needs --all-namespaces"
+    );
+    context.roles.known().placement = Placement::new(territory.clone());
+    let territory = territory.narrowed(context.settings.rules.namespace_selector.as_ref());
     let leases = Leases {
         stop: CancellationToken::new(),
         tasks: TaskTracker::new(),
     };
     if context.settings.dry_run {
-        return leases;
+        return Ok(leases);
     }
     let identity = identity();
     let hold = |namespace: &str, name: &str, election: Option<Served>| {
@@ -158,7 +186,8 @@ pub fn start(args: &Args, context: &Context) -> Leases {
                 Some("not read yet".to_owned()),
             );
         }
-        let lease = Lease::new(&context.cluster, namespace, name, &identity);
+        let lease =
+            Lease::new(&context.cluster, namespace, name, &identity).stating(territory.clone());
         leases
             .tasks
             .spawn(hold(lease, election, context.clone(), leases.stop.clone()));
@@ -179,7 +208,7 @@ pub fn start(args: &Args, context: &Context) -> Leases {
         _ if !args.leader_elect => {}
         home if served.is_empty() => hold(
             home.map_or(context.cluster.default_namespace(), String::as_str),
-            CLUSTER_LEASE,
+            &lease::cluster_lease(args.shards.shard.as_deref()),
             Some(None),
         ),
         // Daemons for different namespaces may share this home, and must not share the Lease.
@@ -193,7 +222,7 @@ pub fn start(args: &Args, context: &Context) -> Leases {
         ),
         None => {}
     }
-    leases
+    Ok(leases)
 }
 
 /// Unique to this process, so that a restarted container does not take its predecessor's term for its own.

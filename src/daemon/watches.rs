@@ -319,6 +319,7 @@ async fn namespaces(mut follower: Follower) {
             Event::ListEnded => Input::Namespaces(std::mem::take(&mut names)),
             Event::Relisting | Event::Watching => continue,
         };
+        follower.context.roles.place(&input);
         follower.context.send(input).await;
     }
 }

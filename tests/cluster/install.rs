@@ -13,6 +13,7 @@ mod pinning;
 mod platforms;
 mod plugin;
 mod roles;
+mod shards;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -135,6 +136,7 @@ impl Release {
         };
         let pod = &deployment.template()["spec"];
         let account = ns.account(text(&pod["serviceAccountName"]), &[]);
+        let command = text(&pod["containers"][0]["args"][0]);
         let args = items(&pod["containers"][0]["args"])[1..].iter().map(|arg| {
             match text(arg).split_once('=') {
                 Some((flag, _)) if flag.ends_with("listen") => {
@@ -147,7 +149,7 @@ impl Release {
         let env = items(&pod["containers"][0]["env"])
             .iter()
             .filter(|variable| variable["value"].is_string());
-        let launch = env.fold(ns.launch(component), |launch, set| {
+        let launch = env.fold(ns.launch(command), |launch, set| {
             launch.env(text(&set["name"]), text(&set["value"]))
         });
         (launch.args(args).account(&account), account)

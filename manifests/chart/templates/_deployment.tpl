@@ -1,17 +1,21 @@
 {{/*
 An account, a Deployment and its disruption budget.
 Takes `component`, `namespace` and `args` (YAML), and optionally the lists `env`, `ports`, `volumes` and `volumeMounts`.
+A shard gives `role` and `shard` too, as in restamp.instances, and shares the first daemon's account.
 */}}
 {{- define "restamp.deployment" -}}
 {{- $all := .root.Values }}
-{{- $values := get $all .component }}
+{{- $role := .role | default .component }}
+{{- $values := get $all $role }}
 {{- $name := printf "restamp-%s" .component }}
-{{- $metadata := include "restamp.metadata" (merge (dict "name" $name) (pick . "root" "component" "namespace")) }}
+{{- $metadata := include "restamp.metadata" (merge (dict "name" $name "component" $role) (pick . "root" "namespace")) }}
+{{- if not .shard }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- $metadata | nindent 2 }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -45,7 +49,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: restamp-{{ $role }}
       # A Service named restamp would otherwise add RESTAMP_* variables, which are read as flags.
       enableServiceLinks: false
       {{- if $values.hostNetwork }}
@@ -74,12 +78,15 @@ spec:
       securityContext:
         {{- toYaml $all.podSecurityContext | nindent 8 }}
       containers:
-        - name: {{ .component }}
+        - name: {{ $role }}
           image: {{ include "restamp.image" .root | quote }}
           imagePullPolicy: {{ $all.image.pullPolicy }}
           args:
-            - {{ .component }}
+            - {{ $role }}
             {{- .args | trim | nindent 12 }}
+            {{- with .shard }}
+            - --shard={{ . }}
+            {{- end }}
             - --admin-listen=:{{ $values.adminPort }}
             {{- include "restamp.sharedArgs" .root | nindent 12 }}
             {{- with $values.extraArgs }}

@@ -45,14 +45,20 @@ labels:
 {{- if .Values.daemon.enabled }}{{ .Values.namespaces | default (list .Release.Namespace) | toJson }}{{ else }}[]{{ end }}
 {{- end }}
 
-{{/* Every set of pods in the release, as a JSON list of {component, namespace}. */}}
+{{/*
+Every set of pods in the release, as a JSON list of {role, component, namespace} and perhaps `shard`. The role is webhook
+or daemon. A shard's pods have a component of their own, or the first daemon's selector would take them too.
+*/}}
 {{- define "restamp.instances" -}}
 {{- $instances := list }}
 {{- if .Values.webhook.enabled }}
-{{- $instances = append $instances (dict "component" "webhook" "namespace" .Release.Namespace) }}
+{{- $instances = append $instances (dict "role" "webhook" "component" "webhook" "namespace" .Release.Namespace) }}
 {{- end }}
-{{- range include "restamp.daemonNamespaces" . | fromJsonArray }}
-{{- $instances = append $instances (dict "component" "daemon" "namespace" .) }}
+{{- range $namespace := include "restamp.daemonNamespaces" . | fromJsonArray }}
+{{- $instances = append $instances (dict "role" "daemon" "component" "daemon" "namespace" $namespace) }}
+{{- range $.Values.daemon.shards }}
+{{- $instances = append $instances (dict "role" "daemon" "component" (print "daemon-" .name) "namespace" $namespace "shard" .name) }}
+{{- end }}
 {{- end }}
 {{- toJson $instances }}
 {{- end }}

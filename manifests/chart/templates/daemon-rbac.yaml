@@ -99,7 +99,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Holding the Lease of the given name. */}}
+{{/* Holding the Leases of the given names, with commas between. */}}
 {{- define "restamp.daemon.leaseRules" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -136,7 +136,11 @@
 {{- else }}
 {{- include "restamp.grant" (merge (dict "name" "restamp-daemon" "namespace" "" "rules" (include "restamp.daemon.clusterRules" $)) $account) }}
 {{- if not $.Values.daemon.dryRun }}
-{{- include "restamp.grant" (merge (dict "name" "restamp-daemon-election" "namespace" $namespace "rules" (include "restamp.daemon.leaseRules" "restamp-cluster")) $account) }}
+{{- $leases := list "restamp-cluster" }}
+{{- range $.Values.daemon.shards }}
+{{- $leases = append $leases (print "restamp-cluster-" .name) }}
+{{- end }}
+{{- include "restamp.grant" (merge (dict "name" "restamp-daemon-election" "namespace" $namespace "rules" (include "restamp.daemon.leaseRules" (join ", " $leases))) $account) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -4,6 +4,9 @@
 {{- else }}
 - --all-namespaces
 {{- end }}
+{{- range .Values.daemon.shards }}
+- {{ printf "--shard-selector=%s:%s" .name .namespaceSelector | quote }}
+{{- end }}
 - {{ ternary "--dry-run" "--leader-elect" .Values.daemon.dryRun }}
 {{- range $value := list "debounce" "maxWait" "minInterval" "maxConcurrent" "soak" "failureWindow" "rolloutTimeout" "reloadTimeout" "checkTimeout" }}
 {{- $given := index $.Values.daemon $value }}
@@ -37,6 +40,16 @@
 {{- if and .Values.daemon.mounts (not .Values.namespaces) }}
 {{- fail "daemon.mounts needs namespaces, or every tenant could subscribe to them" }}
 {{- end }}
+{{- if and .Values.daemon.shards .Values.namespaces }}
+{{- fail "daemon.shards cannot go with namespaces, each of which has a daemon of its own" }}
+{{- end }}
+{{- $shards := list }}
+{{- range .Values.daemon.shards }}
+{{- if has .name $shards }}
+{{- fail (printf "daemon.shards names %s twice" .name) }}
+{{- end }}
+{{- $shards = append $shards .name }}
+{{- end }}
 {{- $volumes := list }}
 {{- $mounts := list }}
 {{- range $name, $volume := .Values.daemon.mounts }}
@@ -52,6 +65,8 @@
 {{- $mounts = append $mounts (dict "name" "prometheus-ca" "mountPath" "/prometheus/ca" "readOnly" true) }}
 {{- end }}
 {{- $args := include "restamp.daemon.args" . }}
-{{- range include "restamp.daemonNamespaces" . | fromJsonArray }}
-{{- include "restamp.deployment" (dict "root" $ "component" "daemon" "namespace" . "args" $args "volumes" $volumes "volumeMounts" $mounts) }}
+{{- range include "restamp.instances" . | fromJsonArray }}
+{{- if eq .role "daemon" }}
+{{- include "restamp.deployment" (merge (dict "root" $ "args" $args "volumes" $volumes "volumeMounts" $mounts) .) }}
+{{- end }}
 {{- end }}

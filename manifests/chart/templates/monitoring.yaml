@@ -1,9 +1,13 @@
 {{/*
 When RestampDown fires. A component without pods has no `up` to compare, so each needs an `absent`. Only a ServiceMonitor
 is sure to add the label `service`, so a metric that the component always serves counts as a sign of life too.
+Shards serve the same metrics in one namespace, so only `service` tells them apart.
 */}}
 {{- define "restamp.down" -}}
-{{- $signs := dict "daemon" "restamp_leader" "webhook" "restamp_certificate_expiry_timestamp_seconds" -}}
+{{- $signs := dict "daemon" "restamp_leader" "webhook" "restamp_certificate_expiry_timestamp_seconds" }}
+{{- if .Values.daemon.shards }}
+{{- $_ := unset $signs "daemon" }}
+{{- end -}}
 max by (namespace, service) (up{job="restamp"}) == 0
 {{- range $instance := include "restamp.instances" . | fromJsonArray }}
 or max by (namespace, service) (absent(up{job="restamp", namespace="{{ .namespace }}", service="restamp-{{ .component }}-metrics"})
@@ -27,7 +31,7 @@ spec:
   selector:
     {{- include "restamp.selector" . | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ (get $.Values .component).adminPort }}, targetPort: admin}
+    - {name: metrics, port: {{ (get $.Values .role).adminPort }}, targetPort: admin}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -13,13 +13,14 @@ use super::{Survey, Surveyed};
 use crate::{
     cluster::{
         self, MANAGED_BY, Resource, escape,
-        lease::{self, CLUSTER_LEASE, NAMESPACE_LEASE},
+        lease::{self, NAMESPACE_LEASE},
     },
     pin::Pin,
     plan::{
         State, Subject,
         status::{OtherPod, Outlook, Owners, Presence, Refusal, SeenPod, Sight, Stage},
     },
+    policy::Territory,
     session::{Selection, Session},
     workload::Workload,
 };
@@ -75,8 +76,10 @@ struct Pods {
 /// What the daemons' Leases say.
 #[derive(Default)]
 struct Leases {
-    /// For the namespaces that have a Lease of their own.
+    /// For the namespaces that have a Lease of their own, or whose shard has been looked for.
     own: BTreeMap<String, Presence>,
+    /// Those of the live daemons that each serve a part of the cluster.
+    shards: Vec<Territory>,
     elsewhere: Presence,
 }
 
@@ -294,6 +297,31 @@ impl Session {
         if !known.leases.as_ref().is_some_and(Look::is_recent) {
             known.leases = Some(Look::new(self.leases().await)?);
         }
+        if let Some(Look {
+            found: Ok(leases), ..
+        }) = &mut known.leases
+        {
+            self.look_for_shard(namespace, leases).await?;
+        }
+        Ok(())
+    }
+
+    /// Where daemons split the cluster, the namespace's labels tell which Lease counts.
+    async fn look_for_shard(&self, namespace: &str, leases: &mut Leases) -> cluster::Result<()> {
+        if leases.shards.is_empty()
+            || leases.elsewhere == Presence::Present
+            || leases.own.contains_key(namespace)
+        {
+            return Ok(());
+        }
+        let presence = match Look::new(self.cluster.scope(namespace).await)?.found() {
+            Ok(scope) if leases.shards.iter().any(|shard| shard.has(&scope.labels)) => {
+                Presence::Present
+            }
+            Ok(_) => Presence::Absent,
+            Err(_) => Presence::Unknown,
+        };
+        leases.own.insert(namespace.to_owned(), presence);
         Ok(())
     }
 
@@ -333,13 +361,15 @@ impl Session {
         };
         let note = |object: Value| {
             let metadata = &object["metadata"];
-            match metadata["name"].as_str().filter(|_| is_live(&object))? {
-                CLUSTER_LEASE => leases.elsewhere = Presence::Present,
-                NAMESPACE_LEASE => {
+            let name = metadata["name"].as_str().filter(|_| is_live(&object))?;
+            match lease::territory(&object) {
+                Some(all) if all.is_everything() => leases.elsewhere = Presence::Present,
+                Some(part) => leases.shards.push(part),
+                None if name == NAMESPACE_LEASE => {
                     let home = metadata["namespace"].as_str()?.to_owned();
                     leases.own.insert(home, Presence::Present);
                 }
-                _ => {}
+                None => {}
             }
             None::<()>
         };

@@ -188,6 +188,25 @@ fn one_daemon_does_not_hide_the_loss_of_another() {
             both().losing("b", DAEMON).expect_down(),
         ],
     );
+
+    let gold = "restamp-daemon-gold-metrics";
+    let split = || {
+        Scrapes::healthy()
+            .with_daemon("restamp", DAEMON)
+            .with_daemon("restamp", gold)
+    };
+    let leaderless = split().with(gold, "restamp_leader", "0x200");
+    promtool(
+        &rendered(
+            json!({"daemon": {"shards": [{"name": "gold", "namespaceSelector": "tier=gold"}]}}),
+        ),
+        &[
+            split().expect_quiet(),
+            split().losing("restamp", DAEMON).expect_down(),
+            split().losing("restamp", gold).expect_down(),
+            leaderless.expect(&[(5, Some("RestampNoLeader"))]),
+        ],
+    );
 }
 
 #[test]
