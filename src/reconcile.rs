@@ -20,6 +20,9 @@ mod timing;
 mod wait;
 mod workload;
 
+use std::sync::Arc;
+
+use crate::workload::WorkloadId;
 pub use command::{
     Answer, BusyCheck, CheckRequest, Command, Copied, Done, Probe, Read, Sighting, Write, Written,
 };
@@ -27,3 +30,6 @@ pub use namespace::{Census, Role};
 pub use notice::{Edits, Notice, NoticeKind};
 pub use reconciler::Reconciler;
 pub use settings::{Pacing, Settings};
+
+/// A workload's ID as the indexes hold it, without a copy of its name each.
+type SharedId = Arc<WorkloadId>;

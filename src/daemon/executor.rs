@@ -265,22 +265,23 @@ impl Shared {
         Ok(Answer::Key(Ok(key)))
     }
 
-    /// A probe refines a decision. One that is not allowed must not stop every restart, so it finds nothing.
+    /// A probe refines a decision. One that is forbidden or invalid must not stop a restart for good, so it finds nothing.
     async fn probe<T: Default, F: Future<Output = cluster::Result<T>>>(
         &self,
         what: &str,
         tries: u32,
         ask: impl Fn() -> F,
     ) -> Option<T> {
+        let lasts = |error: &Error| error.is_forbidden() || error.code() == Some(400);
         for attempt in 1..=tries {
             match ask().await {
                 Ok(found) => return Some(found),
-                Err(error) if error.is_forbidden() || attempt == tries => {
+                Err(error) if lasts(&error) || attempt == tries => {
                     self.context.runtime.metrics.errors("read").inc();
                     if !error.is_forbidden() || !self.probe_failed.swap(true, Ordering::Relaxed) {
                         tracing::warn!("cannot look at {what}: {error}");
                     }
-                    return error.is_forbidden().then(T::default);
+                    return lasts(&error).then(T::default);
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
             }

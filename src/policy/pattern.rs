@@ -35,6 +35,14 @@ impl PartialEq for Syntax {
 
 impl Eq for Syntax {}
 
+impl super::Policy {
+    /// Whether a source of this name could count for the workload, were it there.
+    pub fn has_pattern_for(&self, id: &SourceId) -> bool {
+        let mut patterns = self.include.iter().chain(&self.choice.named);
+        patterns.any(|pattern| pattern.matches(id))
+    }
+}
+
 impl Pattern {
     pub fn parse(entry: &str) -> Result<Self, String> {
         let suggest = |kind: &str, rest: &str| {

@@ -2,7 +2,7 @@
 //!
 //! Watches only mark a value as worth reading again. Each pass has a number, its tick, and each value remembers the
 //! tick at which its read began. That lets many workloads share one live read, and still know that it began after
-//! whatever they must not be older than.
+//! whatever they must not be older than. Each value also knows its readers, so that news of it reaches only them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,9 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Answer, Command, Read, Sighting, command::Out, staging::Version, timing::retry_delay};
+use super::{
+    Answer, Command, Read, SharedId, Sighting, command::Out, staging::Version, timing::retry_delay,
+};
 use crate::{
     plan::Condemned,
     policy::Scope,
@@ -39,19 +41,11 @@ struct Freshness {
     changed: Tick,
     /// The tick at which the read that is under way began.
     asking: Option<Tick>,
-    wanted: bool,
-    /// Whether a watch has reported a change since the last pass.
-    hinted: bool,
+    /// Whether another read must follow that one.
+    again: bool,
     failures: u32,
     retry: Option<Timestamp>,
-}
-
-impl Freshness {
-    fn want(&mut self) {
-        self.wanted = true;
-        self.hinted = true;
-        self.retry = None;
-    }
+    readers: Vec<SharedId>,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +56,7 @@ pub struct Inputs {
     pub readings: Readings,
     /// Every name of a kind, kept only while some workload has a name pattern for it.
     pub names: BTreeSet<SourceId>,
-    /// Whether `scope` or `names` has changed, and with it every policy.
+    /// Whether `scope` has changed, and with it every policy.
     pub outdated: bool,
     /// What the records said of failures at the end of the last pass.
     pub condemned: Condemned,
@@ -71,6 +65,18 @@ pub struct Inputs {
     /// The last edit of each source that has changed while this process watched.
     edits: BTreeMap<SourceId, Edit>,
     freshness: BTreeMap<Read, Freshness>,
+    /// The reads to begin at the end of this pass.
+    wanted: BTreeSet<Read>,
+    /// The reads that have failed, by when they are tried again.
+    retries: BTreeSet<(Timestamp, Read)>,
+    /// The values of which a watch has reported a change since the last pass.
+    hinted: BTreeSet<Read>,
+    /// What [`Self::fresh`] has found too old for the workload that is being looked at.
+    missed: Vec<Read>,
+    /// The workloads that cannot go on without each read.
+    waiters: BTreeMap<Read, BTreeSet<SharedId>>,
+    /// The values that may have lost their last reader.
+    unread: BTreeSet<Read>,
 }
 
 impl Inputs {
@@ -128,16 +134,58 @@ impl Inputs {
                 continue;
             }
             let freshness = self.freshness.entry(read.clone()).or_default();
-            freshness.wanted |= freshness.asking < Some(since);
+            if freshness.asking < Some(since) && freshness.retry.is_none() {
+                self.wanted.insert(read.clone());
+            }
+            // A first answer reaches every reader anyway.
+            self.missed.extend(freshness.read.map(|_| read.clone()));
             all = false;
         }
         all
     }
 
+    /// Has `waiter` looked at again when a read ends that [`Self::fresh`] has missed since the last call.
+    pub fn await_missed(&mut self, waiter: Option<&SharedId>) {
+        for read in self.missed.drain(..) {
+            let waiters = self.waiters.entry(read).or_default();
+            waiters.extend(waiter.cloned());
+        }
+    }
+
+    pub fn readers(&self, read: &Read) -> &[SharedId] {
+        self.freshness.get(read).map_or(&[], |known| &known.readers)
+    }
+
+    /// Takes note that a workload now reads `new` in place of `old`.
+    pub fn move_reader(&mut self, id: &SharedId, old: &[Read], new: &[Read]) {
+        if old == new {
+            return;
+        }
+        let (old, new) = (BTreeSet::from_iter(old), BTreeSet::from_iter(new));
+        for &read in old.difference(&new) {
+            if let Some(known) = self.freshness.get_mut(read) {
+                known.readers.retain(|reader| !Arc::ptr_eq(reader, id));
+                self.unread.insert(read.clone());
+            }
+        }
+        for &read in new.difference(&old) {
+            let known = self.freshness.entry(read.clone()).or_default();
+            known.readers.push(Arc::clone(id));
+        }
+    }
+
+    /// The readers of the sources of which a watch has reported a change since the last pass.
+    pub fn hinted_readers(&self) -> impl Iterator<Item = &SharedId> {
+        let sources = self.hinted.iter();
+        sources
+            .filter(|read| matches!(read, Read::Source(_)))
+            .flat_map(|read| self.readers(read))
+    }
+
     /// Whether a watch has reported a change to one of these sources since the last pass.
     pub fn hinted(&self, reads: &[Read]) -> bool {
         let mut sources = reads.iter().filter(|read| matches!(read, Read::Source(_)));
-        sources.any(|read| self.freshness.get(read).is_some_and(|known| known.hinted))
+        sources.any(|read| self.hinted.contains(read))
     }
 
     pub fn changed_since<'a>(&self, reads: impl IntoIterator<Item = &'a Read>, tick: Tick) -> bool {
@@ -150,28 +198,42 @@ impl Inputs {
 
     /// Has the reads that `which` picks done again, if their values are in use. Returns whether any is.
     pub fn touch_all(&mut self, which: impl Fn(&Read) -> bool) -> bool {
-        let picked = self.freshness.iter_mut().filter(|(read, _)| which(read));
-        picked.map(|(_, freshness)| freshness.want()).count() > 0
+        let picked: Vec<_> = self
+            .freshness
+            .keys()
+            .filter(|read| which(read))
+            .cloned()
+            .collect();
+        picked.iter().filter(|read| self.touch(read)).count() > 0
     }
 
     pub fn touch(&mut self, read: &Read) -> bool {
-        self.freshness.get_mut(read).map(Freshness::want).is_some()
+        let Some(freshness) = self.freshness.get_mut(read) else {
+            return false;
+        };
+        if let Some(retry) = freshness.retry.take() {
+            self.retries.remove(&(retry, read.clone()));
+        }
+        self.wanted.insert(read.clone());
+        self.hinted.insert(read.clone());
+        true
     }
 
-    /// Takes note that a source exists, or no longer does. Returns whether that matters to a name pattern.
+    /// Takes note that a source exists, or no longer does. Returns whether that is news for the name patterns.
     pub fn named(&mut self, id: &SourceId, exists: bool) -> bool {
-        let Some(listing) = self.freshness.get_mut(&Read::Names(id.kind())) else {
+        let read = Read::Names(id.kind());
+        let Some(listing) = self.freshness.get(&read) else {
             return false;
         };
         // A listing under way may be from before this.
-        listing.wanted |= listing.asking.is_some();
-        let changed = if exists {
+        if listing.asking.is_some() {
+            self.wanted.insert(read);
+        }
+        if exists {
             self.names.insert(id.clone())
         } else {
             self.names.remove(id)
-        };
-        self.outdated |= changed;
-        changed
+        }
     }
 
     pub fn set_scope(&mut self, scope: Scope) {
@@ -184,28 +246,40 @@ impl Inputs {
             .get_or_insert(Tick::FIRST);
     }
 
-    pub fn answer(&mut self, read: &Read, result: Result<Answer, String>, now: Timestamp) {
+    /// Returns the workloads that the answer concerns: those that waited for it, and all its readers if it is news.
+    pub fn answer(
+        &mut self,
+        read: &Read,
+        result: Result<Answer, String>,
+        now: Timestamp,
+    ) -> BTreeSet<SharedId> {
         let Some(freshness) = self.freshness.get_mut(read) else {
-            return;
+            return BTreeSet::new();
         };
         let asked = freshness.asking.take();
+        let again = std::mem::take(&mut freshness.again);
         if result.is_ok() {
             freshness.failures = 0;
-            freshness.retry = None;
+            self.wanted.extend(again.then(|| read.clone()));
         } else {
-            freshness.retry = Some(after(now, retry_delay(freshness.failures)));
+            let retry = after(now, retry_delay(freshness.failures));
+            freshness.retry = Some(retry);
             freshness.failures += 1;
-            freshness.wanted = true;
+            self.wanted.remove(read);
+            self.retries.insert((retry, read.clone()));
             if freshness.failures < PATIENCE || matches!(read, Read::Scope | Read::Names(_)) {
-                return;
+                return BTreeSet::new();
             }
         }
-        freshness.read = asked;
-        if self.store(read, result)
+        let is_first = std::mem::replace(&mut freshness.read, asked).is_none();
+        let mut concerned = self.waiters.remove(read).unwrap_or_default();
+        if (self.store(read, result) || is_first)
             && let Some(freshness) = self.freshness.get_mut(read)
         {
             freshness.changed = self.tick;
+            concerned.extend(freshness.readers.iter().cloned());
         }
+        concerned
     }
 
     /// Returns whether the value is another than before.
@@ -225,7 +299,6 @@ impl Inputs {
             (Read::Names(kind), Ok(Answer::Names(names))) => {
                 self.forget_names(*kind);
                 self.names.extend(names);
-                self.outdated = true;
                 return true;
             }
             (_, Ok(Answer::Source(reading))) => reading,
@@ -268,38 +341,60 @@ impl Inputs {
         self.names.retain(|id| id.kind() != kind);
     }
 
-    /// Forgets what no workload needs, so that memory follows what is used.
-    pub fn retain(&mut self, needed: &BTreeSet<&Read>) {
-        let unneeded = |read: &Read, freshness: &mut Freshness| {
-            *read != Read::Scope && !needed.contains(read) && freshness.asking.is_none()
-        };
-        for (read, _) in self.freshness.extract_if(.., unneeded).collect::<Vec<_>>() {
-            match read {
-                Read::Source(id) => {
-                    self.readings.remove(&id);
-                    self.edits.remove(&id);
-                }
-                Read::Names(kind) => self.forget_names(kind),
-                Read::Scope | Read::Key => {}
+    /// Forgets what no workload reads, so that memory follows what is used. The key stays if the webhook `needs_key`.
+    pub fn forget_unread(&mut self, needs_key: bool) {
+        if needs_key {
+            self.unread.remove(&Read::Key);
+        } else {
+            self.unread.insert(Read::Key);
+        }
+        for read in std::mem::take(&mut self.unread) {
+            match self.freshness.get(&read) {
+                Some(known) if !known.readers.is_empty() => {}
+                Some(known) if known.asking.is_some() => drop(self.unread.insert(read)),
+                Some(_) => self.forget(&read),
+                None => {}
             }
+        }
+    }
+
+    fn forget(&mut self, read: &Read) {
+        if let Some(retry) = self.freshness.remove(read).and_then(|known| known.retry) {
+            self.retries.remove(&(retry, read.clone()));
+        }
+        self.wanted.remove(read);
+        self.waiters.remove(read);
+        match read {
+            Read::Source(id) => {
+                self.readings.remove(id);
+                self.edits.remove(id);
+            }
+            Read::Names(kind) => self.forget_names(*kind),
+            Read::Scope | Read::Key => {}
         }
     }
 
     /// Ends a pass: starts the reads that are wanted, one at a time for each value.
     pub fn issue(&mut self, now: Timestamp, out: &mut Out) {
-        for (read, freshness) in &mut self.freshness {
-            freshness.hinted = false;
-            if !freshness.wanted || freshness.asking.is_some() {
+        while self.retries.first().is_some_and(|(time, _)| *time <= now) {
+            self.wanted
+                .extend(self.retries.pop_first().map(|(_, read)| read));
+        }
+        if let Some((time, _)) = self.retries.first() {
+            out.wake_at(*time);
+        }
+        for read in std::mem::take(&mut self.wanted) {
+            let Some(freshness) = self.freshness.get_mut(&read) else {
                 continue;
-            }
-            if let Some(retry) = freshness.retry.filter(|retry| *retry > now) {
-                out.wake_at(retry);
+            };
+            if freshness.asking.is_some() {
+                freshness.again = true;
             } else {
-                freshness.wanted = false;
-                freshness.asking = Some(self.tick);
-                out.commands.push(Command::Read(read.clone()));
+                (freshness.asking, freshness.retry) = (Some(self.tick), None);
+                out.commands.push(Command::Read(read));
             }
         }
+        self.hinted.clear();
         self.tick.0 += 1;
     }
 }

@@ -1,5 +1,7 @@
 //! Every namespace that a daemon serves, and what they share: the overall cap, and their failures.
 
+mod cap;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -9,16 +11,17 @@ use jiff::Timestamp;
 
 use super::{
     Census, Command, Done, Read, Role, Settings, Sighting,
-    namespace::{NamespaceState, Outside},
+    namespace::{NamespaceState, Outside, Share},
     staging::Failure,
     workload::Judged,
 };
 use crate::{
     plan::Subject,
     policy::Scope,
-    source::{KEY_SECRET, Keyring, Readings, SourceId, SourceKind},
+    source::{Keyring, Readings, SourceId, SourceKind},
     workload::{Kind, WorkloadId},
 };
+use cap::Cap;
 
 /// It is fed watch events and results, and [`Reconciler::step`] answers with commands.
 pub struct Reconciler {
@@ -27,8 +30,8 @@ pub struct Reconciler {
     /// The namespaces that want more of the overall cap, longest-waiting first.
     starved: VecDeque<String>,
     failures: Vec<Failure>,
-    /// As of the last step.
-    judged: Judged,
+    /// How many workloads were being judged at the last step, and in how many namespaces.
+    judged: (Judged, u32),
 }
 
 impl Reconciler {
@@ -38,7 +41,7 @@ impl Reconciler {
             namespaces: BTreeMap::new(),
             starved: VecDeque::new(),
             failures: Vec::new(),
-            judged: Judged::default(),
+            judged: (Judged::default(), 0),
         }
     }
 
@@ -59,7 +62,7 @@ impl Reconciler {
 
     pub fn workload_deleted(&mut self, namespace: &str, id: &WorkloadId, uid: &str) {
         if let Some(state) = self.namespaces.get_mut(namespace) {
-            state.remove(|subject| subject.workload.id == *id && subject.workload.uid == uid);
+            state.remove(id, uid, &self.settings);
         }
     }
 
@@ -70,10 +73,11 @@ impl Reconciler {
         kind: &Kind,
         uids: &BTreeSet<String>,
     ) {
-        for state in self.one_or_all(namespace) {
-            state.remove(|subject| {
-                subject.workload.id.kind == kind && !uids.contains(&subject.workload.uid)
-            });
+        let gone = |subject: &Subject| {
+            subject.workload.id.kind == kind && !uids.contains(&subject.workload.uid)
+        };
+        for state in one_or_all(&mut self.namespaces, namespace) {
+            state.remove_all(gone, &self.settings);
         }
     }
 
@@ -83,16 +87,13 @@ impl Reconciler {
         let Some(state) = self.namespaces.get_mut(namespace) else {
             return false;
         };
-        let is_key = id.kind() == SourceKind::Secret && id.name() == KEY_SECRET;
-        state.dirty |= is_key && state.inputs.touch(&Read::Key);
-        state.dirty |= state.inputs.named(id, exists);
-        state.dirty |= state.inputs.touch(&Read::Source(id.clone()));
+        state.source_touched(id, exists);
         state.dirty && state.role() != Role::Aside
     }
 
     /// Has every source of `kind` read again, as when hints may have been missed.
     pub fn sources_touched(&mut self, namespace: Option<&str>, kind: SourceKind) {
-        for state in self.one_or_all(namespace) {
+        for state in one_or_all(&mut self.namespaces, namespace) {
             state.dirty |= state.inputs.touch_all(|read| match read {
                 Read::Source(id) => id.kind() == kind,
                 Read::Names(named) => *named == kind,
@@ -126,12 +127,14 @@ impl Reconciler {
     ) -> Vec<(String, Command)> {
         self.namespaces.retain(|_, state| !state.has_ended());
         let mut failures_ended = false;
-        self.judged = Judged::default();
+        self.judged = (Judged::default(), 0);
         for (name, state) in &mut self.namespaces {
             let had_failures = !state.failures().is_empty();
             state.take_role(role_of(name));
             failures_ended |= had_failures && state.failures().is_empty();
-            self.judged = self.judged + state.judged();
+            if state.role() == Role::Lead && state.judged() != Judged::default() {
+                self.judged = (self.judged.0 + state.judged(), self.judged.1 + 1);
+            }
             state.dirty |= state.wake().is_some_and(|wake| wake <= now);
         }
         if failures_ended {
@@ -141,17 +144,15 @@ impl Reconciler {
         let dirty = self.namespaces.iter().filter(|(_, state)| state.dirty);
         let names: Vec<_> = dirty.map(|(name, _)| name.clone()).collect();
         // Places that come free go to the namespaces that were waiting, not back to whoever had them.
-        let may_grow = self.starved.is_empty();
+        let may_grow = self.next_starved().is_none();
         for name in names {
             self.pass(&name, may_grow, now, &mut commands);
         }
         for _ in 0..self.starved.len() {
-            if self.free_places() == 0 {
+            let Some(name) = self.next_starved().and_then(|at| self.starved.remove(at)) else {
                 break;
-            }
-            if let Some(name) = self.starved.pop_front() {
-                self.pass(&name, true, now, &mut commands);
-            }
+            };
+            self.pass(&name, true, now, &mut commands);
         }
         commands
     }
@@ -170,7 +171,11 @@ impl Reconciler {
         {
             return;
         }
-        let allowance = self.allowance(name, may_grow);
+        let allowance = if may_grow {
+            self.cap().allowance(self.share(name))
+        } else {
+            0
+        };
         let Some(state) = self.namespaces.get_mut(name) else {
             return;
         };
@@ -179,15 +184,11 @@ impl Reconciler {
             settings: &self.settings,
             failures: &self.failures,
             allowance,
-            judged: self.judged,
+            judged: state.judged().budget(self.judged.0, self.judged.1),
         };
         let before = state.failures().to_vec();
         let out = state.pass(outside, now);
-        commands.extend(
-            out.commands
-                .into_iter()
-                .map(|command| (name.to_owned(), command)),
-        );
+        commands.extend(out.into_iter().map(|command| (name.to_owned(), command)));
         if state.share().starved && !self.starved.iter().any(|queued| queued == name) {
             self.starved.push_back(name.to_owned());
         }
@@ -196,48 +197,38 @@ impl Reconciler {
         }
     }
 
-    /// How many more places a namespace may take: up to an equal share of the cap, and at least one.
-    fn allowance(&self, name: &str, may_grow: bool) -> usize {
-        let cap = self.settings.pacing.max_concurrent_total;
-        if cap == 0 {
-            return usize::MAX;
-        }
-        if !may_grow {
-            return 0;
-        }
-        let shares = self.namespaces.values().map(NamespaceState::share);
-        let busy = shares
-            .filter(|share| share.held > 0 || share.starved)
-            .count();
-        let held = self
-            .namespaces
-            .get(name)
-            .map_or(0, |state| state.share().held);
-        let fair = (cap / busy.max(1)).saturating_sub(held).max(1);
-        fair.min(self.free_places())
+    fn cap(&self) -> Cap {
+        let able = (self.namespaces.values())
+            .filter(|state| state.role() == Role::Lead && state.has_workloads());
+        let size = self.settings.pacing.max_concurrent_total;
+        Cap::new(size, able.map(NamespaceState::share))
     }
 
+    fn share(&self, name: &str) -> Share {
+        let state = self.namespaces.get(name);
+        state.map(NamespaceState::share).unwrap_or_default()
+    }
+
+    /// The position of the namespace that has waited longest, among those that may take a place now.
+    fn next_starved(&self) -> Option<usize> {
+        self.starved.front()?;
+        let (cap, mut starved) = (self.cap(), self.starved.iter());
+        starved.position(|name| cap.allowance(self.share(name)) > 0)
+    }
+
+    /// Tells every namespace of the sources whose failures have changed.
     fn share_failures(&mut self) {
-        self.failures = self
-            .namespaces
-            .values()
-            .flat_map(|state| state.failures().iter().cloned())
-            .collect();
-        for state in self.namespaces.values_mut() {
-            state.dirty = true;
+        let new = self.namespaces.values().flat_map(NamespaceState::failures);
+        let old = std::mem::replace(&mut self.failures, new.cloned().collect());
+        let (old, new) = (
+            BTreeSet::from_iter(&old),
+            BTreeSet::from_iter(&self.failures),
+        );
+        for failure in old.symmetric_difference(&new) {
+            for state in self.namespaces.values_mut() {
+                state.failures_changed(&failure.source);
+            }
         }
-    }
-
-    fn free_places(&self) -> usize {
-        let held = self
-            .namespaces
-            .values()
-            .map(|state| state.share().held)
-            .sum();
-        self.settings
-            .pacing
-            .max_concurrent_total
-            .saturating_sub(held)
     }
 
     /// When the next step is due, if nothing happens before.
@@ -247,7 +238,7 @@ impl Reconciler {
             .values()
             .filter(|state| state.role() != Role::Aside);
         let wakes = serving.filter_map(|state| if state.dirty { Some(now) } else { state.wake() });
-        let can_feed_starved = !self.starved.is_empty() && self.free_places() > 0;
+        let can_feed_starved = self.next_starved().is_some();
         wakes.chain(can_feed_starved.then_some(now)).min()
     }
 
@@ -281,11 +272,18 @@ impl Reconciler {
         census
     }
 
-    fn one_or_all(&mut self, namespace: Option<&str>) -> impl Iterator<Item = &mut NamespaceState> {
-        let chosen = move |name: &str| namespace.is_none_or(|namespace| namespace == name);
-        self.namespaces
-            .iter_mut()
-            .filter(move |(name, _)| chosen(name))
-            .map(|(_, state)| state)
+    /// How often a workload has been looked at.
+    #[cfg(test)]
+    pub fn visits(&self) -> usize {
+        self.namespaces.values().map(NamespaceState::visits).sum()
     }
+}
+
+fn one_or_all<'a>(
+    namespaces: &'a mut BTreeMap<String, NamespaceState>,
+    namespace: Option<&str>,
+) -> impl Iterator<Item = &'a mut NamespaceState> {
+    let chosen = move |name: &str| namespace.is_none_or(|namespace| namespace == name);
+    let states = namespaces.iter_mut().filter(move |(name, _)| chosen(name));
+    states.map(|(_, state)| state)
 }

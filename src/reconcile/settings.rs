@@ -75,3 +75,10 @@ pub struct Settings {
     /// Whether writes go nowhere, so that the records live in memory.
     pub dry_run: bool,
 }
+
+impl Settings {
+    /// A dry run restarts nothing, so its first reader would never pass.
+    pub(super) fn stages(&self) -> bool {
+        self.pacing.staged() && !self.dry_run
+    }
+}

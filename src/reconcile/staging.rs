@@ -5,6 +5,7 @@
 //! failover loses nothing.
 
 mod evidence;
+mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,17 +14,18 @@ use litemap::LiteMap;
 
 use super::wait::Wait;
 use crate::{
-    record::{Canary, Entry, Halt, Record, Unjudged},
+    record::{Canary, Entry, Halt, Record, Unjudged, Verdict},
     source::{Hash, SourceId, Use},
     workload::WorkloadId,
 };
 use evidence::Evidence;
+pub use roster::Roster;
 
 /// How many namespaces must fail on the same name and content before it is halted in all of them.
 const FAILURES_FOR_ALL: usize = 3;
 
 /// A workload that a change broke.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Failure {
     pub source: SourceId,
     pub namespace: String,
@@ -59,9 +61,21 @@ pub struct Reader<'a> {
     pub candidate: Option<&'a Candidate>,
     /// The changed sources on which the workload's check command has yet to end.
     pub checking: Option<&'a BTreeSet<SourceId>>,
+    /// The changed sources that readers of a higher order must not get before this workload.
+    pub behind: Option<&'a BTreeSet<SourceId>>,
 }
 
 impl Reader<'_> {
+    /// Whether a halt that names the workload has ended.
+    pub fn is_cleared(&self) -> bool {
+        self.canary
+            .is_some_and(|canary| canary.passed() || canary.verdict == Verdict::Excused)
+    }
+
+    fn is_trying(&self) -> bool {
+        self.canary.is_some_and(Canary::running)
+    }
+
     fn rests_from(&self, source: &SourceId) -> bool {
         self.record.is_some_and(|record| record.rests_from(source))
     }
@@ -93,15 +107,25 @@ pub struct Candidate {
     pub health: Health,
     /// Whether the workload would be healthy but for a rollout that has not ended.
     pub rolling: bool,
-    /// How safely the workload can fail, and then how many pods it has. The lowest goes first.
-    pub risk: (Risk, u64),
+    pub rank: Rank,
     /// The halt that the workload's record has.
     pub halt: Option<Halt>,
     pub novelty: Novelty,
 }
 
+/// Of the workloads that may go, the one with the lowest rank goes next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// A workload whose writes or lists of pods keep failing must not keep the others waiting.
+    pub calls_fail: bool,
+    /// When the first of the edits was made that the workload has yet to get.
+    pub waits_since: Timestamp,
+    pub risk: Risk,
+    pub pods: u64,
+}
+
 /// What a restart gives a workload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Novelty {
     /// Content that the workload has not been healthy on.
     New,
@@ -112,27 +136,31 @@ pub enum Novelty {
 }
 
 /// Only a healthy workload is evidence, since only its failure would be the change's doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Health {
     Healthy,
     Unhealthy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// How safely a workload can fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Risk {
+    #[default]
     OldPodsKeepServing,
     SeveralReplicas,
     OneReplica,
     Degraded,
-    WritesFail,
 }
 
 pub struct Stage<'a> {
     pub namespace: &'a str,
+    /// In the order of their IDs. The [`Roster`] leaves out those that would make no difference.
     pub readers: &'a [Reader<'a>],
     pub versions: &'a Versions,
     /// Tells whether a source holds the content that a digest was made from.
     pub holds: &'a dyn Fn(&SourceId, &Entry) -> bool,
+    /// Tells whether the workload that a halt names has recovered or been excused.
+    pub is_cleared: &'a dyn Fn(&str) -> bool,
     /// The failures in all namespaces.
     pub failures: &'a [Failure],
     /// How many more workloads may start under the namespace's cap.
@@ -143,11 +171,16 @@ pub struct Stage<'a> {
 }
 
 /// What staging has decided for one workload. By default it may go.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Turn {
     pub wait: Option<Wait>,
-    /// Whether the workload goes first in the middle of a rollout, because no healthy reader can.
+    /// Whether others wait for the workload though it is in the middle of a rollout, because no healthy reader can go
+    /// first or because their order is higher.
     pub fallback_canary: bool,
+    /// Whether the workload takes a place under the caps, or waits for nothing else.
+    needs_place: bool,
+    /// Whether the restart only takes bad content away.
+    repairs: bool,
 }
 
 #[derive(Default)]
@@ -174,54 +207,70 @@ impl<'a> Stage<'a> {
             .iter()
             .filter_map(|reader| Some((reader, reader.candidate?)))
             .collect();
-        // Repairs come first. Unhealthy readers come last, so that they see every healthy one that could go before them.
+        // Each candidate must see all that could go before it. So within an order, the unhealthy come last.
         candidates.sort_by_key(|(reader, candidate)| {
-            let trying = reader.canary.is_some_and(Canary::running);
             (
                 !evidence.is_repair(candidate),
+                reader.order,
                 candidate.health,
                 !candidate.rolling,
-                reader.order,
-                !trying,
-                candidate.risk,
+                !reader.is_trying(),
+                candidate.rank,
                 reader.id,
             )
         });
+        let mut turns: Vec<_> = candidates
+            .into_iter()
+            .map(|(reader, candidate)| {
+                let turn = self.turn(&mut evidence, reader, candidate);
+                (reader.id, candidate.rank, turn)
+            })
+            .collect();
+
+        // The order has had its say, so places go to whoever has waited longest, whatever it waits for.
+        turns.sort_by_key(|(id, rank, turn)| (!turn.needs_place, !turn.repairs, *rank, *id));
         let mut staged = Staged::default();
-        for (reader, candidate) in candidates {
-            if reader.canary.is_some_and(Canary::blames) {
-                let turn = self.culprits_turn(&evidence, reader, candidate);
-                staged.turns.insert(reader.id.clone(), turn);
-                continue;
+        for (position, (id, _, mut turn)) in turns.into_iter().enumerate() {
+            if turn.needs_place {
+                turn.wait = self.take_place(position, &mut staged);
             }
-            let fallback_canary = !evidence.is_repair(candidate)
-                && self.is_fallback_canary(&evidence, reader, candidate);
-            let is_evidence = candidate.health == Health::Healthy || fallback_canary;
-            let failed_check = evidence.failed_check(reader, candidate);
-            let mut wait = match self.halt(&evidence, reader, candidate) {
-                _ if evidence.is_repair(candidate) => None,
-                Some(Halting::Firm(halt)) => Some(Wait::Halted(halt)),
-                _ if failed_check.is_some() => failed_check,
-                Some(Halting::UntilTried(halt)) => {
-                    evidence.queue(reader, candidate, is_evidence, Some(halt))
-                }
-                None => evidence.queue(reader, candidate, is_evidence, None),
-            };
-            if wait.is_none() && !evidence.is_repair(candidate) {
-                wait = evidence.running_check(reader, candidate);
-            }
-            if wait.is_none() && is_evidence && candidate.ready && !reader.active {
-                wait = self.take_place(&mut staged);
-            }
-            staged.turns.insert(
-                reader.id.clone(),
-                Turn {
-                    wait,
-                    fallback_canary,
-                },
-            );
+            staged.turns.insert(id.clone(), turn);
         }
         staged
+    }
+
+    /// What the candidate waits for, apart from the caps.
+    fn turn(
+        &self,
+        evidence: &mut Evidence<'a>,
+        reader: &Reader<'a>,
+        candidate: &'a Candidate,
+    ) -> Turn {
+        if reader.canary.is_some_and(Canary::blames) {
+            return self.culprits_turn(evidence, reader, candidate);
+        }
+        let repairs = evidence.is_repair(candidate);
+        let fallback_canary = !repairs && self.is_fallback_canary(evidence, reader, candidate);
+        let is_evidence = candidate.health == Health::Healthy || fallback_canary;
+        let failed_check = evidence.failed_check(reader, candidate);
+        let mut wait = match self.halt(evidence, reader, candidate) {
+            _ if repairs => None,
+            Some(Halting::Firm(halt)) => Some(Wait::Halted(halt)),
+            _ if failed_check.is_some() => failed_check,
+            Some(Halting::UntilTried(halt)) => {
+                evidence.queue(reader, candidate, is_evidence, Some(halt))
+            }
+            None => evidence.queue(reader, candidate, is_evidence, None),
+        };
+        if wait.is_none() && !repairs {
+            wait = evidence.running_check(reader, candidate);
+        }
+        Turn {
+            needs_place: wait.is_none() && is_evidence && candidate.ready && !reader.active,
+            wait,
+            fallback_canary,
+            repairs,
+        }
     }
 
     /// A culprit is broken already, and only its restart can show that a fix works. One on its way back has something to lose.
@@ -243,7 +292,7 @@ impl<'a> Stage<'a> {
         });
         Turn {
             wait,
-            fallback_canary: false,
+            ..Turn::default()
         }
     }
 
@@ -298,16 +347,18 @@ impl<'a> Stage<'a> {
         reader: &Reader<'a>,
         candidate: &Candidate,
     ) -> bool {
-        let others_wait_for = |source: &SourceId| {
+        let is_needed = |source: &SourceId| {
+            let lacks_canary = evidence.lacks_canary(source, reader);
             let mut others = self.readers.iter().filter(|other| other.id != reader.id);
-            others.any(|other| other.waits_for(source))
+            others.any(|other| {
+                let is_behind = other.behind.is_some_and(|it| it.contains(source));
+                (lacks_canary && other.waits_for(source))
+                    || (is_behind && other.order > reader.order)
+            })
         };
         candidate.health == Health::Unhealthy
             && candidate.rolling
-            && candidate
-                .sources
-                .iter()
-                .any(|source| evidence.lacks_canary(source, reader) && others_wait_for(source))
+            && candidate.sources.iter().any(is_needed)
     }
 
     fn halt(
@@ -364,7 +415,7 @@ impl<'a> Stage<'a> {
             .passed_for(&halt.source, reader)
             .is_some_and(|passed| passed >= halt.since);
         let reverted = evidence.is_reverted(&halt.source);
-        if halt.namespace.is_some() || evidence.is_cleared(&halt.culprit) || reverted || retried {
+        if halt.namespace.is_some() || (self.is_cleared)(&halt.culprit) || reverted || retried {
             return None;
         }
         Some(Halting::UntilTried(halt.clone()))
@@ -385,9 +436,9 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Takes a place under both caps, or says which one is reached.
-    fn take_place(&self, staged: &mut Staged) -> Option<Wait> {
-        if staged.granted >= self.places {
+    /// Takes a place under both caps for the workload at this `position` in the queue, or says which cap is reached.
+    fn take_place(&self, position: usize, staged: &mut Staged) -> Option<Wait> {
+        if position >= self.places {
             return Some(Wait::NamespaceCap);
         }
         if staged.granted >= self.allowance {

@@ -188,7 +188,7 @@ impl fmt::Display for Wait {
             Self::Notified => f.write_str("its strategy is notify, so it waits to be restarted by other means"),
             Self::Canary { first, source } => write!(f, "{first} goes first, to try {source}"),
             Self::Order(order) => write!(f, "readers of order {order} go before it"),
-            Self::NamespaceCap => f.write_str("--max-concurrent other workloads are restarting (in the chart, daemon.maxConcurrent)"),
+            Self::NamespaceCap => f.write_str("--max-concurrent other workloads are restarting, or are next (in the chart, daemon.maxConcurrent)"),
             Self::OverallCap => f.write_str("--max-concurrent-total other workloads are restarting (in the chart, daemon.extraArgs)"),
             Self::Halted(halt) | Self::HaltedOnPins(halt) => {
                 write!(f, "halted: {} broke {}", halt.source, halt.culprit)?;

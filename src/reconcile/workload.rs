@@ -18,7 +18,9 @@ mod judge;
 mod metric;
 mod pins;
 mod probes;
+mod reader;
 mod revert;
+mod rival;
 mod rollback;
 mod task;
 mod unrecorded;
@@ -39,12 +41,12 @@ use super::{
     BusyCheck, Command, Done, Notice, NoticeKind, Settings,
     command::Out,
     inputs::{Inputs, Tick},
-    staging::{Candidate, Reader},
+    staging::Candidate,
 };
 use crate::{
     plan::{Assessment, Subject},
     policy::{Sample, Scope, Touch},
-    record::{Canary, Record, Stored},
+    record::{Record, Stored},
     source::SourceId,
     workload::{Pod, Traits},
 };
@@ -90,8 +92,11 @@ pub struct WorkloadState {
     changes: Changes,
     task: TaskRunner,
     contention: Contention,
+    rival: Option<Box<rival::Rival>>,
     /// What staging was last told of the waiting change.
     candidate: Option<Box<Candidate>>,
+    /// Whether readers of a higher order do not wait for that change.
+    passed_over: bool,
     judge: Option<Box<Judge>>,
     unrecorded: Option<Box<Unrecorded>>,
     unseen_release: Option<Box<UnseenRelease>>,
@@ -119,7 +124,9 @@ impl WorkloadState {
             changes: Changes::default(),
             task: TaskRunner::default(),
             contention: Contention::default(),
+            rival: None,
             candidate: None,
+            passed_over: false,
             judge: None,
             unrecorded: None,
             unseen_release: None,
@@ -147,17 +154,8 @@ impl WorkloadState {
         self.view = None;
     }
 
-    /// Whether a pass has anything to do for this workload.
-    pub fn is_touched(&self, inputs: &Inputs, now: Timestamp) -> bool {
-        if self.next_look().is_some_and(|time| time <= now) {
-            return true;
-        }
-        match (&self.comparison, &self.view) {
-            (Comparison::Idle(tick, _), Some(view)) => {
-                inputs.hinted(&view.reads) || inputs.changed_since(&view.reads, *tick)
-            }
-            _ => true,
-        }
+    pub fn is_writing(&self) -> bool {
+        self.writer.is_busy()
     }
 
     /// Takes a newer version of the same object.
@@ -228,6 +226,9 @@ impl WorkloadState {
         {
             self.changes.end();
         }
+        if let Some(waiting) = record.waiting() {
+            self.changes.agree_on(waiting);
+        }
         self.writer.remember(Some(Arc::clone(record)));
     }
 
@@ -288,9 +289,13 @@ impl WorkloadState {
                 if matches!(written, super::Written::Applied(_)) {
                     self.write_landed();
                 }
-                if let Reply::Failed(notice) = self.writer.take_reply(written, now) {
-                    self.changes.stop_confirming();
-                    self.notices.extend(notice);
+                match self.writer.take_reply(written, now) {
+                    Reply::Settled => {}
+                    Reply::Forestalled => self.warn_of_rival(now),
+                    Reply::Failed(notice) => {
+                        self.changes.stop_confirming();
+                        self.notices.extend(notice);
+                    }
                 }
             }
             Done::Pods(_, Some(pods)) => self.pods.answer(pods, now),
@@ -312,7 +317,7 @@ impl WorkloadState {
         scope: &Scope,
         inputs: &Inputs,
         settings: &Settings,
-    ) {
+    ) -> Arc<View> {
         let mut subject = Arc::clone(&self.seen);
         let mut recorded_owner = None;
         if let Some(pod_owner) = pod_owner {
@@ -334,8 +339,8 @@ impl WorkloadState {
         if view.resolved.policy.unmanaged.is_some() && self.seen.stored.record().is_none() {
             self.writer.remember(None);
         }
-        self.view = Some(Arc::new(view));
         self.comparison = Comparison::Outdated;
+        Arc::clone(self.view.insert(Arc::new(view)))
     }
 
     /// The record of a managed workload, counting a write that is under way.
@@ -359,45 +364,6 @@ impl WorkloadState {
     /// When the change that waits was first seen.
     pub fn waiting_since(&self) -> Option<Timestamp> {
         self.changes.current().map(change::Change::since)
-    }
-
-    /// What staging needs to know of this workload. `None` if it neither waits nor is evidence.
-    pub fn as_reader<'a>(&'a self, draft: Option<&'a Draft>) -> Option<Reader<'a>> {
-        // A pass counts only once it is stored, but a failure or a release stops the others at once.
-        let stored = self.record();
-        let urgent = |record: &&Record| {
-            record.is_broken()
-                || record.is_held_by_command()
-                || stored.is_some_and(|stored| stored.unjudged().is_some())
-        };
-        let record = draft.map(|draft| &draft.record).filter(urgent).or(stored);
-        let canary = record.and_then(Record::canary);
-        let unjudged = record.and_then(Record::unjudged);
-        let stops_others = record.is_some_and(|record| {
-            record.resting_from().next().is_some() || record.is_held_by_command()
-        });
-        let checking = self.changes.current().filter(|_| self.checking);
-        let waits = self.candidate.is_some() || checking.is_some();
-        if canary.is_none() && unjudged.is_none() && !stops_others && !waits {
-            return None;
-        }
-        let resolved = &self.view()?.resolved;
-        let watch = record.and_then(Record::watch);
-        let stalled = watch.is_some_and(|watch| watch.stalled);
-        let restarting = !self.is_soaking() || self.writer.is_sending_restart();
-        Some(Reader {
-            id: &self.seen.workload.id,
-            order: resolved.policy.order.unwrap_or_default(),
-            uses: &resolved.wanted.counted,
-            canary: canary.filter(|_| !stalled),
-            record,
-            held: resolved.policy.hold.is_some(),
-            unjudged,
-            in_doubt: record.is_some_and(|record| self.is_in_doubt(record)),
-            active: restarting && !stalled && canary.is_some_and(Canary::running),
-            candidate: self.candidate.as_deref(),
-            checking: checking.map(change::Change::sources),
-        })
     }
 
     fn send_notices(&mut self, view: &View, pass: &mut Pass<'_>) {

@@ -15,9 +15,11 @@ mod config;
 mod controllers;
 mod copies;
 mod driver;
+mod fairness;
 mod history;
 mod kubelet;
 mod ledger;
+mod order;
 mod pinned;
 mod product;
 mod render;
@@ -39,11 +41,12 @@ use trace::Trace;
 pub use workload::{Kind, Shape};
 
 /// How often each thing must happen in each half of the histories, or they are too tame to prove much.
-const AT_LEAST: [(&str, usize); 17] = [
+const AT_LEAST: [(&str, usize); 18] = [
     ("looks at a pod with old config", 3000),
     ("restarts of Deployments", 500),
     ("restarts of StatefulSets", 250),
     ("restarts beside another", 20),
+    ("restarts after a reader of a lower order", 20),
     ("restarts for a reverted change", 10),
     ("evictions", 200),
     ("stuck pods deleted by the daemon", 10),

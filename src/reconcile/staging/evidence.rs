@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Candidate, Novelty, Reader, Stage};
 use crate::{
     reconcile::wait::Wait,
-    record::{Halt, Verdict},
+    record::Halt,
     source::{Keys, SourceId},
     workload::WorkloadId,
 };
@@ -35,14 +35,14 @@ pub struct Evidence<'a> {
     unproven: BTreeMap<&'a WorkloadId, &'a str>,
     /// For each source, a reader that may be about to fail on its current content.
     doubts: BTreeMap<&'a SourceId, &'a WorkloadId>,
-    /// The workloads that have recovered or been excused, as a halt names them.
-    cleared: BTreeSet<String>,
     /// The canaries that passed on the current content: each choice of keys that was tried, and
     /// when the latest canary with that choice began.
     passed: BTreeMap<&'a SourceId, Vec<(&'a Keys, Timestamp)>>,
     claims: BTreeMap<&'a SourceId, Claim<'a>>,
     /// The reader with the lowest order among those that are restarting or about to.
     ahead: BTreeMap<&'a SourceId, (i64, &'a WorkloadId)>,
+    /// The lowest order among the readers that have yet to get each source, or are still restarting for it.
+    lowest_order: BTreeMap<&'a SourceId, i64>,
 }
 
 impl<'a> Evidence<'a> {
@@ -59,13 +59,16 @@ impl<'a> Evidence<'a> {
             for source in reader.checking.into_iter().flatten() {
                 evidence.running_checks.entry(source).or_insert(reader.id);
             }
+            // A candidate may turn out to be halted, so it takes up its order only when it is queued.
+            for source in reader.behind.into_iter().flatten() {
+                if !reader.waits_for(source) {
+                    evidence.keep_order(source, reader);
+                }
+            }
             evidence.add_blame(stage, reader);
             let Some(canary) = reader.canary else {
                 continue;
             };
-            if canary.passed() || canary.verdict == Verdict::Excused {
-                evidence.cleared.insert(reader.id.to_string());
-            }
             for (source, digest) in &canary.sources {
                 let current = stage
                     .versions
@@ -134,7 +137,13 @@ impl<'a> Evidence<'a> {
         }
     }
 
+    fn keep_order(&mut self, source: &'a SourceId, reader: &Reader<'a>) {
+        let lowest = self.lowest_order.entry(source).or_insert(reader.order);
+        *lowest = reader.order.min(*lowest);
+    }
+
     fn goes_ahead(&mut self, source: &'a SourceId, reader: &Reader<'a>) {
+        self.keep_order(source, reader);
         let first = self
             .ahead
             .entry(source)
@@ -202,10 +211,6 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    pub fn is_cleared(&self, culprit: &str) -> bool {
-        self.cleared.contains(culprit)
-    }
-
     /// When the latest canary began that passed on all the keys of `source` that `reader` reads.
     pub fn passed_for(&self, source: &SourceId, reader: &Reader<'a>) -> Option<Timestamp> {
         let read = &reader.uses.get(source)?.keys;
@@ -250,11 +255,11 @@ impl<'a> Evidence<'a> {
                 None => Wait::Canary { first, source },
             })
         });
-        let mut ahead = candidate
+        let mut orders = candidate
             .sources
             .iter()
-            .filter_map(|source| self.ahead.get(source));
-        let earlier = ahead.find(|(order, _)| *order < reader.order);
+            .filter_map(|source| self.lowest_order.get(source).copied());
+        let earlier = orders.find(|order| *order < reader.order);
         let doubt = candidate.sources.iter().find_map(|source| {
             let doubted = self
                 .doubts
@@ -265,9 +270,13 @@ impl<'a> Evidence<'a> {
                 source: source.clone(),
             })
         });
-        let mut wait = canary
-            .or(doubt)
-            .or(earlier.map(|(order, _)| Wait::Order(*order)));
+        let mut wait = canary.or(doubt).or(earlier.map(Wait::Order));
+        // An unhealthy reader cannot end a halt, so a healthy one must be able to, whatever its order.
+        if halt.is_none() {
+            for source in &candidate.sources {
+                self.keep_order(source, reader);
+            }
+        }
         if let Some(halt) = halt
             && (wait.is_some() || !is_evidence)
         {

@@ -165,6 +165,19 @@ impl Changes {
         }));
     }
 
+    /// Takes over the times of a wait that another daemon has recorded for the same change.
+    pub fn agree_on(&mut self, waiting: &Waiting) {
+        let is_same = |change: &&mut Box<Change>| !change.sources.is_disjoint(&waiting.sources);
+        let Some(change) = self.current.as_mut().filter(is_same) else {
+            return;
+        };
+        if change.burst == change.since {
+            change.burst = waiting.since;
+        }
+        change.since = waiting.since;
+        change.made = change.made.min(waiting.made.unwrap_or(waiting.since));
+    }
+
     /// Takes note of what the sources hold now.
     pub fn follow(&mut self, assessment: &Assessment, debounce: Duration, pass: &Pass<'_>) {
         let now = pass.now;

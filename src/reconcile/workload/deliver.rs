@@ -13,7 +13,7 @@ use crate::{
     plan::{self, Choice, Route},
     reconcile::{
         Command, Notice, Write,
-        staging::{Health, Turn, Versions},
+        staging::{Health, Turn},
         timing,
         wait::Wait,
     },
@@ -23,14 +23,8 @@ use crate::{
 };
 
 impl WorkloadState {
-    /// `turn` is what staging has decided, and `versions` is what the changed sources hold.
-    pub fn deliver(
-        &mut self,
-        mut draft: Draft,
-        turn: &Turn,
-        versions: &Versions,
-        pass: &mut Pass<'_>,
-    ) {
+    /// `turn` is what staging has decided.
+    pub fn deliver(&mut self, mut draft: Draft, turn: &Turn, pass: &mut Pass<'_>) {
         let facts = &draft.view.subject.workload.facts;
         let hands_off = (self.unseen_release.as_mut())
             .and_then(|release| release.hands_off_until(facts, pass.now));
@@ -64,7 +58,7 @@ impl WorkloadState {
                 .record
                 .set_echo(echo.map(|echo| echo.delivered(pass.now)));
             draft.warn_of_faults(pass.now);
-            self.begin_canary(&mut draft, gate.route.traits, turn, versions, pass);
+            self.begin_canary(&mut draft, gate.route.traits, turn, pass);
             self.restart(draft, &gate.route, &change, &pins, pass);
         } else if !self
             .writer
@@ -180,14 +174,7 @@ impl WorkloadState {
     }
 
     /// Begins a canary with this delivery, if its outcome will say anything about the change.
-    fn begin_canary(
-        &self,
-        draft: &mut Draft,
-        traits: Traits,
-        turn: &Turn,
-        versions: &Versions,
-        pass: &Pass<'_>,
-    ) {
+    fn begin_canary(&self, draft: &mut Draft, traits: Traits, turn: &Turn, pass: &Pass<'_>) {
         let facts = &draft.view.subject.workload.facts;
         let culprit = draft.record.canary().is_some_and(Canary::blames);
         // Trouble within the failure window may be the last change's, which must not get away.
@@ -215,10 +202,9 @@ impl WorkloadState {
             changed: &draft.assessment.changed,
             before: &before,
             whole: &|id| {
-                let version = versions
-                    .get(id)
+                let version = (pass.inputs.version(id))
                     .filter(|_| !draft.assessment.rejected.contains(id) && !unconfirmed(id))?;
-                Some(version.digest.clone())
+                Some(version.digest)
             },
             template: &draft.view.subject.fingerprint,
             release: false,
@@ -255,6 +241,9 @@ impl WorkloadState {
             }
             self.writer.count_put_back(pass.now);
         }
+        if self.gives_way_to_rival(&record, pass) {
+            return;
+        }
         if !fits(&record) {
             notices.push(Notice::no_room_for_record());
         }
@@ -265,6 +254,7 @@ impl WorkloadState {
 
     /// The record is as it should be. If nothing is open either, the workload goes idle.
     fn settle(&mut self, view: &View, record: &Record, may_be_jammed: bool, pass: &mut Pass<'_>) {
+        self.agree_with_rival();
         if self.writer.settle(&view.subject, record) {
             pass.out
                 .commands

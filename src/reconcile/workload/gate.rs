@@ -14,11 +14,11 @@ use crate::{
     reconcile::{
         BusyCheck,
         canary::is_unwell,
-        staging::{Candidate, Health, Novelty, Risk},
+        staging::{Candidate, Health, Novelty, Rank, Risk},
         timing::gap,
         wait::{Flapping, Wait},
     },
-    record::{Canary, time::after},
+    record::{Canary, Cause, time::after},
     workload::{Facts, Obstacle, Traits},
 };
 
@@ -46,6 +46,16 @@ impl Gate {
             GateState::Open => None,
             GateState::OpensAt(_, wait) | GateState::Closed(wait) => Some(wait),
         }
+    }
+
+    /// Whether readers of a higher order go without waiting for this workload, because it may wait for days.
+    fn is_passed_over(&self) -> bool {
+        let lasts = |wait: &Wait| match wait {
+            // The restart is tried again, and may work at any moment.
+            Wait::Refused(_) => false,
+            _ => matches!(wait.cause(), Cause::Hold | Cause::Window),
+        };
+        !self.route.traits.can_wait() || self.wait().is_some_and(lasts)
     }
 
     /// When the gate is open, if only time stands in the way.
@@ -82,6 +92,9 @@ impl WorkloadState {
         self.checking = check == Some(Wait::Checking)
             && route.blocker.is_none()
             && quiet_at <= after(pass.now, GRACE);
+        if check == Some(Wait::Checking) && pass.now < quiet_at {
+            wake_for_turn(quiet_at, pass);
+        }
         let draft = &*draft;
         let closed = match &route.blocker {
             Some(blocker) => Some(Wait::Blocked(blocker.clone())),
@@ -111,7 +124,7 @@ impl WorkloadState {
             }
             match timers.into_iter().max_by_key(|(end, _)| *end) {
                 Some((end, wait)) if end > pass.now => {
-                    pass.out.wake_at(end);
+                    wake_for_turn(end, pass);
                     GateState::OpensAt(end, wait)
                 }
                 // The workload keeps its place, so that no other reader gets the change before the check has ended.
@@ -202,6 +215,7 @@ impl WorkloadState {
     /// Sets what staging should know of this workload's change.
     pub fn update_candidate(&mut self, draft: Option<&Draft>, now: Timestamp) {
         if let Some(draft) = draft {
+            self.passed_over = draft.gate.as_ref().is_some_and(Gate::is_passed_over);
             self.candidate = self.candidate(draft, now).map(Box::new);
         } else if self.changes.current().is_none() || self.writer.is_sending_restart() {
             self.candidate = None;
@@ -215,7 +229,7 @@ impl WorkloadState {
         let gate = draft.gate.as_ref()?;
         let traits = gate.route.traits;
         let opens_at = gate.opens_at(now)?;
-        let soon = opens_at <= after(now, GRACE) || draft.view.resolved.policy.order.is_some();
+        let soon = opens_at <= after(now, GRACE);
         // A workload whose writes keep failing must not keep the others waiting.
         let troubled = self.writer.is_troubled();
         if !traits.can_wait() || !soon || (troubled && self.writer.paused_until(now).is_some()) {
@@ -223,7 +237,6 @@ impl WorkloadState {
         }
         let facts = &draft.view.subject.workload.facts;
         let risk = match facts.desired {
-            _ if troubled => Risk::WritesFail,
             _ if facts.ready < facts.desired => Risk::Degraded,
             _ if facts.surges => Risk::OldPodsKeepServing,
             2.. => Risk::SeveralReplicas,
@@ -234,7 +247,12 @@ impl WorkloadState {
             ready: opens_at <= now,
             health: self.health(draft, traits),
             rolling: self.only_rolling(draft, traits),
-            risk: (risk, facts.desired),
+            rank: Rank {
+                calls_fail: troubled || self.pods.keeps_failing(),
+                waits_since: self.changes.current()?.made(),
+                risk,
+                pods: facts.desired,
+            },
             halt: draft.record.halt().cloned(),
             novelty: match self.changes.forced() {
                 _ if !draft.restores() => Novelty::New,
@@ -279,6 +297,13 @@ impl WorkloadState {
         let trying = draft.record.canary().is_some_and(Canary::running) && !stalled;
         trying || (facts.serving() && !unwell)
     }
+}
+
+/// Wakes at `due`, and a moment before, when the workload begins to keep its place among the other readers.
+fn wake_for_turn(due: Timestamp, pass: &mut Pass<'_>) {
+    let soon = due.checked_sub(GRACE).ok();
+    let soon = soon.filter(|soon| *soon > pass.now && pass.settings.stages());
+    pass.out.wake_at(soon.unwrap_or(due));
 }
 
 /// Until the rollback has its verdict, a failure could be laid neither to it nor to the next change.

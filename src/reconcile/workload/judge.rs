@@ -16,7 +16,7 @@ use crate::{
     workload::{Facts, Pod, Traits},
 };
 
-/// How many workloads the daemon judges, in all its namespaces. They share a budget of calls.
+/// How many workloads are being judged. They share a budget of calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Judged {
     eager: u32,
@@ -34,6 +34,17 @@ impl std::ops::Add for Judged {
     }
 }
 
+impl std::ops::Sub for Judged {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            eager: self.eager - other.eager,
+            calm: self.calm - other.calm,
+        }
+    }
+}
+
 /// How closely a workload's pods are followed. A watch would have to cover every pod in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Pace {
@@ -44,7 +55,28 @@ enum Pace {
 }
 
 impl Judged {
-    /// The time between two lists of one workload's pods. Each pace makes at most two calls a second.
+    /// Keeps this count true while `change` is made to one of the workloads in it.
+    pub fn follow<T>(
+        &mut self,
+        state: &mut WorkloadState,
+        change: impl FnOnce(&mut WorkloadState) -> T,
+    ) -> T {
+        let others = *self - state.judged();
+        let result = change(state);
+        *self = others + state.judged();
+        result
+    }
+
+    /// The count that paces a namespace which has this part of the `total`. It never gets less than an equal share of
+    /// the calls, so that many stuck rollouts elsewhere do not slow the judging of its few.
+    pub fn budget(self, total: Self, namespaces: u32) -> Self {
+        Self {
+            eager: total.eager.min(self.eager.saturating_mul(namespaces)),
+            calm: total.calm.min(self.calm.saturating_mul(namespaces)),
+        }
+    }
+
+    /// The time between two lists of one workload's pods. Each pace makes about two calls a second at most.
     fn interval(self, pace: Pace) -> Duration {
         let (least, workloads) = match pace {
             Pace::Eager => (Duration::from_secs(3), self.eager),

@@ -52,6 +52,8 @@ enum Request {
 pub struct ProbeCache<T> {
     answer: Option<Box<Answer<T>>>,
     request: Request,
+    /// How many probes in a row have failed.
+    failures: u8,
 }
 
 impl<T> Default for ProbeCache<T> {
@@ -59,6 +61,7 @@ impl<T> Default for ProbeCache<T> {
         Self {
             answer: None,
             request: Request::None,
+            failures: 0,
         }
     }
 }
@@ -116,6 +119,7 @@ impl<T: Probed> ProbeCache<T> {
     }
 
     pub fn answer(&mut self, value: T, now: Timestamp) {
+        self.failures = 0;
         if let Request::Asked(asked, as_of) = std::mem::take(&mut self.request) {
             self.answer = Some(Box::new(Answer {
                 value,
@@ -130,6 +134,11 @@ impl<T: Probed> ProbeCache<T> {
     /// The probe has failed, so it may be asked again.
     pub fn fail(&mut self) {
         self.request = Request::None;
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn keeps_failing(&self) -> bool {
+        self.failures > 1
     }
 
     /// Drops the answer, and the one that is on its way.

@@ -28,6 +28,8 @@ enum WriteState {
     /// The watch has shown what became of the write, and only its reply is still to come.
     AwaitingReply {
         version: String,
+        /// Whether the workload was seen with the very record that was sent.
+        landed: bool,
     },
 }
 
@@ -40,6 +42,8 @@ struct Refusal {
 pub enum Reply {
     /// The write landed, lost a race, or no longer matters.
     Settled,
+    /// The write lost a race to another that left the same record.
+    Forestalled,
     /// The write is tried again after a pause. The notice is there once it has failed often.
     Failed(Option<Notice>),
 }
@@ -55,6 +59,8 @@ pub struct Writer {
     failures: u32,
     conflicts: u32,
     put_backs: u32,
+    /// Whether a write has failed since the last that succeeded. It may have landed all the same.
+    unheard: bool,
     /// The template, stamp and digests that were last reported as settled.
     settled: Option<String>,
 }
@@ -69,6 +75,7 @@ impl Writer {
             failures: 0,
             conflicts: 0,
             put_backs: 0,
+            unheard: false,
             settled: None,
         }
     }
@@ -87,6 +94,11 @@ impl Writer {
             WriteState::Sent { record, .. } => Some(record),
             WriteState::Idle | WriteState::AwaitingReply { .. } => None,
         }
+    }
+
+    /// Whether `record` can have come from a write of this daemon.
+    pub fn may_have_written(&self, record: &Arc<Record>) -> bool {
+        self.unheard || self.sent() == Some(record)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -152,7 +164,7 @@ impl Writer {
 
     /// The record that was sent is now the workload's.
     pub fn landed(&mut self) {
-        if let Some(record) = self.take_sent() {
+        if let Some(record) = self.take_sent(true) {
             self.known = Some(record);
             self.failures = 0;
             self.conflicts = 0;
@@ -164,13 +176,13 @@ impl Writer {
     pub fn is_overtaken(&mut self, latest: &Subject, seen: &Subject) -> bool {
         let watch_has_moved = match &self.state {
             WriteState::Idle => true,
-            WriteState::Sent { version, .. } | WriteState::AwaitingReply { version } => {
+            WriteState::Sent { version, .. } | WriteState::AwaitingReply { version, .. } => {
                 *version != seen.workload.version
             }
         };
         let overtaken = watch_has_moved && latest.older_than(seen);
         if overtaken && seen.stored.record().is_some() {
-            self.take_sent();
+            self.take_sent(false);
         }
         overtaken
     }
@@ -178,8 +190,15 @@ impl Writer {
     pub fn take_reply(&mut self, written: Written, now: Timestamp) -> Reply {
         let was_open = self.sent().is_some();
         let was_restart = self.is_sending_restart();
+        let has_landed = matches!(self.state, WriteState::AwaitingReply { landed: true, .. });
         self.state = WriteState::Idle;
         match written {
+            Written::Applied(_) => self.unheard = false,
+            Written::Failed(_) => self.unheard = true,
+            Written::Conflict(_) | Written::Gone => {}
+        }
+        match written {
+            Written::Conflict(_) if has_landed && !self.unheard => Reply::Forestalled,
             Written::Conflict(_) if self.conflicts < FREE_CONFLICTS => {
                 self.conflicts += 1;
                 Reply::Settled
@@ -215,10 +234,10 @@ impl Writer {
         }
     }
 
-    fn take_sent(&mut self) -> Option<Arc<Record>> {
+    fn take_sent(&mut self, landed: bool) -> Option<Arc<Record>> {
         match std::mem::replace(&mut self.state, WriteState::Idle) {
             WriteState::Sent { record, version } => {
-                self.state = WriteState::AwaitingReply { version };
+                self.state = WriteState::AwaitingReply { version, landed };
                 Some(record)
             }
             other => {

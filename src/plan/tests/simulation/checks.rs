@@ -17,7 +17,7 @@ use super::{
 /// Longer than any lag in a history can hide an edit for.
 pub const SETTLED: SignedDuration = SignedDuration::from_secs(30);
 /// Longer than it takes from the daemon's last read of a source to its write.
-const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(4);
+pub const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(4);
 
 /// What the daemon's flags promise.
 #[derive(Default)]
@@ -95,6 +95,10 @@ impl Cluster {
             }
         }
 
+        if doubts == 0 && self.limits.caps.is_some() {
+            self.check_order(at, &sources)?;
+        }
+
         self.restarts.push((at, now));
         self.count(match self.workloads[at].kind {
             Kind::Deployment => "restarts of Deployments",
@@ -136,7 +140,7 @@ impl Cluster {
     }
 
     /// The daemon counts the timeout from its decision, which is a moment before its write.
-    fn takes_a_slot(&self, workload: &Workload) -> bool {
+    pub(super) fn takes_a_slot(&self, workload: &Workload) -> bool {
         let timeout = self.limits.rollout_timeout - IN_FLIGHT;
         (workload.ledger.restart.as_ref())
             .is_some_and(|restart| restart.rolling && self.now.duration_since(restart.at) < timeout)

@@ -124,6 +124,9 @@ impl Workload {
 
     fn make_pod(&mut self, name: String, revision: Rc<Revision>, now: Timestamp) {
         let mut pod = Pod::new(name, self.pods_made, revision, now);
+        if let Some(time) = self.pull_time {
+            pod.pull_for(time);
+        }
         if self.misses_pod_step {
             pod.pins = Pins::default();
         }

@@ -1,8 +1,9 @@
 //! Stands in for the daemons' watches, Lease and executor: it carries commands out late, and now and then badly.
 
 mod pinning;
+mod trouble;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
@@ -70,6 +71,11 @@ pub struct Driver {
     pub edits: i64,
     /// What the `healthy-if` of the workload at a position gives now.
     pub metric: fn(&Cluster, usize) -> Sample,
+    /// The workloads whose writes hang until they time out, and those whose pods cannot be listed.
+    pub hanging: BTreeSet<usize>,
+    pub unlistable: BTreeSet<usize>,
+    /// Whether every daemon acts, as with no election.
+    all_lead: bool,
     settings: Settings,
     daemons: BTreeMap<usize, Daemon>,
     started: usize,
@@ -97,6 +103,9 @@ impl Driver {
             notices: Vec::new(),
             edits: 0,
             metric: |_, _| Sample::Good,
+            hanging: BTreeSet::new(),
+            unlistable: BTreeSet::new(),
+            all_lead: false,
             settings,
             daemons: BTreeMap::new(),
             started: 0,
@@ -240,6 +249,7 @@ impl Driver {
     fn role(&self, daemon: usize) -> Role {
         match self.leader {
             Some((leader, _)) if leader == daemon => Role::Lead,
+            _ if self.all_lead => Role::Lead,
             _ => Role::Standby,
         }
     }
@@ -330,6 +340,10 @@ impl Driver {
         {
             let command = product::describe(&command);
             return Err(format!("a standby acted at {now}: {command}"));
+        }
+        if let Some((delay, done)) = self.trouble(&command) {
+            self.schedule(now + delay, Event::Returns(daemon, namespace, done));
+            return Ok(());
         }
         let mut returns = self.soon(LONGEST_CALL);
         if let Some(done) = self.carry_out(namespace.parse().unwrap(), command)? {
@@ -467,6 +481,7 @@ impl Driver {
             format!("w{at} patch applied={applied} reply-lost={fails}")
         });
         if applied {
+            self.cluster.count("writes");
             for notice in &write.notices {
                 self.tell(notice);
             }

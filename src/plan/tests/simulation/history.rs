@@ -8,7 +8,7 @@ use super::{
     config::Effect,
     copies::PIN,
     driver::Driver,
-    workload::{Kind, STRATEGY, Shape},
+    workload::{Kind, ORDER, STRATEGY, Shape},
 };
 use crate::plan::tests::settings;
 
@@ -230,7 +230,7 @@ fn shape(rng: &mut Rng) -> Shape {
     let reads = reads.collect();
     let mut annotations = Vec::new();
     if rng.u8(..5) == 0 {
-        annotations.push(("restamp.dev/order", rng.i8(-1..2).to_string()));
+        annotations.push((ORDER, rng.i8(-1..2).to_string()));
     }
     if rng.u8(..5) == 0 {
         annotations.push((STRATEGY, "evict".to_owned()));

@@ -60,6 +60,8 @@ pub struct Pod {
     /// When the phase ends.
     until: Option<Timestamp>,
     back_off: SignedDuration,
+    /// Whether chance has no part in how long it takes to get ready.
+    punctual: bool,
 }
 
 impl Pod {
@@ -79,7 +81,13 @@ impl Pod {
             exits: Vec::new(),
             until: Some(now + SECOND / 2),
             back_off: SignedDuration::ZERO,
+            punctual: false,
         }
+    }
+
+    /// Has its image take this long to pull, and the app then take a second to get ready.
+    pub fn pull_for(&mut self, time: SignedDuration) {
+        (self.until, self.punctual) = (Some(self.created + time), true);
     }
 
     pub fn uid(&self) -> String {
@@ -173,6 +181,7 @@ impl Pod {
         let end = match self.effect() {
             Effect::NeverReady => None,
             Effect::Crashes => Some(now + SECOND),
+            _ if self.punctual => Some(now + SECOND),
             Effect::Works | Effect::CrashesLate => Some(now + SECOND * rng.i32(1..8)),
         };
         self.enter(Phase::Starting, now, end);

@@ -16,6 +16,7 @@ use super::{
 pub const STAMP: &str = "restamp.dev/config-hash";
 pub const RECORD: &str = "restamp.dev/applied";
 pub const HOLD: &str = "restamp.dev/hold";
+pub const ORDER: &str = "restamp.dev/order";
 pub const STRATEGY: &str = "restamp.dev/strategy";
 
 /// How many earlier revisions Kubernetes keeps, besides those that have pods.
@@ -114,6 +115,8 @@ pub struct Workload {
     pub earlier: Vec<Rc<Revision>>,
     /// Whether the webhook is down for its new pods.
     pub misses_pod_step: bool,
+    /// How long its new pods take to pull their image, if a test has chosen that.
+    pub pull_time: Option<SignedDuration>,
     pub progress: Progress,
     /// When its controller acts on a write that it has not seen yet.
     pub sync_at: Option<Timestamp>,
@@ -138,6 +141,7 @@ impl Workload {
             completed: first,
             earlier: Vec::new(),
             misses_pod_step: false,
+            pull_time: None,
             progress: Progress::Complete,
             sync_at: Some(now),
             pods_made: 0,
@@ -186,6 +190,11 @@ impl Workload {
 
     pub fn held(&self) -> bool {
         self.object["metadata"]["annotations"][HOLD] == "true"
+    }
+
+    pub fn order(&self) -> i64 {
+        let order = self.object["metadata"]["annotations"][ORDER].as_str();
+        order.map_or(0, |order| order.parse().unwrap())
     }
 
     pub fn evicts(&self) -> bool {
