@@ -190,7 +190,8 @@ impl Notifier {
             );
             if let Some(report) = report.filter(|report| destination.topics.contains(&report.topic))
             {
-                queue.push(destination.format.body(&report), self.unsent.token());
+                let body = destination.format.body(&report);
+                queue.push(&subject.workload.namespace, body, self.unsent.token());
             }
         }
     }

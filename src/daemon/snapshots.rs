@@ -30,6 +30,8 @@ const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(
 const LATER: (Duration, u8) = (Duration::from_mins(5), 12);
 /// How long the answer to "which deliveries of this namespace are saved?" is kept.
 const SURVEY_LIFE: Duration = Duration::from_mins(1);
+/// The answer is as long as the namespace is large. After the first time, it is got only for this many workloads or more.
+const WORTH_A_SURVEY: usize = 32;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "snapshots")]
@@ -110,6 +112,7 @@ async fn serve(
     let mut warned = BTreeSet::new();
     // With the workloads that have been seen since, for which the answer no longer holds.
     let mut surveys = BTreeMap::<String, (Instant, Saved, HashSet<String>)>::new();
+    let mut surveyed = HashSet::new();
     let (mut failed, mut later) = (
         BTreeMap::<String, (Option<Arc<Running>>, u8)>::new(),
         tokio::time::interval(LATER.0),
@@ -150,13 +153,21 @@ async fn serve(
             }
         }
         surveys.retain(|_, (made, ..)| made.elapsed() < SURVEY_LIFE);
+        if surveyed.len() > QUEUE {
+            surveyed.clear();
+        }
         for namespace in stirred {
             let mut line = lines.remove(&namespace).unwrap_or_default();
             while let Some(job) = line.next() {
-                let busy = line.busy.iter().cloned();
-                let fresh = || (Instant::now(), Saved::default(), busy.collect());
-                let (_, saved, seen) = surveys.entry(namespace.clone()).or_insert_with(fresh);
-                let saved = seen.insert(job.uid.clone()).then(|| Arc::clone(saved));
+                let is_worth_it =
+                    surveyed.insert(namespace.clone()) || line.waiting.len() >= WORTH_A_SURVEY;
+                if is_worth_it && !surveys.contains_key(&namespace) {
+                    let busy = line.busy.iter().cloned().collect();
+                    surveys.insert(namespace.clone(), (Instant::now(), Saved::default(), busy));
+                }
+                let saved = surveys.get_mut(&namespace).and_then(|(_, saved, seen)| {
+                    seen.insert(job.uid.clone()).then(|| Arc::clone(saved))
+                });
                 line.busy.insert(job.uid.clone());
                 running.push(keep_in_turn(job, saved));
             }

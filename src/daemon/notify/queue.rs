@@ -1,6 +1,9 @@
 //! Delivery to one receiver: in order, with retries, and never making the daemon or another receiver wait.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -9,6 +12,7 @@ use tokio::{sync::mpsc, time};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Target, format::Format};
+use crate::daemon::work_queue::Backlog;
 
 const CAPACITY: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,7 +24,9 @@ const GATHER: Duration = Duration::from_millis(500);
 pub type Outcomes = Family<[(&'static str, &'static str); 2], Counter>;
 
 pub struct Queue {
-    sender: mpsc::Sender<(Bytes, TaskTrackerToken)>,
+    /// Each message comes with its namespace. The backlog bounds them.
+    sender: mpsc::UnboundedSender<(String, Bytes, TaskTrackerToken)>,
+    backlog: Arc<Mutex<Backlog>>,
     format: Format,
     dropped: Counter,
 }
@@ -33,12 +39,17 @@ impl Queue {
                 .clone()
         };
         let [sent, failed, dropped] = ["sent", "failed", "dropped"].map(counter);
-        let (sender, mut receiver) = mpsc::channel::<(Bytes, _)>(CAPACITY);
+        let (sender, mut receiver) = mpsc::unbounded_channel::<(String, Bytes, _)>();
+        let backlog = Arc::new(Mutex::new(Backlog::new(CAPACITY)));
+        let waiting = Arc::clone(&backlog);
         tokio::spawn(async move {
-            while let Some((body, _unsent)) = receiver.recv().await {
+            while let Some((namespace, body, _unsent)) = receiver.recv().await {
+                lock(&waiting).release(&namespace, 1);
                 if format == Format::Ping {
                     time::sleep(GATHER).await;
-                    while receiver.try_recv().is_ok() {}
+                    while let Ok((namespace, ..)) = receiver.try_recv() {
+                        lock(&waiting).release(&namespace, 1);
+                    }
                 }
                 match Box::pin(deliver(&target, format, body)).await {
                     Ok(()) => sent.inc(),
@@ -51,20 +62,29 @@ impl Queue {
         });
         Self {
             sender,
+            backlog,
             format,
             dropped,
         }
     }
 
-    pub fn push(&self, body: String, unsent: TaskTrackerToken) {
-        let full = self.sender.try_send((body.into(), unsent)).is_err();
-        if full && self.format != Format::Ping && self.dropped.inc() == 0 {
+    pub fn push(&self, namespace: &str, body: String, unsent: TaskTrackerToken) {
+        if lock(&self.backlog).admit(namespace) {
+            // This fails only once the daemon is shutting down.
+            let _ = self
+                .sender
+                .send((namespace.to_owned(), body.into(), unsent));
+        } else if self.format != Format::Ping && self.dropped.inc() == 0 {
             tracing::warn!(
                 sink = self.format.name(),
                 "too many notifications are waiting; new ones are only counted"
             );
         }
     }
+}
+
+fn lock(backlog: &Mutex<Backlog>) -> MutexGuard<'_, Backlog> {
+    backlog.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn deliver(target: &Target, format: Format, body: Bytes) -> Result<(), String> {
@@ -115,14 +135,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_full_queue_drops_and_counts() {
+    async fn a_full_queue_drops_and_counts_for_the_namespace_that_filled_it() {
         let (outcomes, unsent) = (Outcomes::default(), TaskTracker::new());
         // The test never yields, so nothing is taken from the queue or sent.
         let target = Target::new("http://localhost/", Some("http://localhost/")).unwrap();
         let queue = Queue::start(target, Format::Json, &outcomes);
         for _ in 0..CAPACITY + 3 {
-            queue.push(String::new(), unsent.token());
+            queue.push("flood", String::new(), unsent.token());
         }
-        assert_eq!((queue.dropped.get(), unsent.len()), (3, CAPACITY));
+        queue.push("quiet", String::new(), unsent.token());
+        assert_eq!((queue.dropped.get(), unsent.len()), (3, CAPACITY + 1));
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use tokio::sync::mpsc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Destination, Format, Topic};
 use crate::{
     cluster::events::Draft,
     daemon::Context,
+    daemon::work_queue::{Load, WorkQueue},
     plan::Subject,
     reconcile::{Notice, NoticeKind},
 };
@@ -58,7 +58,7 @@ pub(super) struct Telemetry {
     actions: Family<Labels<2>, Counter>,
     /// A gauge, because a counter's name would get `_total` added.
     by_namespace: Option<Family<Labels<2>, Gauge>>,
-    events: mpsc::Sender<(Arc<Subject>, bool, String, TaskTrackerToken)>,
+    events: WorkQueue<(Draft, TaskTrackerToken)>,
     errors: Counter,
 }
 
@@ -78,22 +78,12 @@ impl Telemetry {
                     Family::default(),
                 )
             });
-        let (events, mut waiting) = mpsc::channel::<(Arc<Subject>, bool, String, _)>(MAX_WAITING);
         let errors = metrics.errors("event");
-        tokio::spawn(async move {
-            while let Some((subject, success, message, _unsent)) = waiting.recv().await {
-                let reason = if success { "Reloaded" } else { "ReloadFail" };
-                if Box::pin(cluster.publish(Draft::new(
-                    &subject.workload,
-                    reason,
-                    !success,
-                    &message,
-                )))
-                .await
-                .is_err()
-                {
-                    errors.inc();
-                }
+        let events = WorkQueue::start(Load::bounded(1, MAX_WAITING), move |(draft, unsent)| {
+            let (cluster, errors) = (cluster.clone(), errors.clone());
+            async move {
+                errors.inc_by(cluster.publish(draft).await.is_err().into());
+                drop(unsent);
             }
         });
         let actions = metrics.register("reloader_action", "Restarts by kind", Family::default());
@@ -145,11 +135,9 @@ impl Telemetry {
                 ])
                 .inc();
         }
-        if self
-            .events
-            .try_send((Arc::clone(subject), success, message, unsent))
-            .is_err()
-        {
+        let reason = if success { "Reloaded" } else { "ReloadFail" };
+        let draft = Draft::new(&subject.workload, reason, !success, &message);
+        if !self.events.push(namespace, (draft, unsent)) {
             self.errors.inc();
         }
     }
