@@ -44,12 +44,12 @@ pub struct Pacing {
     #[arg(long, env = "RESTAMP_SOAK", default_value = "15s", value_parser = duration, value_name = "DURATION")]
     pub soak: Duration,
 
-    /// How long after the end of a rollout a failure is still laid to the change
+    /// How long after the end of a rollout a failure is still blamed on the change
     #[arg(long, env = "RESTAMP_FAILURE_WINDOW", default_value = "10m", value_parser = duration)]
     #[arg(value_name = "DURATION")]
     pub failure_window: Duration,
 
-    /// How long a new pod has to get ready, and a rollout with no verdict keeps its slot
+    /// How long a new pod has to get ready, and others wait for a rollout with no verdict
     #[arg(long, env = "RESTAMP_ROLLOUT_TIMEOUT", default_value = "15m", value_parser = duration)]
     #[arg(value_name = "DURATION")]
     pub rollout_timeout: Duration,

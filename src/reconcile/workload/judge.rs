@@ -213,13 +213,12 @@ impl WorkloadState {
             Judgement::Stands => self.judge = None,
             Judgement::Passed(until) => {
                 // Content that came back while its fix was being tried is as bad as it was.
-                let mut mended = sources(record);
-                mended
-                    .retain(|id| record.rests_from(id) && !draft.assessment.rejected.contains(id));
-                for id in &mended {
+                let mut fixed = sources(record);
+                fixed.retain(|id| record.rests_from(id) && !draft.assessment.rejected.contains(id));
+                for id in &fixed {
                     record.end_rest(id);
                 }
-                if record.is_broken() || !mended.is_empty() {
+                if record.is_broken() || !fixed.is_empty() {
                     draft
                         .notices
                         .push(Notice::recovered(&sources(record), staged));
