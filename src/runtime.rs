@@ -62,7 +62,12 @@ pub struct Args {
     reason = "ring has no post-quantum key exchange, but kube links it and a second library is megabytes"
 )]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // X25519 goes first, as in OpenSSL. With P-384 each connection costs milliseconds, and a burst opens dozens.
+    provider
+        .kx_groups
+        .sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// Everything that keeps a server from being ready, by the part that says so.
