@@ -228,6 +228,7 @@ async fn serve(
     gauges::start(context, Arc::clone(&shared));
     let reconciler = || shared.lock().unwrap_or_else(PoisonError::into_inner);
     let mut batch = Vec::new();
+    let mut last_step = Duration::ZERO;
     loop {
         let began = Instant::now();
         for (namespace, command) in
@@ -239,8 +240,11 @@ async fn serve(
             executor.journals.take(namespace, sighting, readings)
         });
         // A step has a cost for each namespace, however few the inputs, so after a long one they are left to gather.
-        if began.elapsed() > LONG_STEP {
-            tokio::time::sleep((began.elapsed() * 8).min(LONGEST_REST)).await;
+        // One long step alone may only mean that another process had the core, and a rest would delay a restart.
+        let took = began.elapsed();
+        let usual = took.min(std::mem::replace(&mut last_step, took));
+        if usual > LONG_STEP {
+            tokio::time::sleep((usual * 8).min(LONGEST_REST)).await;
         }
         let now = clock();
         let until =
