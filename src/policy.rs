@@ -113,11 +113,17 @@ impl Policy {
             .extend(Touch::asked(workload).and_then(Result::err));
         if policy.strategy.traits().restamps() {
             policy.strategy = policy.touch.replacement(kind);
-            if asked.has_strategy && !policy.strategy.traits().restamps() {
-                policy.problems.push(format!(
-                    "{STRATEGY}: rollout has no effect beside {TOUCH}: record"
-                ));
-            }
+            let overruled = asked.has_strategy && !policy.strategy.traits().restamps();
+            let why = policy.touch.reason().filter(|_| overruled);
+            policy
+                .problems
+                .extend(why.map(|why| format!("{STRATEGY}: rollout has no effect: {why}")));
+        }
+        policy.pinning.is_canary = workload.scaled_by_flagger;
+        if policy.touch == Touch::None(Keeper::Flagger) && workload.pins.is_some() {
+            policy.problems.push(format!(
+                "Flagger's canary reads pinned config, and so tests no change; annotate it {PIN}: false, and release it"
+            ));
         }
         policy.problems.extend(
             [
@@ -175,7 +181,7 @@ impl Policy {
             || workload.facts.template_from.is_some()
             || matches!(
                 policy.touch,
-                Touch::None(Keeper::Flagger | Keeper::Annotated)
+                Touch::None(Keeper::Flagger | Keeper::Annotated { .. })
             );
         if policy.touch == Touch::None(Keeper::Recreator) {
             policy.problems.extend(policy.touch.reason());

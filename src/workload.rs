@@ -132,6 +132,7 @@ pub struct Workload {
     pub overfull: bool,
     pub owners: Vec<Reference>,
     pub author: Author,
+    pub scaled_by_flagger: bool,
     /// Whether the record is one that a deploy tool has sent back, and so may be an old one.
     pub record_was_applied: bool,
     pub facts: Facts,
@@ -175,6 +176,7 @@ impl Workload {
             pins_room: template::room_for_pins(on_template),
             overfull: template::size(&metadata["annotations"], "") > template::ANNOTATION_LIMIT,
             author: Author::of(kind, metadata, &owners),
+            scaled_by_flagger: author::scaled_by_flagger(metadata, &owners),
             record_was_applied: author::record_was_applied(metadata),
             owners,
             facts: kind.facts(object),

@@ -44,7 +44,10 @@ impl Subject {
             (Some((template_owner, _)), _) => template_owner,
             (None, Some(pod_owner)) => &pod_owner.workload,
             // Between releases, Flagger's target has no replicas.
-            (None, None) => return (facts.desired == 0).then(|| self.primary()),
+            (None, None) if facts.desired == 0 || self.workload.scaled_by_flagger => {
+                return Some(self.primary());
+            }
+            (None, None) => return None,
         };
         Some(WorkloadId {
             kind: kinds.get(&other.group, &other.kind)?,
@@ -64,7 +67,6 @@ impl Subject {
             Some(pod_owner) => template_owner.run_by(pod_owner).0,
             None => template_owner.clone(),
         };
-        // Git may have taken `replicas` back, which leaves no sign of Flagger on the target itself.
         let is_primary = |other: &Self| other.flagger_target().as_ref() == Some(&self.workload.id);
         if others.clone().any(is_primary) {
             paired.workload.author = Author::Flagger;

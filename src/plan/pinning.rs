@@ -27,6 +27,8 @@ pub enum Live {
     Strategy(Strategy),
     #[error("restamp is not running with --pinning (in the chart, pinning.enabled)")]
     NotAllowed,
+    #[error("Flagger has scaled the workload, and its canary must read live config")]
+    Canary,
     #[error("only ConfigMaps and Secrets are pinned")]
     OtherKind,
     #[error("its pods do not read it")]
@@ -235,6 +237,8 @@ impl Pinner<'_> {
             Err(Live::NotAsked)
         } else if let Some(why) = policy.touch.reason() {
             Err(Live::LeftOut(why))
+        } else if policy.pinning.is_canary {
+            Err(Live::Canary)
         } else if !policy.strategy.traits().pins() {
             Err(Live::Strategy(policy.strategy))
         } else if !self.flags.pinning {

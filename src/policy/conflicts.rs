@@ -1,8 +1,8 @@
 //! Valid settings in their right places that still cannot do what they seem to, for this workload.
 
 use super::{
-    CHECK, CHECK_CONTAINER, HEALTHY_IF, HOLD, LIVE, MAX_PROBLEMS, ON_FAILURE, OnFailure, PIN,
-    PREFIX, Pattern, Policy, RELOAD, Rules, STRATEGY, Scope, Touch, WINDOW,
+    CHECK, CHECK_CONTAINER, HEALTHY_IF, HOLD, Keeper, LIVE, MAX_PROBLEMS, ON_FAILURE, OnFailure,
+    PIN, PREFIX, Pattern, Policy, RELOAD, Rules, STRATEGY, Scope, Touch, WINDOW,
     annotations::{EXCLUDE, FAILURE_WINDOW, INCLUDE, MIN_INTERVAL, ORDER, SOAK},
     choice::Reach,
     keys::{self, Object, Place},
@@ -53,7 +53,9 @@ pub(super) fn unheard(
         places.is_some_and(|places| places.contains(&Place::Annotation(Object::Workload)))
     };
     let mut settings = workload.annotations.keys().filter(is_setting);
-    if policy.own_files || settings.clone().any(|key| key.starts_with(PREFIX)) {
+    // An owner passes its template on, and the setting works through the owner.
+    let owned = matches!(policy.touch, Touch::None(Keeper::Owner(_)));
+    if (policy.own_files && !owned) || settings.clone().any(|key| key.starts_with(PREFIX)) {
         return Some("the restamp.dev annotations have no effect");
     }
     let is_refinement = |key: &String| {

@@ -13,6 +13,8 @@ pub struct Pinning {
     /// The sources that are meant to change under the pod.
     pub live: Vec<Pattern>,
     pub on_failure: OnFailure,
+    /// Whether Flagger may run the workload to test a change of config, which pins would hide from it.
+    pub is_canary: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,6 +69,7 @@ impl Pinning {
             on,
             live,
             on_failure,
+            is_canary: false,
         }
     }
 }

@@ -32,7 +32,10 @@ pub enum Keeper {
     Owner(Box<str>),
     Flagger,
     Recreator,
-    Annotated,
+    /// The user says so. An author that is `exact` cannot bear even the removal of old marks.
+    Annotated {
+        exact: bool,
+    },
 }
 
 impl Touch {
@@ -57,7 +60,8 @@ impl Touch {
         };
         match workload.author {
             Author::DeployTool | Author::Other => Self::Stamp,
-            Author::TerraformResource | Author::TerraformManifest if asks_for_rollouts() => {
+            // A stamp that its writes keep is one that it has been told to ignore.
+            Author::TerraformResource if workload.stamp.is_some() || asks_for_rollouts() => {
                 Self::Stamp
             }
             Author::TerraformResource => Self::Record(Sensitive::TerraformResource),
@@ -73,7 +77,9 @@ impl Touch {
         Some(match chosen {
             Ok(0) => Ok(Self::Stamp),
             Ok(1) => Ok(Self::Record(Sensitive::Annotated)),
-            Ok(_) => Ok(Self::None(Keeper::Annotated)),
+            Ok(_) => Ok(Self::None(Keeper::Annotated {
+                exact: workload.author == Author::TerraformManifest,
+            })),
             Err(error) => Err(format!("{TOUCH}: {error}")),
         })
     }
@@ -91,7 +97,7 @@ impl Touch {
         matches!(
             self,
             Self::Record(Sensitive::TerraformManifest | Sensitive::Annotated)
-                | Self::None(Keeper::Owner(_))
+                | Self::None(Keeper::Owner(_) | Keeper::Annotated { exact: true })
         )
     }
 
@@ -123,7 +129,7 @@ impl Touch {
                 "its operator recreates it whenever restamp marks it, so it is left alone and gets no changes \
                  ({TOUCH}: record tries eviction)"
             ),
-            Self::None(Keeper::Annotated) => format!("it is annotated {TOUCH}: none"),
+            Self::None(Keeper::Annotated { .. }) => format!("it is annotated {TOUCH}: none"),
         })
     }
 }

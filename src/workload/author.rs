@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Kind, RECORD, Reference, json::items};
+use super::{Kind, LAST_APPLIED, RECORD, Reference, json::items};
 
 /// The beginnings of the field managers of tools that leave other writers' annotations alone.
 const DEPLOY_TOOLS: [&str; 6] = [
@@ -22,7 +22,7 @@ pub enum Author {
     TerraformResource,
     /// Terraform's `kubernetes_manifest`.
     TerraformManifest,
-    /// Flagger, which runs a copy of the workload and takes each new template for a release.
+    /// Flagger, which runs a copy of the workload and takes each new template for a release. Only that copy shows it.
     Flagger,
     /// Any other program, which may be an operator.
     Other,
@@ -32,7 +32,6 @@ pub enum Author {
 
 impl Author {
     pub(super) fn of(kind: &Kind, metadata: &Value, owners: &[Reference]) -> Self {
-        let named = |name: &str| managers(metadata).any(|entry| entry["manager"] == name);
         // A tool that only adds a label or a variable to somebody else's workload has no say here.
         let wrote_it = |is_tool: fn(&str) -> bool| {
             managers(metadata).any(|entry| {
@@ -46,11 +45,12 @@ impl Author {
             })
         };
         let is_deploy_tool = |name: &str| DEPLOY_TOOLS.iter().any(|tool| name.starts_with(tool));
-        if named("flagger") && !owners.iter().any(Reference::is_flagger_canary) {
-            Self::Flagger
-        } else if wrote_it(|name| name == "Terraform") {
+        // A provider that applies as kubectl does has the same manager, and a deploy tool may have taken over.
+        let applied_by_others =
+            || wrote_it(is_deploy_tool) || metadata["annotations"][LAST_APPLIED].is_string();
+        if wrote_it(|name| name == "Terraform") {
             Self::TerraformManifest
-        } else if named("HashiCorp") {
+        } else if wrote_it(|name| name == "HashiCorp") && !applied_by_others() {
             // The typed resources name no manager, so the API server takes the first word of their user agent.
             Self::TerraformResource
         } else if owners.is_empty() && wrote_it(is_deploy_tool) {
@@ -66,6 +66,12 @@ impl Reference {
     pub fn is_flagger_canary(&self) -> bool {
         self.group == "flagger.app" && self.kind == "Canary"
     }
+}
+
+/// Whether Flagger has scaled the workload. Its field manager stays when Flagger has gone, so this is only a hint.
+pub(super) fn scaled_by_flagger(metadata: &Value, owners: &[Reference]) -> bool {
+    managers(metadata).any(|entry| entry["manager"] == "flagger")
+        && !owners.iter().any(Reference::is_flagger_canary)
 }
 
 /// Whether the record came with somebody's server-side apply, which restamp never uses for it.

@@ -132,7 +132,7 @@ fn flaggers_primary_gets_a_rotation_and_its_target_is_left_alone() {
     let _servers = install(&ns);
     let password = secret("db", &[("password", "first")]);
     let reader = |name| deployment(name).env_from(&password);
-    // Flagger has scaled the first, whereas only its primary shows that the second is a target.
+    // Flagger has scaled the first, whereas Git owns the replicas of the second.
     let (scaled, in_git) = (reader("web").replicas(1), reader("api"));
     ns.create_all([&password, &scaled, &in_git]);
     let canary = custom(&ns, &Object::new("flagger.app/v1beta1", "Canary", "web"));
@@ -161,6 +161,10 @@ fn flaggers_primary_gets_a_rotation_and_its_target_is_left_alone() {
             "{status}"
         );
     }
+
+    // Without its primary the target serves again, though Flagger is still among its field managers.
+    ns.delete(&primaries[0]);
+    ns.expect_rollouts(&[(&scaled, 2), (&in_git, 1)]);
 }
 
 /// What `kubernetes_manifest` does, for a machine without OpenTofu: it sends back the annotations that it saw in its plan.
@@ -202,6 +206,32 @@ fn an_apply_of_an_old_plan_neither_conflicts_nor_delivers_again() {
         ns.get(&web).template()["metadata"]["annotations"][STAMP],
         Value::Null
     );
+}
+
+#[test]
+fn a_source_that_terraform_adds_and_then_fixes_in_mid_rollout_is_delivered() {
+    let ns = namespace();
+    let _servers = install(&ns);
+    let (config, web) = (
+        config_map("settings", &[("colour", "red")]),
+        deployment("web").replicas(1),
+    );
+    let apply = |object: &Object| {
+        ns.api()
+            .apply(ns.name(), object, "fieldManager=Terraform")
+            .json()
+    };
+    ns.create(&config);
+    apply(&web);
+    ns.finish_rollout(&web);
+    ns.wait_for_record(&web);
+
+    apply(&web.clone().env_from(&config));
+    until("the release's pod", || pod_uids(&ns, &web).len() == 2);
+    ns.barrier();
+    let old = pod_uids(&ns, &web);
+    ns.set(&config, "colour", "green");
+    wait_for_eviction(&ns, &web, &old);
 }
 
 #[test]
