@@ -10,8 +10,12 @@ mod cli_page;
 
 use std::{process::ExitCode, sync::Arc};
 
-use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
-use restamp::{cli, cluster, daemon, reloader, runtime, sidecar, webhook};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use restamp::{
+    cli, cluster, daemon, reloader,
+    runtime::{self, flags},
+    sidecar, webhook,
+};
 
 /// Restarts Kubernetes workloads exactly once when their ConfigMaps or Secrets change
 #[derive(Parser)]
@@ -42,8 +46,8 @@ fn main() -> ExitCode {
     // This fails only if a provider is installed already.
     let _ = cluster::accepting_old_certificates(provider).install_default();
     cli::complete::answer(Arguments::command);
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
+    let (arguments, warnings) = match parse() {
+        Ok(parsed) => parsed,
         Err(error) => return usage(&error),
     };
     // One thread keeps the footprint small, and the work is nearly all waiting.
@@ -51,20 +55,43 @@ fn main() -> ExitCode {
         .enable_all()
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(run(arguments));
+        let result = runtime.block_on(run(arguments, warnings));
         runtime.shutdown_background();
         result
     });
     result.unwrap_or_else(|error| cli::output::failure(&error))
 }
 
-async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<ExitCode> {
+/// The arguments, and what a server should warn of in its flags and variables.
+fn parse() -> Result<(Arguments, Vec<String>), clap::Error> {
+    let mut program = Arguments::command();
+    let matches = program.try_get_matches_from_mut(std::env::args_os())?;
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let mut warnings = flags::unknown_variables(&program, names);
+    if let Some(("daemon" | "webhook", server)) = matches.subcommand() {
+        warnings.extend(flags::without_effect(server));
+    }
+    Ok((Arguments::from_arg_matches(&matches)?, warnings))
+}
+
+async fn run(arguments: Arguments, warnings: Vec<String>) -> anyhow::Result<ExitCode> {
+    let Arguments { cluster, command } = arguments;
     match command {
         Command::Cli(command) => return Box::pin(command.run(cluster)).await,
-        Command::Webhook(args) => Box::pin(webhook::run(*args, &cluster)).await?,
-        Command::Daemon(args) => Box::pin(daemon::run(*args, &cluster)).await?,
+        Command::Webhook(mut args) => {
+            args.runtime.warnings = warnings;
+            Box::pin(webhook::run(*args, &cluster)).await?;
+        }
+        Command::Daemon(mut args) => {
+            args.runtime.warnings = warnings;
+            Box::pin(daemon::run(*args, &cluster)).await?;
+        }
         Command::Sidecar(args) => Box::pin(sidecar::run(*args)).await?,
-        Command::Reloader(args) => Box::pin(daemon::run(args.translate()?, &cluster)).await?,
+        Command::Reloader(args) => {
+            let mut args = args.translate()?;
+            args.runtime.warnings = warnings;
+            Box::pin(daemon::run(args, &cluster)).await?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,5 +1,6 @@
 //! What a pod template reads, and digests of it.
 
+mod allowance;
 mod content;
 mod digest;
 mod edit;

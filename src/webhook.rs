@@ -85,7 +85,7 @@ pub struct Args {
     #[command(flatten)]
     pin: pin::Flags,
     #[command(flatten)]
-    runtime: runtime::Args,
+    pub runtime: runtime::Args,
 }
 
 pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {

@@ -306,6 +306,8 @@ impl Inputs {
             _ => return false,
         };
         let Read::Source(id) = read else { return false };
+        let others = self.readings.iter().filter(|(other, _)| *other != id);
+        let reading = reading.if_room(others.map(|(_, reading)| reading));
         let old = self.readings.insert(id.clone(), reading.clone());
         match (&old, &reading) {
             (Some(Reading::Present(before)), Reading::Present(after)) => {

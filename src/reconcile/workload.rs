@@ -367,8 +367,8 @@ impl WorkloadState {
     }
 
     fn send_notices(&mut self, view: &View, pass: &mut Pass<'_>) {
-        let problems = &view.resolved.policy.problems;
-        if self.told != *problems {
+        let problems = view.problems(pass);
+        if self.told != problems {
             let new = problems
                 .iter()
                 .filter(|problem| !self.told.contains(problem));
@@ -381,7 +381,7 @@ impl WorkloadState {
                 };
                 Notice::new(kind, problem)
             }));
-            self.told.clone_from(problems);
+            self.told = problems;
         }
         for notice in self.notices.drain(..) {
             pass.out

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::Record;
@@ -50,7 +50,7 @@ impl Stored {
         };
         match serde_json::from_str(text) {
             Ok(Header { v }) if v > VERSION => Self::Newer(v),
-            // Anybody can write a record, and its unknown fields are kept as a tree of up to ninety times their size.
+            // Its unknown fields pass through a tree, which can be ninety times their size.
             Ok(_) if text.len() > SHORT && json::parse(text).is_err() => Self::Corrupt,
             Ok(Header { v: VERSION }) => serde_json::from_str(text)
                 .map_or(Self::Corrupt, |record| Self::Valid(Arc::new(record))),
@@ -84,17 +84,32 @@ impl Stored {
 /// long as that part lasts. Nearly always there are none, and this is one null pointer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Map<String, Value>", into = "Map<String, Value>")]
-pub struct Later(Option<Box<Map<String, Value>>>);
+pub struct Later(Option<Packed>);
 
 impl From<Map<String, Value>> for Later {
     fn from(fields: Map<String, Value>) -> Self {
-        Self((!fields.is_empty()).then(|| Box::new(fields)))
+        Self((!fields.is_empty()).then(|| Packed::new(&fields.into())))
     }
 }
 
 impl From<Later> for Map<String, Value> {
     fn from(later: Later) -> Self {
-        later.0.map(|fields| *fields).unwrap_or_default()
+        later.0.map(|fields| fields.unpack()).unwrap_or_default()
+    }
+}
+
+/// JSON that is kept as text. Anybody can write a record, and a tree can take ninety times the memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Packed(Arc<String>);
+
+impl Packed {
+    fn new(value: &Value) -> Self {
+        Self(Arc::new(value.to_string()))
+    }
+
+    fn unpack<T: DeserializeOwned + Default>(&self) -> T {
+        // The text was made from such a value, so this cannot fail.
+        serde_json::from_str(&self.0).unwrap_or_default()
     }
 }
 
@@ -142,7 +157,7 @@ impl<T: std::fmt::Display> std::fmt::Display for Open<T> {
 #[serde(from = "Value")]
 pub(super) struct StoredRules {
     known: Rules,
-    stored: Option<Box<Value>>,
+    stored: Option<Packed>,
 }
 
 impl StoredRules {
@@ -168,7 +183,7 @@ impl From<Value> for StoredRules {
         let says_more = serde_json::to_value(&known).is_ok_and(|ours| ours != stored);
         Self {
             known,
-            stored: says_more.then(|| Box::new(stored)),
+            stored: says_more.then(|| Packed::new(&stored)),
         }
     }
 }
@@ -176,7 +191,7 @@ impl From<Value> for StoredRules {
 impl Serialize for StoredRules {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match &self.stored {
-            Some(stored) => stored.serialize(to),
+            Some(stored) => stored.unpack::<Value>().serialize(to),
             None => self.known.serialize(to),
         }
     }

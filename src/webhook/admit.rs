@@ -243,11 +243,16 @@ impl Admitter {
                 .unwrap_or_else(Reading::Failed);
             (id, reading)
         };
+        let gather = |mut readings: Readings, (id, reading): (SourceId, Reading)| {
+            let reading = reading.if_room(readings.values());
+            readings.insert(id, reading);
+            std::future::ready(readings)
+        };
         tokio::join!(
             stream::iter(ids.iter().cloned())
                 .map(read)
                 .buffer_unordered(CONCURRENT_READS)
-                .collect(),
+                .fold(Readings::new(), gather),
             key
         )
     }

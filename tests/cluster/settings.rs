@@ -1,5 +1,8 @@
 //! Settings that do nothing and restarts that may be needless are told of where their writers look.
 
+#[cfg(target_os = "linux")]
+mod memory;
+
 use restamp_kit::api::{items, text};
 use restamp_kit::{ENABLED, Namespace, Object, Value, config_map, deployment, json, secret};
 
@@ -110,4 +113,13 @@ fn a_keystore_that_is_generated_anew_is_named_with_the_line_that_excludes_it() {
     ns.expect_rollouts(&[(&web, 2)]);
     ns.set(&tls, "cert", "second");
     ns.expect_rollouts(&[(&web, 3)]);
+}
+
+#[test]
+fn a_flag_or_variable_that_does_nothing_is_logged_at_the_start() {
+    let ns = namespace();
+    let daemon = ns.launch("daemon").args(["-n", ns.name(), "--pin-secrets"]);
+    let daemon = daemon.env("RESTAMP_MAXWAIT", "1s").spawn();
+    daemon.wait_for_log(&["--pin-secrets has no effect without --pinning"]);
+    daemon.wait_for_log(&["RESTAMP_MAXWAIT", "did you mean RESTAMP_MAX_WAIT"]);
 }

@@ -6,6 +6,7 @@ use super::{deployment, id, subject};
 use crate::{
     plan::Resolved,
     policy::{Rules, Scope},
+    record::Stored,
     source::SourceId,
     workload::Kinds,
 };
@@ -108,4 +109,15 @@ fn mounts_times_sources_are_bounded_and_no_source_is_forgotten() {
     let uses = subject(&with(400)).references.uses;
     assert_eq!(uses.len(), 400);
     assert!(uses.values().all(|used| used.keys.only.is_none()));
+}
+
+#[test]
+fn a_record_keeps_its_unknown_fields_unless_they_would_fill_the_memory() {
+    let text = |maps| {
+        let maps = list(maps, |_| r#"{"":0}"#.to_owned());
+        format!(r#"{{"v":1,"sources":{{}},"x":[{maps}]}}"#)
+    };
+    let stored = Stored::parse(Some(&text(9000)));
+    assert_eq!(stored.record().unwrap().encode(), text(9000));
+    assert_eq!(Stored::parse(Some(&text(30_000))), Stored::Corrupt);
 }

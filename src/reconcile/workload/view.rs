@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::Pass;
 use crate::{
     plan::{Pinned, Pinner, Resolved, Subject},
-    policy::Scope,
+    policy::{ORDER, Scope},
     reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
     record::PodOwner,
     source::SourceId,
@@ -67,6 +67,23 @@ impl View {
             readings: &pass.inputs.readings,
             keys: &pass.inputs.keys,
         }
+    }
+
+    /// The settings that are invalid or have no effect, as far as the sources have been read.
+    pub(super) fn problems(&self, pass: &Pass<'_>) -> Vec<String> {
+        let (resolved, settings) = (&self.resolved, pass.settings);
+        let mut problems = resolved.policy.problems.clone();
+        problems.extend(resolved.ineffective(
+            &self.subject,
+            &pass.inputs.readings,
+            Some(settings.pin),
+        ));
+        if resolved.policy.order.is_some() && !settings.pacing.staged() {
+            problems.push(format!(
+                "{ORDER} has no effect, because the daemon runs with --max-concurrent 0"
+            ));
+        }
+        problems
     }
 
     /// Why a restart for the `changed` sources may be needless, and how to stop the next.
