@@ -1,17 +1,16 @@
-# The builder needs Rust, a C compiler, static glibc 2.36 or later and the public CA roots. Name another to build offline.
+# The builder needs Rust, bash, a C compiler, static glibc 2.36 or later and the public CA roots. Name another to build offline.
 ARG BUILD_IMAGE=rust:1.95-bookworm
 ARG RUNTIME_IMAGE=scratch
 
-FROM ${BUILD_IMAGE} AS build
+# It cross-compiles for `--platform linux/amd64,linux/arm64`, since a compiler under emulation is many times slower.
+FROM --platform=$BUILDPLATFORM ${BUILD_IMAGE} AS build
+ARG TARGETARCH
 WORKDIR /src
+COPY release/add-target release/
+RUN release/add-target "$TARGETARCH"
 COPY . .
-# An explicit --target keeps crt-static away from the proc macros, which cannot be linked that way.
-# Packed relocations spare every process, and so every sidecar, 0.4 MiB.
 RUN --mount=type=cache,id=restamp-target,target=/src/target,sharing=locked \
-    target=$(rustc --print host-tuple) \
-    && export RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
-    && cargo build --release --locked --package restamp --target "$target" \
-    && install -D -m 755 "target/$target/release/restamp" /out/restamp \
+    release/compile "$TARGETARCH" /out/restamp \
     && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt
 
 FROM ${RUNTIME_IMAGE}
