@@ -18,6 +18,7 @@ use crate::{
     workload::{PINS, Pod, RECORD, STAMP, Strategy, WorkloadId, template},
 };
 
+/// A start queues a read of every source at once, so the large parts of other commands are boxed.
 #[derive(Debug)]
 pub enum Command {
     Read(Read),
@@ -26,7 +27,7 @@ pub enum Command {
     /// Take the next step of a delivery that needs several writes.
     Advance(Arc<Subject>, Task),
     /// Delete a pod that an earlier restart of ours left unready, and that blocks the fix.
-    DeleteStuckPod(Arc<Subject>, Pod),
+    DeleteStuckPod(Arc<Subject>, Box<Pod>),
     /// Make sure of the copies that a delivery is about to pin, and then of its slots.
     Copy(Arc<Subject>, Vec<Pin>, Vec<Slot>, Box<Keyring>),
     /// Find the copies that a rollback is about to pin, or make them from snapshots.
@@ -34,7 +35,7 @@ pub enum Command {
     /// Run the workload's check command on a change.
     Check(Arc<Subject>, Box<CheckRequest>),
     /// Evict a pod that missed the pod step, and so reads live config.
-    EvictUnpinned(Arc<Subject>, Pod),
+    EvictUnpinned(Arc<Subject>, Box<Pod>),
     Tell(Arc<Subject>, Notice),
     /// The workload runs this template with the digests in its record, or is rolling to that.
     /// Nothing waits for this command.

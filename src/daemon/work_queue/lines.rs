@@ -61,6 +61,10 @@ impl<Job> Lines<Job> {
         let namespace = self.rotation.remove(next)?;
         let line = self.by_namespace.get_mut(&namespace)?;
         let job = line.waiting.pop_front()?;
+        // After a start all lines run out together, which is when the answers need the memory.
+        if line.waiting.len() < line.waiting.capacity() / 4 {
+            line.waiting.shrink_to_fit();
+        }
         if !line.waiting.is_empty() {
             self.rotation.push_back(namespace.clone());
         }

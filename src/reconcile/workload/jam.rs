@@ -39,7 +39,7 @@ impl WorkloadState {
             pod.is_outdated(workload) && (fix.follows_restart_of(pod) || broken)
         };
         if let Some(pod) = unready.find(blocks) {
-            let command = Command::DeleteStuckPod(Arc::clone(subject), pod.clone());
+            let command = Command::DeleteStuckPod(Arc::clone(subject), Box::new(pod.clone()));
             pass.out.commands.push(command);
         }
         true

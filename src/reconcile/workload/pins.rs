@@ -169,7 +169,7 @@ impl WorkloadState {
         self.pods.forget();
         pass.out
             .commands
-            .push(Command::EvictUnpinned(Arc::clone(subject), pod));
+            .push(Command::EvictUnpinned(Arc::clone(subject), Box::new(pod)));
         pass.out.wake_at(after(pass.now, EVICTION_GAP));
     }
 }
