@@ -251,12 +251,16 @@ impl<'a> Population<'a> {
             who,
             ns,
             &account.kubeconfig,
-            &[(Who::Restamp, &PATIENT), (Who::Restamp, &pinning::FLAGS)],
+            // Pinning would add its periodic lists of copies, which no edit causes.
+            &[(Who::Restamp, &PATIENT)],
         );
         self.settle(
             &contender,
             if who == Who::Restamp { PATIENCE } else { RETRY },
         );
+
+        // restamp writes the history of those two restarts a second later.
+        std::thread::sleep(Duration::from_secs(3));
 
         let process = contender.process().id();
         let (calls, used, began) = (account.requests().len(), cpu(process), Instant::now());
