@@ -19,7 +19,7 @@ fn a_webhook_that_hangs_in_one_namespace_delays_no_restart_in_another() {
     let config = config_map("settings", &[("colour", "red")]);
     let readers = (0..64).map(|n| deployment(&format!("web-{n}")).env_from(&config));
     let objects: Vec<_> = [config.clone()].into_iter().chain(readers).collect();
-    adopt(&hanging, &Vec::from_iter(&objects));
+    adopt(&hanging, &objects.iter().collect::<Vec<_>>());
 
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}/", silent.local_addr().unwrap());
@@ -45,7 +45,8 @@ fn workloads_whose_pods_can_never_be_listed_restart_and_leave_the_turns_to_other
             .with("/spec/selector/matchLabels/app", "no label has spaces")
     };
     let odd: Vec<Object> = (0..16).map(unlistable).collect();
-    adopt(&ns, &Vec::from_iter([&config].into_iter().chain(&odd)));
+    let objects: Vec<_> = [&config].into_iter().chain(&odd).collect();
+    adopt(&ns, &objects);
     for workload in &odd {
         let status = json!({"status": {"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}});
         let path = format!("{}/status", ns.path(workload));
