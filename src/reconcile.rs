@@ -14,6 +14,7 @@ mod inputs;
 mod namespace;
 mod notice;
 mod reconciler;
+mod recreation;
 mod settings;
 mod staging;
 mod timing;

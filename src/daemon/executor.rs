@@ -197,6 +197,12 @@ impl Shared {
                 self.evict_unpinned(&subject, &pod).await;
                 return None;
             }
+            Command::LeaveAlone(subject) => {
+                if let Err(error) = self.leave_alone(&subject).await {
+                    self.failed("write", namespace, &error);
+                }
+                return None;
+            }
             Command::Tell(..) | Command::Settled(_) => return None,
         })
     }
@@ -226,6 +232,7 @@ impl Shared {
         Ok(match read {
             Read::Scope => Answer::Scope(cluster.scope(namespace).await?),
             Read::Key => self.key(namespace).await?,
+            Read::LeftAlone => Answer::LeftAlone(cluster.left_alone(namespace).await?),
             Read::Names(kind) => Answer::Names(match self.feeds.names(*kind) {
                 Some(names) => names,
                 None => cluster.source_names(namespace, *kind).await?,
@@ -338,6 +345,15 @@ impl Shared {
         }
         self.may_write(&subject.workload.namespace)?;
         strategy::advance(&self.context.cluster, &self.reloads, subject, task).await
+    }
+
+    /// If this fails, the operator's next recreation asks for it again.
+    async fn leave_alone(&self, subject: &Subject) -> cluster::Result<()> {
+        let (namespace, id) = (&subject.workload.namespace, &subject.workload.id);
+        self.may_write(namespace)?;
+        // The list is on the key, which a namespace may not have needed so far.
+        self.key(namespace).await?;
+        self.context.cluster.leave_alone(namespace, id).await
     }
 
     async fn evict_unpinned(&self, subject: &Arc<Subject>, pod: &Pod) {

@@ -10,6 +10,17 @@ use crate::{
 
 const FLAGGER_PRIMARY: &str = "-primary";
 
+impl WorkloadId {
+    /// What Flagger would call its copy of this workload.
+    #[must_use]
+    pub fn flagger_primary(&self) -> Self {
+        Self {
+            kind: self.kind,
+            name: format!("{}{FLAGGER_PRIMARY}", self.name),
+        }
+    }
+}
+
 impl Subject {
     /// Whether this workload makes its pods from the template of `owner`.
     pub fn borrows_from(&self, owner: &WorkloadId) -> bool {
@@ -27,14 +38,6 @@ impl Subject {
         })
     }
 
-    /// What Flagger would call its copy of this workload.
-    pub fn primary(&self) -> WorkloadId {
-        WorkloadId {
-            kind: self.workload.id.kind,
-            name: format!("{}{FLAGGER_PRIMARY}", self.workload.id.name),
-        }
-    }
-
     /// The other half of this workload's `workloadRef`, or the primary that it may have, for a caller that reads
     /// objects by name.
     pub fn other_half(&self, kinds: &Kinds) -> Option<WorkloadId> {
@@ -45,7 +48,7 @@ impl Subject {
             (None, Some(pod_owner)) => &pod_owner.workload,
             // Between releases, Flagger's target has no replicas.
             (None, None) if facts.desired == 0 || self.workload.scaled_by_flagger => {
-                return Some(self.primary());
+                return Some(self.workload.id.flagger_primary());
             }
             (None, None) => return None,
         };

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::Notice;
 use crate::{
     pin::{Pin, Pins, Slot},
-    plan::{CheckOutcome, Subject},
+    plan::{CheckOutcome, LeftAlone, Subject},
     policy::{CheckCommand, Sample, Scope},
     record::{Digests, Earlier, Progress, Record, Task},
     source::{Content, Key, Keyring, Reading, SourceId, SourceKind},
@@ -37,6 +37,8 @@ pub enum Command {
     /// Evict a pod that missed the pod step, and so reads live config.
     EvictUnpinned(Arc<Subject>, Box<Pod>),
     Tell(Arc<Subject>, Notice),
+    /// List the workload among those that an operator recreates whenever they are marked.
+    LeaveAlone(Arc<Subject>),
     /// The workload runs this template with the digests in its record, or is rolling to that.
     /// Nothing waits for this command.
     Settled(Arc<Subject>),
@@ -92,6 +94,7 @@ pub enum Read {
     Scope,
     /// The namespace's HMAC key, which is made if there is none.
     Key,
+    LeftAlone,
     Names(SourceKind),
     Source(SourceId),
 }
@@ -101,6 +104,7 @@ pub enum Answer {
     Scope(Scope),
     /// The key, or why there is none yet.
     Key(Result<Key, String>),
+    LeftAlone(LeftAlone),
     Names(BTreeSet<SourceId>),
     Source(Reading),
 }

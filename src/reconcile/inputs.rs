@@ -15,7 +15,7 @@ use super::{
     Answer, Command, Read, SharedId, Sighting, command::Out, staging::Version, timing::retry_delay,
 };
 use crate::{
-    plan::Condemned,
+    plan::{Condemned, LeftAlone},
     policy::Scope,
     record::{Entry, time::after},
     source::{Content, EMPTY, Edit, Keyring, Keys, Reading, Readings, SourceId, SourceKind},
@@ -54,6 +54,8 @@ pub struct Inputs {
     pub scope: Option<Scope>,
     pub keys: Keyring,
     pub readings: Readings,
+    /// It is kept only while some workload has no record.
+    pub left_alone: LeftAlone,
     /// Every name of a kind, kept only while some workload has a name pattern for it.
     pub names: BTreeSet<SourceId>,
     /// Whether `scope` has changed, and with it every policy.
@@ -296,6 +298,9 @@ impl Inputs {
                 self.set_scope(scope);
                 return false;
             }
+            (Read::LeftAlone, Ok(Answer::LeftAlone(listed))) => {
+                return std::mem::replace(&mut self.left_alone, listed) != self.left_alone;
+            }
             (Read::Names(kind), Ok(Answer::Names(names))) => {
                 self.forget_names(*kind);
                 self.names.extend(names);
@@ -372,6 +377,7 @@ impl Inputs {
                 self.edits.remove(id);
             }
             Read::Names(kind) => self.forget_names(*kind),
+            Read::LeftAlone => self.left_alone = LeftAlone::default(),
             Read::Scope | Read::Key => {}
         }
     }

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use super::{
     Done, Read, Settings, SharedId, Sighting, Written,
     inputs::Inputs,
+    recreation::Recreations,
     staging::{Failure, Roster},
     workload::{Judged, WorkloadState},
 };
@@ -75,6 +76,7 @@ pub struct NamespaceState {
     /// The workloads that blame a source.
     culprits: BTreeSet<SharedId>,
     failures: Vec<Failure>,
+    recreations: Recreations,
 }
 
 impl NamespaceState {
@@ -140,7 +142,12 @@ impl NamespaceState {
         let tick = self.inputs.tick();
         let Some((shared, known)) = self.members.shared_id(&id).zip(self.members.get_mut(&id))
         else {
-            let id = self.members.insert(WorkloadState::new(subject, tick));
+            let recreated = self.recreations.created(&subject);
+            let mut state = WorkloadState::new(subject, tick);
+            if recreated {
+                state.found_recreated();
+            }
+            let id = self.members.insert(state);
             return self.touch(&id);
         };
         if self.role == Role::Lead && !settings.dry_run {
@@ -170,6 +177,7 @@ impl NamespaceState {
             && let Some(state) = self.members.remove(&id, &mut self.inputs)
         {
             self.link(state.seen(), false, settings);
+            self.recreations.deleted(state.seen());
             self.judged = self.judged - state.judged();
             self.roster.file(&id, None);
             self.agenda.forget(&id);
@@ -187,10 +195,15 @@ impl NamespaceState {
         }
     }
 
-    /// Has the workload whose template `pod_owner` names looked at again.
+    /// Has the workload looked at again whose template `pod_owner` names, or whose primary it is.
     fn link(&mut self, pod_owner: &Subject, borrows: bool, settings: &Settings) {
         if let Some(owner) = self.members.link(pod_owner, borrows, &settings.kinds) {
             self.touch(&owner);
+        }
+        let target = pod_owner.flagger_target();
+        if let Some(target) = target.and_then(|id| self.members.shared_id(&id)) {
+            self.members.rematch(&target, None);
+            self.touch(&target);
         }
     }
 
@@ -198,6 +211,7 @@ impl NamespaceState {
     pub fn source_touched(&mut self, id: &SourceId, exists: bool) {
         let is_key = id.kind() == SourceKind::Secret && id.name() == KEY_SECRET;
         self.dirty |= is_key && self.inputs.touch(&Read::Key);
+        self.dirty |= is_key && self.inputs.touch(&Read::LeftAlone);
         self.dirty |= self.inputs.touch(&Read::Source(id.clone()));
         if self.inputs.named(id, exists) {
             for reader in self.inputs.readers(&Read::Names(id.kind())) {
@@ -228,7 +242,7 @@ impl NamespaceState {
             Done::Read(read, result) => {
                 let result = std::mem::replace(result, Err(String::new()));
                 for id in self.inputs.answer(read, result, now) {
-                    if matches!(read, Read::Names(_)) {
+                    if matches!(read, Read::Names(_) | Read::LeftAlone) {
                         self.members.rematch(&id, None);
                     }
                     self.agenda.touch(&id);

@@ -97,7 +97,7 @@ impl Reconciler {
             state.dirty |= state.inputs.touch_all(|read| match read {
                 Read::Source(id) => id.kind() == kind,
                 Read::Names(named) => *named == kind,
-                Read::Key => kind == SourceKind::Secret,
+                Read::Key | Read::LeftAlone => kind == SourceKind::Secret,
                 Read::Scope => false,
             });
         }

@@ -48,7 +48,7 @@ use crate::{
     policy::{Sample, Scope, Touch},
     record::{Record, Stored},
     source::SourceId,
-    workload::{Pod, Traits},
+    workload::{Author, Pod, Traits},
 };
 use change::Changes;
 use contention::Contention;
@@ -99,6 +99,8 @@ pub struct WorkloadState {
     passed_over: bool,
     judge: Option<Box<Judge>>,
     unrecorded: Option<Box<Unrecorded>>,
+    /// Whether its operator has just been found to recreate it, which the next pass puts on record.
+    recreated: bool,
     unseen_release: Option<Box<UnseenRelease>>,
     pods: ProbeCache<Vec<Pod>>,
     busy_check: ProbeCache<BusyCheck>,
@@ -129,6 +131,7 @@ impl WorkloadState {
             passed_over: false,
             judge: None,
             unrecorded: None,
+            recreated: false,
             unseen_release: None,
             pods: ProbeCache::default(),
             busy_check: ProbeCache::default(),
@@ -250,6 +253,10 @@ impl WorkloadState {
         }
     }
 
+    pub fn found_recreated(&mut self) {
+        self.recreated = true;
+    }
+
     /// Makes a restart due even though the digests agree.
     fn force(&mut self, sources: BTreeSet<SourceId>, why: String, now: Timestamp) {
         self.changes.force(sources, why, now);
@@ -314,6 +321,7 @@ impl WorkloadState {
     pub fn make_view(
         &mut self,
         pod_owner: Option<&Subject>,
+        has_primary: bool,
         scope: &Scope,
         inputs: &Inputs,
         settings: &Settings,
@@ -333,6 +341,9 @@ impl WorkloadState {
                 Some(stored) => self.writer.remember(Some(Arc::clone(stored))),
                 None => Arc::make_mut(&mut subject).stored = Stored::Valid(Arc::clone(known)),
             }
+        }
+        if has_primary {
+            Arc::make_mut(&mut subject).workload.author = Author::Flagger;
         }
         let view = View::new(subject, recorded_owner, scope, inputs, settings);
         // The record was removed on purpose, so opting in again starts afresh.
@@ -367,6 +378,14 @@ impl WorkloadState {
     }
 
     fn send_notices(&mut self, view: &View, pass: &mut Pass<'_>) {
+        if std::mem::take(&mut self.recreated) && !pass.settings.dry_run {
+            self.notices.push(Notice::new(
+                NoticeKind::Contested,
+                "its operator keeps recreating it, which restamp's marks seem to cause; restamp will leave it alone",
+            ));
+            let subject = Arc::clone(&view.subject);
+            pass.out.commands.push(Command::LeaveAlone(subject));
+        }
         let problems = view.problems(pass);
         if self.told != problems {
             let new = problems

@@ -64,6 +64,7 @@ impl Daemon {
                         let answer = match read {
                             Read::Source(_) => Answer::Source(present(&[("k", self.value)])),
                             Read::Key => Answer::Key(keyring(1).current),
+                            Read::LeftAlone => Answer::LeftAlone(crate::plan::LeftAlone::default()),
                             _ => Answer::Scope(Scope::enabled()),
                         };
                         Done::Read(read, Ok(answer))

@@ -133,6 +133,8 @@ impl Members {
     ) {
         let pod_owner = self.borrowers.get(id).and_then(BTreeSet::first);
         let pod_owner = pod_owner.and_then(|id| Some(Arc::clone(self.get(id)?.seen())));
+        let primary = self.all.get(&id.flagger_primary());
+        let has_primary = primary.is_some_and(|it| it.state.seen().flagger_target().is_some());
         // The agenda may still hold the ID of an earlier workload of this name.
         let Some((id, member)) = self.shared_id(id).zip(self.all.get_mut(id)) else {
             return;
@@ -141,9 +143,10 @@ impl Members {
             return;
         }
         let last = member.last_view.take();
-        let view = member
-            .state
-            .make_view(pod_owner.as_deref(), scope, inputs, settings);
+        let view =
+            member
+                .state
+                .make_view(pod_owner.as_deref(), has_primary, scope, inputs, settings);
         inputs.move_reader(
             &id,
             last.as_ref().map_or(&[], |last| &last.reads),

@@ -28,6 +28,15 @@ impl WorkloadState {
         let facts = &draft.view.subject.workload.facts;
         let hands_off = (self.unseen_release.as_mut())
             .and_then(|release| release.hands_off_until(facts, pass.now));
+        // A source that the release has added must keep its first digest, or an edit in the meantime would be missed.
+        if hands_off.is_some()
+            && let Some(known) = self.writer.known()
+            && known.sources() != draft.record.sources()
+        {
+            let mut known = Record::clone(known);
+            known.adopt(draft.record.sources());
+            self.writer.remember(Some(Arc::new(known)));
+        }
         if let Some(until) = hands_off.max(self.writer.paused_until(pass.now)) {
             return pass.out.wake_at(until);
         }

@@ -8,7 +8,7 @@ use crate::{
     policy::{ORDER, Scope},
     reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
     record::PodOwner,
-    source::SourceId,
+    source::{SourceId, SourceKind},
 };
 
 /// It is made again whenever the workload or its policy changes.
@@ -22,19 +22,30 @@ pub struct View {
 
 impl View {
     pub(super) fn new(
-        subject: Arc<Subject>,
+        mut subject: Arc<Subject>,
         pod_owner: Option<Box<PodOwner>>,
         scope: &Scope,
         inputs: &Inputs,
         settings: &Settings,
     ) -> Self {
-        let mut resolved =
-            subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter());
+        let resolve = |subject: &Subject| {
+            subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter())
+        };
+        let (mut resolved, mut reads) = (resolve(&subject), Vec::new());
+        if resolved.policy.unmanaged.is_none()
+            && subject.may_be_left_alone()
+            && settings.rules.reads(SourceKind::Secret)
+        {
+            reads.push(Read::LeftAlone);
+            if inputs.left_alone.has(&subject.workload.id) {
+                Arc::make_mut(&mut subject).consult(&inputs.left_alone);
+                resolved = resolve(&subject);
+            }
+        }
         // A dry run moves no pins, so a change would stay due for ever.
         if settings.dry_run {
             resolved.pinned = Pinned::default();
         }
-        let mut reads = Vec::new();
         if resolved.policy.unmanaged.is_none() {
             let sources = resolved.wanted.counted.keys();
             if sources.clone().any(|id| id.kind().keyed()) {

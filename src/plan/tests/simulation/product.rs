@@ -144,6 +144,7 @@ pub fn answer(cluster: &Cluster, namespace: usize, read: &Read) -> Answer {
         Read::Source(id) => Answer::Source(reading(cluster, namespace, id)),
         Read::Key => Answer::Key(keyring(1).current),
         Read::Scope => Answer::Scope(Scope::enabled()),
+        Read::LeftAlone => Answer::LeftAlone(crate::plan::LeftAlone::default()),
         Read::Names(_) => unreachable!("no workload of the model has a name pattern"),
     }
 }
@@ -239,6 +240,8 @@ pub fn describe(command: &Command) -> String {
     };
     match command {
         Command::Read(Read::Scope) => "read namespace".to_owned(),
+        Command::Read(Read::LeftAlone) => "read what is left alone".to_owned(),
+        Command::LeaveAlone(subject) => format!("{} leave alone", name(subject)),
         Command::Read(Read::Key) => "read key".to_owned(),
         Command::Read(Read::Names(kind)) => format!("list {}", json!(kind)),
         Command::Read(Read::Source(id)) => format!("read {id}"),
