@@ -163,7 +163,7 @@ impl<'a> Shop<'a> {
 
     /// Waits until every change has reached its pods and has soaked.
     fn settle(&self) {
-        // Just after a revert, `--wait` can still find the rollback that the daemon is about to forget.
+        // `--wait` fails on a rollback, so any must have ended first.
         self.ns.wait_for_state(&self.api, "Current");
         self.ns.restamp(&["status", "--wait"]).succeed();
     }
