@@ -1,7 +1,9 @@
 //! Two daemons that split a cluster, as the chart installs them.
 
 use restamp_kit::api::{items, text};
-use restamp_kit::{Namespace, Object, Server, Value, config_map, deployment, json, until};
+use restamp_kit::{
+    Namespace, Object, Server, Value, config_map, deployment, eventually, json, until,
+};
 
 use super::{Release, doctor, find, helm_template, printed};
 
@@ -76,9 +78,13 @@ fn a_namespace_moves_between_shards_with_nothing_missed_or_doubled() {
     gold.process.signal("STOP");
     team.set(&config, "colour", "blue");
     team.label("tier", None);
-    team.wait_for_rollouts(a, 3);
+    // Either reader may go first, depending on whether the second one's soak had ended.
+    let first = eventually("a reader to restart", || {
+        readers.iter().find(|reader| team.rollouts(reader) == 3)
+    });
     gold.process.signal("CONT");
-    deliver(team, &readers, 3);
+    let second = if first.name() == a.name() { b } else { a };
+    deliver(team, &[first.clone(), second.clone()], 3);
     wait_for_move(&gold, &rest);
     team.expect_rollouts(&[(a, 3), (b, 3)]);
 
