@@ -8,7 +8,6 @@
 //!
 //! It has no client and no clock, so the simulation runs it exactly as the daemon does.
 
-mod canary;
 mod command;
 mod inputs;
 mod namespace;
@@ -18,6 +17,7 @@ mod recreation;
 mod settings;
 mod staging;
 mod timing;
+mod trial;
 mod wait;
 mod workload;
 

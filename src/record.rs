@@ -4,7 +4,6 @@
 //! the transitions in `record/transitions.rs` and `record/judging.rs`. `docs/formats.md` describes
 //! the stored form.
 
-mod canary;
 mod checks;
 mod delivery;
 mod digests;
@@ -15,20 +14,21 @@ mod judging;
 mod pinning;
 pub mod time;
 mod transitions;
+mod trial;
 mod waiting;
 mod watch;
 
 use serde::{Deserialize, Serialize};
 
-pub use canary::{Canary, Verdict};
 pub use delivery::{Progress, Restart, Task, Undoing};
 pub use digests::{Digests, Entry, changed, stamp};
 pub use echo::Echo;
 pub use fallback::{Earlier, Fallback};
 pub use format::{Later, Open, Stored, as_map};
-pub use judging::{Failure, Trial};
+pub use judging::{Failure, NewTrial};
 pub use pinning::Rejected;
 pub use transitions::{By, Delivery, Trigger};
+pub use trial::{Trial, Verdict};
 pub use waiting::{Cause, Halt, Reported, Waiting};
 pub use watch::{Metric, Unjudged, Watch, Watched};
 
@@ -49,8 +49,8 @@ pub struct Record {
     restart: Option<Restart>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     task: Option<Box<Task>>,
-    #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
-    canary: Option<Canary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trial: Option<Trial>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     watch: Option<Box<Watch>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -91,13 +91,13 @@ impl Record {
         self.task.as_deref()
     }
 
-    pub fn canary(&self) -> Option<&Canary> {
-        self.canary.as_ref()
+    pub fn trial(&self) -> Option<&Trial> {
+        self.trial.as_ref()
     }
 
-    /// The rest of the canary, for as long as a failure would be blamed on its change.
+    /// The rest of the trial, for as long as a failure would be blamed on its change.
     pub fn watch(&self) -> Option<&Watch> {
-        let since = self.canary()?.since;
+        let since = self.trial()?.since;
         self.watch.as_deref().filter(|watch| watch.since == since)
     }
 

@@ -74,7 +74,7 @@ pub(super) fn run(
         // A counter could land on an earlier revision that still has pods, which would then not restart.
         stamp = format!("{stamp}-{:x}", now.as_millisecond());
     }
-    record.ask_for_canary(fresh, &subject.workload.facts, false);
+    record.ask_for_trial(fresh, &subject.workload.facts, false);
     let mut edit = Edit::default();
     match delivered(&mut record, subject, strategy, changed, fresh, now) {
         Trigger::Stamp => edit.template = Some(super::template::with_stamp(template, Some(&stamp))),

@@ -148,7 +148,7 @@ fn defaults_and_spelling_do_not_change_what_a_template_means() {
         json!({ "spec": { "automountServiceAccountToken": false } }),
         json!({ "spec": { "nodeSelector": { "protocol": "TCP" } } }),
         json!({ "spec": { "terminationGracePeriodSeconds": 0 } }),
-        json!({ "metadata": { "labels": { "canary": "" } } }),
+        json!({ "metadata": { "labels": { "trial": "" } } }),
     ] {
         let mut other = stored.clone();
         json_patch::merge(&mut other, &difference);

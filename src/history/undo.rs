@@ -216,7 +216,7 @@ impl Plan {
         // A pinned source still holds what it did, so its other readers stay halted.
         let restored = &due - &repin::sources(&self.repins);
         if restored != due {
-            record.ask_for_canary(fresh, &subject.workload.facts, true);
+            record.ask_for_trial(fresh, &subject.workload.facts, true);
         }
         if let Some(template) = &self.edit.template {
             subject.fingerprint = plan::fingerprint(template);

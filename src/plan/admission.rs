@@ -402,7 +402,7 @@ impl Managed {
             old.filter(|_| resolved.policy.touch == Touch::Stamp)
         };
         if let Some(facts) = &opened.old_facts {
-            record.ask_for_canary(&assessment.fresh, facts, true);
+            record.ask_for_trial(&assessment.fresh, facts, true);
         }
         record.release(&assessment.fresh, &unseen);
         if let Some(before) = &opened.intent.restarts {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Pinner, Resolved, Subject};
 use crate::{
     policy::OnFailure,
-    record::{Canary, Digests, Earlier, Record, stamp},
+    record::{Digests, Earlier, Record, Trial, stamp},
     source::SourceId,
     workload::Strategy,
 };
@@ -36,9 +36,9 @@ impl Condemned {
         Self(condemned)
     }
 
-    /// Whether a reader with this canary must go back on `id`.
-    fn has(&self, id: &SourceId, canary: &Canary) -> bool {
-        let is_tried = |(id, digest): &(SourceId, String)| canary.sources.get(id) == Some(digest);
+    /// Whether a reader with this trial must go back on `id`.
+    fn has(&self, id: &SourceId, trial: &Trial) -> bool {
+        let is_tried = |(id, digest): &(SourceId, String)| trial.sources.get(id) == Some(digest);
         self.0.iter().any(|suspects| {
             suspects.iter().all(is_tried) && suspects.iter().any(|(source, _)| source == id)
         })
@@ -70,22 +70,22 @@ impl Rollback {
         pinner: Pinner<'_>,
         condemned: &Condemned,
     ) -> Option<Self> {
-        let (canary, watch) = (record.canary()?, record.watch()?);
+        let (trial, watch) = (record.trial()?, record.watch()?);
         let fallback = record.fallback()?;
         // That template is the user's, and so is the config that it came with.
         let released = watch.release || fallback.template != subject.fingerprint;
         if released || pinner.resolved.policy.pinning.on_failure != OnFailure::Rollback {
             return None;
         }
-        let own = canary.failed();
+        let own = trial.failed();
         let suspect = |id: &SourceId| {
             if own {
-                canary.sources.contains_key(id)
+                trial.sources.contains_key(id)
                     || record
                         .restart()
                         .is_some_and(|restart| restart.sources.contains(id))
             } else {
-                condemned.has(id, canary)
+                condemned.has(id, trial)
             }
         };
         let pins = &pinner.resolved.pinned.pins;

@@ -28,7 +28,7 @@ pub use stage::Stage;
 
 use super::{Asker, Assessment, Blocker, Due, Finding, Resolved, Route, Subject};
 use crate::{
-    record::{Canary, Record, Watch},
+    record::{Record, Trial, Watch},
     source::{self, Keyring, Keys, Readings, SourceId, SourceKind, Via},
     workload::{Pod, Strategy},
 };
@@ -340,7 +340,7 @@ fn what_pods_have(health: &Health<'_>, sight: &Sight<'_>) -> String {
 }
 
 fn is_soaking(record: &Record, health: &Health<'_>) -> bool {
-    health.desired > 0 && record.canary().is_some_and(Canary::running)
+    health.desired > 0 && record.trial().is_some_and(Trial::running)
 }
 
 /// How far the last delivery is from being good.

@@ -54,7 +54,7 @@ pub struct Pacing {
     #[arg(value_name = "DURATION")]
     pub rollout_timeout: Duration,
 
-    /// The longest that a restart waits for a canary or a sync of yours to end
+    /// The longest that a restart waits for an Argo Rollout's canary or a sync of yours to end
     #[arg(long, env = "RESTAMP_MAX_BUSY_WAIT", default_value = "30m", value_parser = duration)]
     #[arg(value_name = "DURATION")]
     pub max_busy_wait: Duration,

@@ -1,7 +1,7 @@
 //! Which of a namespace's waiting workloads may restart now.
 //!
-//! One healthy reader of a changed source goes first, as its canary, and the others follow once it
-//! has passed. A failed canary halts them. All of it is derived from the records, so a crash or a
+//! One healthy reader of a changed source goes first, and the others follow once it
+//! has passed. Its failure halts them. All of it is derived from the records, so a crash or a
 //! failover loses nothing.
 
 mod evidence;
@@ -14,7 +14,7 @@ use litemap::LiteMap;
 
 use super::wait::Wait;
 use crate::{
-    record::{Canary, Entry, Halt, Record, Unjudged, Verdict},
+    record::{Entry, Halt, Record, Trial, Unjudged, Verdict},
     source::{Hash, SourceId, Use},
     workload::WorkloadId,
 };
@@ -34,7 +34,7 @@ pub struct Failure {
     pub content: Option<Hash>,
 }
 
-/// What a source holds now: as a canary records it, and as it compares across namespaces.
+/// What a source holds now: as a trial records it, and as it compares across namespaces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
     pub digest: String,
@@ -47,14 +47,14 @@ pub type Versions = BTreeMap<SourceId, Version>;
 pub struct Reader<'a> {
     pub id: &'a WorkloadId,
     pub order: i64,
-    /// What the workload reads, which is all that its canary says anything about.
+    /// What the workload reads, which is all that its trial says anything about.
     pub uses: &'a LiteMap<SourceId, Use>,
-    pub canary: Option<&'a Canary>,
+    pub trial: Option<&'a Trial>,
     pub record: Option<&'a Record>,
     pub held: bool,
-    /// A release whose canary has yet to begin.
+    /// A release whose trial has yet to begin.
     pub unjudged: Option<&'a Unjudged>,
-    /// Whether the workload has the canary's content, and may be about to fail on it.
+    /// Whether the workload has the trial's content, and may be about to fail on it.
     pub in_doubt: bool,
     /// Whether the workload is restarting, and so holds a place under the caps.
     pub active: bool,
@@ -68,12 +68,12 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     /// Whether a halt that names the workload has ended.
     pub fn is_cleared(&self) -> bool {
-        self.canary
-            .is_some_and(|canary| canary.passed() || canary.verdict == Verdict::Excused)
+        self.trial
+            .is_some_and(|trial| trial.passed() || trial.verdict == Verdict::Excused)
     }
 
     fn is_trying(&self) -> bool {
-        self.canary.is_some_and(Canary::running)
+        self.trial.is_some_and(Trial::running)
     }
 
     fn rests_from(&self, source: &SourceId) -> bool {
@@ -82,16 +82,15 @@ impl Reader<'_> {
 
     /// Whether the workload has content of `source` that it has not passed on.
     fn tries(&self, source: &SourceId) -> bool {
-        let is_undecided =
-            |canary: &Canary| !canary.passed() && canary.sources.contains_key(source);
-        self.canary.is_some_and(is_undecided) && !self.is_going_back(source)
+        let is_undecided = |trial: &Trial| !trial.passed() && trial.sources.contains_key(source);
+        self.trial.is_some_and(is_undecided) && !self.is_going_back(source)
     }
 
     /// Whether a rollback of `source` is under way, and has not failed.
     fn is_going_back(&self, source: &SourceId) -> bool {
         self.record
             .is_some_and(|record| record.is_rolled_back(source))
-            && !self.canary.is_some_and(Canary::failed)
+            && !self.trial.is_some_and(Trial::failed)
     }
 
     fn waits_for(&self, source: &SourceId) -> bool {
@@ -176,7 +175,7 @@ pub struct Turn {
     pub wait: Option<Wait>,
     /// Whether others wait for the workload though it is in the middle of a rollout, because no healthy reader can go
     /// first or because their order is higher.
-    pub fallback_canary: bool,
+    pub fallback_first: bool,
     /// Whether the workload takes a place under the caps, or waits for nothing else.
     needs_place: bool,
     /// Whether the restart only takes bad content away.
@@ -246,12 +245,12 @@ impl<'a> Stage<'a> {
         reader: &Reader<'a>,
         candidate: &'a Candidate,
     ) -> Turn {
-        if reader.canary.is_some_and(Canary::blames) {
+        if reader.trial.is_some_and(Trial::blames) {
             return self.culprits_turn(evidence, reader, candidate);
         }
         let repairs = evidence.is_repair(candidate);
-        let fallback_canary = !repairs && self.is_fallback_canary(evidence, reader, candidate);
-        let is_evidence = candidate.health == Health::Healthy || fallback_canary;
+        let fallback_first = !repairs && self.is_fallback_first(evidence, reader, candidate);
+        let is_evidence = candidate.health == Health::Healthy || fallback_first;
         let failed_check = evidence.failed_check(reader, candidate);
         let mut wait = match self.halt(evidence, reader, candidate) {
             _ if repairs => None,
@@ -268,7 +267,7 @@ impl<'a> Stage<'a> {
         Turn {
             needs_place: wait.is_none() && is_evidence && candidate.ready && !reader.active,
             wait,
-            fallback_canary,
+            fallback_first,
             repairs,
         }
     }
@@ -285,7 +284,7 @@ impl<'a> Stage<'a> {
             .iter()
             .filter(|id| reader.is_going_back(id));
         let wait = going_back.find_map(|source| {
-            Some(Wait::Canary {
+            Some(Wait::FirstReader {
                 first: self.culprit_before(evidence, reader, source)?.clone(),
                 source: source.clone(),
             })
@@ -341,18 +340,18 @@ impl<'a> Stage<'a> {
         (first.id != reader.id).then_some(first.id)
     }
 
-    fn is_fallback_canary(
+    fn is_fallback_first(
         &self,
         evidence: &Evidence<'a>,
         reader: &Reader<'a>,
         candidate: &Candidate,
     ) -> bool {
         let is_needed = |source: &SourceId| {
-            let lacks_canary = evidence.lacks_canary(source, reader);
+            let lacks_first_reader = evidence.lacks_first_reader(source, reader);
             let mut others = self.readers.iter().filter(|other| other.id != reader.id);
             others.any(|other| {
                 let is_behind = other.behind.is_some_and(|it| it.contains(source));
-                (lacks_canary && other.waits_for(source))
+                (lacks_first_reader && other.waits_for(source))
                     || (is_behind && other.order > reader.order)
             })
         };

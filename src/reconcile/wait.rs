@@ -84,7 +84,7 @@ pub enum Wait {
     /// The strategy only reports changes.
     Notified,
     /// Another reader tries the source first.
-    Canary {
+    FirstReader {
         first: WorkloadId,
         source: SourceId,
     },
@@ -126,7 +126,7 @@ impl Wait {
                 Cause::Backoff
             }
             Self::Notified => Cause::Notified,
-            Self::Canary { .. }
+            Self::FirstReader { .. }
             | Self::Doubt { .. }
             | Self::OthersCheck { .. }
             | Self::Order(_)
@@ -186,7 +186,7 @@ impl fmt::Display for Wait {
             Self::Unproven { first, source, why } => write!(f, "{first} went first, and its healthy-if has no verdict: {why}; `restamp proceed {source}` goes on without one"),
             Self::RollingBack => f.write_str("its rollback has yet to end"),
             Self::Notified => f.write_str("its strategy is notify, so it waits to be restarted by other means"),
-            Self::Canary { first, source } => write!(f, "{first} goes first, to try {source}"),
+            Self::FirstReader { first, source } => write!(f, "{first} goes first, to try {source}"),
             Self::Order(order) => write!(f, "readers of order {order} go before it"),
             Self::NamespaceCap => f.write_str("--max-concurrent other workloads are restarting, or are next (in the chart, daemon.maxConcurrent)"),
             Self::OverallCap => f.write_str("--max-concurrent-total other workloads are restarting (in the chart, daemon.extraArgs)"),

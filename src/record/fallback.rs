@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Canary, Entry, Later, Record, Verdict, as_map, stamp};
+use super::{Entry, Later, Record, Trial, Verdict, as_map, stamp};
 use crate::{
     pin::{Digest, Pin, Pins},
     source::SourceId,
@@ -68,14 +68,14 @@ impl Record {
 
     /// Whether the workload has been taken back to earlier content of `id`, and is not yet healthy on that.
     pub fn is_rolled_back(&self, id: &SourceId) -> bool {
-        let blamed = |canary: &Canary| canary.blames() && canary.sources.contains_key(id);
+        let blamed = |trial: &Trial| trial.blames() && trial.sources.contains_key(id);
         let is_back = |earlier: &Earlier| {
             self.sources
                 .get(id)
                 .and_then(|has| earlier.entry.agrees_with(has))
                 == Some(true)
         };
-        self.canary().is_some_and(blamed)
+        self.trial().is_some_and(blamed)
             && self.has_rejected(id)
             && self.earlier(id).is_some_and(is_back)
     }
@@ -91,7 +91,7 @@ impl Record {
 
     /// Whether a change has broken the workload, and neither a rollback nor anything else has fixed it.
     pub fn is_broken(&self) -> bool {
-        self.canary().is_some_and(Canary::blames)
+        self.trial().is_some_and(Trial::blames)
     }
 
     /// The sources that broke the workload before it came to rest on earlier content.
@@ -105,9 +105,9 @@ impl Record {
 
     /// The sources for which the workload halts other readers. One may come twice.
     pub fn blamed_sources(&self) -> impl Iterator<Item = &SourceId> {
-        let culprit = self.canary().into_iter().filter(|canary| canary.blames());
+        let culprit = self.trial().into_iter().filter(|trial| trial.blames());
         culprit
-            .flat_map(|canary| canary.sources.keys())
+            .flat_map(|trial| trial.sources.keys())
             .chain(self.resting_from())
     }
 
@@ -121,12 +121,12 @@ impl Record {
 
     /// The digest of the whole content of `id` that broke this workload, if it is a culprit.
     pub fn failed_on(&self, id: &SourceId) -> Option<&str> {
-        let failed = self.canary().filter(|canary| canary.failed());
+        let failed = self.trial().filter(|trial| trial.failed());
         let digest = if self.is_rolled_back(id) {
             self.earlier(id)?.failed_on.as_ref()
         } else {
             failed
-                .and_then(|canary| canary.sources.get(id))
+                .and_then(|trial| trial.sources.get(id))
                 .or_else(|| self.rejected()?.broke.get(id))
         };
         digest
@@ -169,8 +169,8 @@ impl Record {
     /// Whether what the workload has of `id` had outlasted its failure window by `now`.
     fn is_good(&self, id: &SourceId, now: Timestamp) -> bool {
         let passed = self
-            .canary()
-            .is_some_and(|canary| canary.passed() && !canary.blames());
+            .trial()
+            .is_some_and(|trial| trial.passed() && !trial.blames());
         let until = self.watch().and_then(|watch| watch.sources.get(id)?.until);
         passed && until.is_some_and(|until| until <= now)
     }
@@ -182,10 +182,10 @@ impl Record {
             .is_some_and(|unjudged| unjudged.before.contains_key(id));
         !untried
             && self
-                .canary()
-                .is_none_or(|canary| match canary.verdict.known() {
+                .trial()
+                .is_none_or(|trial| match trial.verdict.known() {
                     Some(Verdict::Passed) => true,
-                    Some(Verdict::Running) => !canary.blames() && !canary.sources.contains_key(id),
+                    Some(Verdict::Running) => !trial.blames() && !trial.sources.contains_key(id),
                     Some(Verdict::Excused) => facts.serving() && facts.ready >= facts.desired,
                     Some(Verdict::Failed) | None => false,
                 })
@@ -233,8 +233,8 @@ impl Record {
             self.reject(id, &entry, reason);
         }
         let tried = self
-            .canary()
-            .and_then(|canary| canary.sources.get(id))
+            .trial()
+            .and_then(|trial| trial.sources.get(id))
             .cloned();
         if let Some(earlier) = self
             .fallback
@@ -250,9 +250,9 @@ impl Record {
     /// and its health clears the other sources that it was blamed with.
     pub fn rest(&mut self) {
         let judged = self
-            .canary()
+            .trial()
             .into_iter()
-            .flat_map(|canary| canary.sources.keys());
+            .flat_map(|trial| trial.sources.keys());
         let broke: Vec<_> = judged
             .filter(|id| self.has_rejected(id))
             .map(|id| {

@@ -1,15 +1,15 @@
-//! The transitions of a record that judge a delivery, from its canary to good content or a halt.
+//! The transitions of a record that judge a delivery, from its trial to good content or a halt.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use litemap::LiteMap;
 
-use super::{Canary, Digests, Later, Metric, Record, Verdict, Watch, Watched, changed};
+use super::{Digests, Later, Metric, Record, Trial, Verdict, Watch, Watched, changed};
 use crate::{source::SourceId, workload::Facts};
 
 /// The judging of a delivery that begins now.
-pub struct Trial<'a> {
+pub struct NewTrial<'a> {
     /// The sources that the delivery is for.
     pub changed: &'a BTreeSet<SourceId>,
     /// What the workload had of them before.
@@ -34,10 +34,10 @@ pub struct Failure {
 }
 
 impl Record {
-    /// Begins a canary. Changes that are not good yet stay under it, since the new pods read them too.
-    pub fn begin_canary(&mut self, trial: &Trial<'_>) {
+    /// Begins a trial. Changes that are not good yet stay under it, since the new pods read them too.
+    pub fn begin_trial(&mut self, new: &NewTrial<'_>) {
         let last_watch = self.watch().cloned();
-        let last = self.canary.take();
+        let last = self.trial.take();
         let culprit = last.as_ref().filter(|last| last.blames());
 
         let mut watched = LiteMap::<SourceId, Watched>::new();
@@ -46,16 +46,16 @@ impl Record {
             let undecided = last
                 .as_ref()
                 .is_some_and(|last| last.blames() || last.running());
-            if undecided || old.is_some_and(|old| old.until > Some(trial.now)) {
+            if undecided || old.is_some_and(|old| old.until > Some(new.now)) {
                 watched.insert(id.clone(), old.cloned().unwrap_or_default());
             }
         }
         // A culprit was broken before these changes, so it is no evidence against them.
-        for id in trial.changed {
+        for id in new.changed {
             if let Some(source) = watched.get_mut(id) {
                 source.until = None;
             } else if culprit.is_none() {
-                let before = trial.before.get(id).cloned();
+                let before = new.before.get(id).cloned();
                 let source = Watched {
                     before,
                     ..Watched::default()
@@ -71,21 +71,21 @@ impl Record {
             }
             None => None,
         };
-        let whole = |id: &SourceId| (id.clone(), (trial.whole)(id).unwrap_or_default());
-        self.canary = Some(Canary {
-            since: trial.now,
+        let whole = |id: &SourceId| (id.clone(), (new.whole)(id).unwrap_or_default());
+        self.trial = Some(Trial {
+            since: new.now,
             sources: watched.keys().map(whole).collect(),
             verdict: Verdict::Running.into(),
             failure: culprit.and_then(|culprit| culprit.failure.clone()),
             later: Later::default(),
         });
         self.watch = Some(Box::new(Watch {
-            since: trial.now,
-            template: trial.template.to_owned(),
-            release: trial.release,
+            since: new.now,
+            template: new.template.to_owned(),
+            release: new.release,
             sources: watched,
-            timeout: trial.timeout.as_secs(),
-            unstaged: !trial.staged,
+            timeout: new.timeout.as_secs(),
+            unstaged: !new.staged,
             stalled: false,
             lasted,
             metric: None,
@@ -96,13 +96,13 @@ impl Record {
 
     /// Has the daemon judge the changes that a release or a command is about to deliver. `facts` are
     /// from before that: a workload that was unhealthy already is no evidence.
-    pub fn ask_for_canary(&mut self, fresh: &Digests, facts: &Facts, release: bool) {
-        let undecided = |canary: &Canary| canary.blames() || canary.running();
+    pub fn ask_for_trial(&mut self, fresh: &Digests, facts: &Facts, release: bool) {
+        let undecided = |trial: &Trial| trial.blames() || trial.running();
         let whole = facts.serving() && facts.ready >= facts.desired;
         let changed = changed(&self.sources, fresh);
         let is_evidence = whole
             || self.unjudged.is_some()
-            || self.canary().is_some_and(undecided)
+            || self.trial().is_some_and(undecided)
             || changed.iter().any(|id| self.rests_from(id));
         if changed.is_empty() || !is_evidence {
             return;
@@ -117,13 +117,13 @@ impl Record {
     /// Records that the workload has stayed healthy, and begins the failure window, which lasts
     /// `until` then. Unless the workload `vouches` for the content, that only clears the workload.
     pub fn pass(&mut self, vouches: bool, until: Timestamp) {
-        let Some(canary) = &mut self.canary else {
+        let Some(trial) = &mut self.trial else {
             return;
         };
-        canary.verdict = Verdict::Passed.into();
-        canary.failure = None;
+        trial.verdict = Verdict::Passed.into();
+        trial.failure = None;
         if !vouches {
-            for (_, digest) in canary.sources.iter_mut() {
+            for (_, digest) in trial.sources.iter_mut() {
                 digest.clear();
             }
         }
@@ -143,9 +143,9 @@ impl Record {
         if let Some(suspects) = suspects.filter(|suspects| !suspects.is_empty()) {
             self.retain_judged(|id| suspects.contains(id));
         }
-        if let Some(canary) = &mut self.canary {
-            canary.verdict = Verdict::Failed.into();
-            canary.failure = Some(failure.words.clone());
+        if let Some(trial) = &mut self.trial {
+            trial.verdict = Verdict::Failed.into();
+            trial.failure = Some(failure.words.clone());
         }
         if let Some(watch) = &mut self.watch {
             watch.stalled = false;
@@ -185,32 +185,32 @@ impl Record {
     pub fn stall(&mut self) {
         match &mut self.watch {
             Some(watch) => watch.stalled = true,
-            None => self.end_canary(),
+            None => self.end_trial(),
         }
     }
 
-    /// Records that the content has outlasted its failure window. The canary stays, as evidence for
+    /// Records that the content has outlasted its failure window. The trial stays, as evidence for
     /// readers that come late.
     pub fn end_watch(&mut self) {
         self.watch = None;
     }
 
     /// Ends the judging of a delivery with no verdict.
-    pub fn end_canary(&mut self) {
-        self.canary = None;
+    pub fn end_trial(&mut self) {
+        self.trial = None;
         self.watch = None;
         self.unjudged = None;
     }
 
     /// Whether both records have come equally far in judging.
     pub fn judges_as(&self, other: &Self) -> bool {
-        self.canary == other.canary && self.watch == other.watch
+        self.trial == other.trial && self.watch == other.watch
     }
 
     /// Goes on judging only the sources that `keep` picks.
     pub(super) fn retain_judged(&mut self, keep: impl Fn(&SourceId) -> bool) {
-        if let Some(canary) = &mut self.canary {
-            canary.sources.retain(|id, _| keep(id));
+        if let Some(trial) = &mut self.trial {
+            trial.sources.retain(|id, _| keep(id));
         }
         if let Some(watch) = &mut self.watch {
             watch.sources.retain(|id, _| keep(id));
@@ -218,7 +218,7 @@ impl Record {
         if let Some(unjudged) = &mut self.unjudged {
             unjudged.before.retain(|id, _| keep(id));
         }
-        self.canary.take_if(|canary| canary.sources.is_empty());
+        self.trial.take_if(|trial| trial.sources.is_empty());
         self.watch.take_if(|watch| watch.sources.is_empty());
         self.unjudged.take_if(|unjudged| unjudged.before.is_empty());
     }

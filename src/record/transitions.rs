@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    Canary, Cause, Digests, Echo, Later, PodOwner, Record, Restart, Task, Undoing, Verdict,
-    Waiting,
+    Cause, Digests, Echo, Later, PodOwner, Record, Restart, Task, Trial, Undoing, Verdict, Waiting,
     time::{after, next_second},
 };
 use crate::{
@@ -139,9 +138,9 @@ impl Record {
                 // A pass on other content would make this delivery seem to have ended well too.
                 if !restart.sources.is_empty()
                     && self.unjudged.is_none()
-                    && self.canary().is_some_and(Canary::passed)
+                    && self.trial().is_some_and(Trial::passed)
                 {
-                    self.end_canary();
+                    self.end_trial();
                 }
                 self.undo = None;
                 self.echo = None;
@@ -181,7 +180,7 @@ impl Record {
     /// The time of the first restart that may have left a pod which blocks the workload's updates.
     fn unfinished(&self, last: Option<&Restart>, workload: &Workload) -> Option<Timestamp> {
         let facts = &workload.facts;
-        let ended_well = self.canary().is_some_and(Canary::passed);
+        let ended_well = self.trial().is_some_and(Trial::passed);
         let incomplete = facts.stale > 0 || facts.ready < facts.desired;
         if ended_well || !incomplete || !facts.jams {
             return None;
@@ -218,10 +217,10 @@ impl Record {
 
     /// The sources for which this workload halts others, is halted, or is kept out of a restart loop.
     pub fn halts(&self) -> BTreeSet<SourceId> {
-        let culprit = self.canary().filter(|canary| canary.blames());
-        let blamed = culprit.into_iter().flat_map(|canary| canary.sources.keys());
+        let culprit = self.trial().filter(|trial| trial.blames());
+        let blamed = culprit.into_iter().flat_map(|trial| trial.sources.keys());
         let unproven = self
-            .canary()
+            .trial()
             .filter(|_| self.unproven().is_some())
             .into_iter();
         let stopped = self.echo().is_some_and(|echo| echo.stopped);
@@ -230,7 +229,7 @@ impl Record {
             .chain(self.halt().map(|halt| &halt.source))
             .chain(looping.flat_map(|waiting| &waiting.sources))
             .chain(self.held_by_checks())
-            .chain(unproven.flat_map(|canary| canary.sources.keys()))
+            .chain(unproven.flat_map(|trial| trial.sources.keys()))
             .cloned()
             .chain(self.rejected_sources())
             .collect()
@@ -241,15 +240,15 @@ impl Record {
         let had_part = !self.halts().is_disjoint(sources);
         self.retain_rejected(|id| !sources.contains(id));
         self.excuse_checks(sources);
-        if let Some(canary) = &mut self.canary
-            && canary.blames()
-            && canary.sources.keys().any(|id| sources.contains(id))
+        if let Some(trial) = &mut self.trial
+            && trial.blames()
+            && trial.sources.keys().any(|id| sources.contains(id))
         {
-            canary.verdict = Verdict::Excused.into();
+            trial.verdict = Verdict::Excused.into();
             self.watch = None;
         }
-        let judges_one = |canary: &Canary| canary.sources.keys().any(|id| sources.contains(id));
-        if self.unproven().is_some() && self.canary().is_some_and(judges_one) {
+        let judges_one = |trial: &Trial| trial.sources.keys().any(|id| sources.contains(id));
+        if self.unproven().is_some() && self.trial().is_some_and(judges_one) {
             self.pass(true, Timestamp::MIN);
             self.end_watch();
         }
@@ -278,7 +277,7 @@ impl Record {
         }));
     }
 
-    /// Ends an undo that has `restored` these sources. A canary is evidence about content, so it
+    /// Ends an undo that has `restored` these sources. A trial is evidence about content, so it
     /// goes on halting the other readers of a source that stays as it is.
     pub fn end_undo(&mut self, restored: &BTreeSet<SourceId>) {
         self.undo = None;

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::{Digests, Entry, Later, as_map};
 use crate::source::SourceId;
 
-/// What goes with a canary until its failure window has ended. It is a field of its own, because the
-/// first release drops what it does not know from a canary.
+/// What goes with a trial until its failure window has ended. It is a field of its own, because the
+/// first release drops what it does not know from a trial.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
-    /// When the canary began. The first release may replace the canary and leave this behind.
+    /// When the trial began. The first release may replace the trial and leave this behind.
     pub since: Timestamp,
     /// A short hash of the template that the content was delivered with.
     pub template: String,
@@ -93,7 +93,7 @@ impl Watch {
 }
 
 /// A change that a release or a command has delivered. Neither has the daemon's clock and flags,
-/// so the daemon begins the canary once it sees this.
+/// so the daemon begins the trial once it sees this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unjudged {
     /// The sources that changed, as the workload had them before.

@@ -193,7 +193,7 @@ impl Traits {
     }
 
     /// Whether a delivery decides when long-running pods get the change, so that one workload can try it first.
-    pub fn has_canary(self) -> bool {
+    pub fn has_trial(self) -> bool {
         self.replaces_pods() || self.fills_slots()
     }
 

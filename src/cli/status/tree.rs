@@ -13,7 +13,7 @@ use crate::{
         status::{Config, PodStatus},
     },
     policy::value::show_duration,
-    record::{Canary, Watch},
+    record::{Trial, Watch},
     session::{
         Selection,
         survey::{Survey, Surveyed},
@@ -157,8 +157,8 @@ fn moving_sources(workload: &Surveyed, selection: &Selection) -> Option<String> 
         .stored
         .record()
         .filter(|_| workload.status.state != State::Unmanaged)?;
-    let is_judged = |canary: &&Canary| !canary.passed() || record.watch().is_some();
-    let judged = record.canary().filter(is_judged);
+    let is_judged = |trial: &&Trial| !trial.passed() || record.watch().is_some();
+    let judged = record.trial().filter(is_judged);
     let is_behind = |id: &source::SourceId| {
         let mut sources = workload.status.sources.iter();
         sources.any(|it| it.kind == id.kind() && it.name == id.name() && it.changed == Some(true))
@@ -232,8 +232,8 @@ fn time_left(workload: &Surveyed, now: Timestamp) -> Option<String> {
         return Some(format!("goes in {}", span(now, until)?));
     }
     let record = workload.subject.stored.record()?;
-    if let Some(canary) = record.canary().filter(|canary| canary.running()) {
-        return Some(format!("began {} ago", span(canary.since, now)?));
+    if let Some(trial) = record.trial().filter(|trial| trial.running()) {
+        return Some(format!("began {} ago", span(trial.since, now)?));
     }
     Some(format!(
         "watched for {}",

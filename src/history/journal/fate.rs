@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    record::{Canary, Entry, Record, changed},
+    record::{Entry, Record, Trial, changed},
     source::SourceId,
 };
 
@@ -89,16 +89,16 @@ impl Fate {
             });
             add(id, held.as_ref(), Outcome::FailedCheck);
         }
-        let verdict = |canary: &Canary| (canary.since, canary.verdict.clone());
-        if let Some(canary) = new
-            .canary()
-            .filter(|canary| Some(verdict(canary)) != old.canary().map(verdict))
+        let verdict = |trial: &Trial| (trial.since, trial.verdict.clone());
+        if let Some(trial) = new
+            .trial()
+            .filter(|trial| Some(verdict(trial)) != old.trial().map(verdict))
         {
-            for (id, digest) in &canary.sources {
+            for (id, digest) in &trial.sources {
                 // A rollback's failure is not its earlier content's, and an empty digest vouches for no content.
-                if canary.failed() && !new.is_rolled_back(id) {
+                if trial.failed() && !new.is_rolled_back(id) {
                     add(id, new.sources().get(id), Outcome::Failed);
-                } else if canary.passed() && !digest.is_empty() {
+                } else if trial.passed() && !digest.is_empty() {
                     add(id, new.sources().get(id), Outcome::Passed);
                 }
             }

@@ -113,7 +113,7 @@ impl Evidence<'_> {
             .is_some_and(|it| it.sources.contains(id))
             || self
                 .record
-                .canary()
+                .trial()
                 .is_some_and(|it| it.sources.contains_key(id));
         match config {
             Config::Unknown(Doubt::WrittenSince(_))

@@ -25,7 +25,7 @@ pub(super) fn hindrances(
     let must_follow = record.task().is_some()
         || record.unjudged().is_some()
         || record
-            .canary()
+            .trial()
             .is_some_and(|it| it.verdict == Verdict::Running);
     let mut all = Vec::new();
     if evidence.resolved.policy.unmanaged.is_some() || !(must_write || must_follow) {

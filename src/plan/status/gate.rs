@@ -6,7 +6,7 @@ use super::{Outlook, State, Status, config::Evidence, health::Health};
 use crate::{
     plan::{Asker, Blocker, Route},
     policy::Hold,
-    record::{Canary, Cause, Halt, Verdict},
+    record::{Cause, Halt, Trial, Verdict},
 };
 
 /// What the gate needs to know of a workload beyond its state.
@@ -44,22 +44,22 @@ pub enum GateVerdict {
 impl Evidence<'_> {
     pub(super) fn prospect(&self, health: &Health<'_>, now: Timestamp) -> Prospect {
         let (record, facts) = (self.record, &self.subject.workload.facts);
-        let canary = record.canary();
-        let vouches = |canary: &Canary| {
-            canary.passed() && canary.sources.values().all(|digest| !digest.is_empty())
+        let trial = record.trial();
+        let vouches = |trial: &Trial| {
+            trial.passed() && trial.sources.values().all(|digest| !digest.is_empty())
         };
         let is_left_alone = facts.paused || facts.partial.is_some();
         let is_judged =
-            record.unjudged().is_some() || canary.is_some_and(|it| it.verdict == Verdict::Running);
+            record.unjudged().is_some() || trial.is_some_and(|it| it.verdict == Verdict::Running);
         Prospect {
             stop: self.stop(now),
             busy: record.task().is_some()
                 || self.goes_around_hold(now)
                 || (!is_left_alone && (is_judged || facts.rolling() || health.is_short())),
-            failure: canary
+            failure: trial
                 .filter(|it| it.failed())
                 .and_then(|it| it.failure.clone()),
-            unproven: facts.desired > 0 && !canary.is_some_and(vouches),
+            unproven: facts.desired > 0 && !trial.is_some_and(vouches),
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Config, Sight, State, health::Health};
 use crate::{
     pin::{Pin, Pins},
     plan::{Asker, Assessment, Blocker, Finding, Resolved, Route, Subject},
-    record::{Canary, Cause, Record, Verdict, Watch, time::after},
+    record::{Cause, Record, Trial, Verdict, Watch, time::after},
     source,
     workload::{Pod, Trouble, WorkloadId},
 };
@@ -96,9 +96,9 @@ impl Case<'_> {
             "the content of {sources} is rejected, and its pods are pinned to earlier content"
         );
         let failure = record
-            .canary()
-            .filter(|canary| canary.failed())
-            .and_then(|canary| canary.failure.as_ref());
+            .trial()
+            .filter(|trial| trial.failed())
+            .and_then(|trial| trial.failure.as_ref());
         if let Some(failure) = failure.filter(|_| record.has_rolled_back()) {
             let reason = format!("its rollback has failed too: {failure}");
             return is(State::Failed, reason, "nothing, until it recovers").and([rejection]);
@@ -202,8 +202,8 @@ impl Case<'_> {
                 "nothing, until that pod is deleted",
             ));
         }
-        if let Some(canary) = record.canary().filter(|canary| canary.failed()) {
-            return Some(blamed(workload.pod_owner().0, canary, record.watch()));
+        if let Some(trial) = record.trial().filter(|trial| trial.failed()) {
+            return Some(blamed(workload.pod_owner().0, trial, record.watch()));
         }
         let next = "nothing, until its config or template is fixed";
         if let Some(failure) = &facts.failure
@@ -235,7 +235,7 @@ impl Case<'_> {
         if pod.is_outdated(workload) {
             return is_replaced;
         }
-        let under_way = record.task().is_some() || record.canary().is_some_and(tries_a_fix);
+        let under_way = record.task().is_some() || record.trial().is_some_and(tries_a_fix);
         let is_older = record.restart().is_some_and(|it| {
             pod.starts
                 .iter()
@@ -259,7 +259,7 @@ impl Case<'_> {
     fn blocking_pod(&self, record: &Record) -> Option<&Pod> {
         let began = [
             record.restart().map(|restart| restart.at),
-            record.canary().map(|canary| canary.since),
+            record.trial().map(|trial| trial.since),
         ];
         let began = began.into_iter().flatten().max();
         if began.is_some_and(|began| self.now < after(began, TIME_TO_UNBLOCK)) {
@@ -317,8 +317,8 @@ impl Case<'_> {
         } else if facts.rolling() {
             let reason = "its controller has not seen the latest change yet";
             is(State::Rolling, reason, "it catches up")
-        } else if let Some(canary) = record.canary().filter(|canary| tries_a_fix(canary)) {
-            let failure = canary.failure.as_deref().unwrap_or_default();
+        } else if let Some(trial) = record.trial().filter(|trial| tries_a_fix(trial)) {
+            let failure = trial.failure.as_deref().unwrap_or_default();
             let reason = format!("a fix is being tried; before it, {failure}");
             is(
                 State::Rolling,
@@ -372,17 +372,17 @@ fn unproven(record: &Record) -> Option<Judgement> {
     ))
 }
 
-fn blamed(workload: &WorkloadId, canary: &Canary, watch: Option<&Watch>) -> Judgement {
-    let sources = source::list(canary.sources.keys());
-    let failure = canary.failure.as_deref().unwrap_or_default();
+fn blamed(workload: &WorkloadId, trial: &Trial, watch: Option<&Watch>) -> Judgement {
+    let sources = source::list(trial.sources.keys());
+    let failure = trial.failure.as_deref().unwrap_or_default();
     let reason = if watch.is_some_and(|watch| watch.release) {
         format!("after a release in which {sources} changed, {failure}")
     } else {
         format!("after {sources} changed, {failure}")
     };
     // Going back on a source alone would leave a release's template in place.
-    let remedy = match canary.sources.keys().next() {
-        Some(id) if canary.sources.len() == 1 && !watch.is_some_and(|watch| watch.release) => {
+    let remedy = match trial.sources.keys().next() {
+        Some(id) if trial.sources.len() == 1 && !watch.is_some_and(|watch| watch.release) => {
             format!("revert the change, or run `restamp undo {id}`")
         }
         _ => format!("revert the change, or run `restamp undo {workload}`"),
@@ -398,19 +398,19 @@ fn blamed(workload: &WorkloadId, canary: &Canary, watch: Option<&Watch>) -> Judg
     }
 }
 
-fn tries_a_fix(canary: &Canary) -> bool {
-    canary.verdict == Verdict::Running && canary.failure.is_some()
+fn tries_a_fix(trial: &Trial) -> bool {
+    trial.verdict == Verdict::Running && trial.failure.is_some()
 }
 
 /// Whether a delivery has yet to outlast its failure window.
 fn is_judged(record: &Record) -> bool {
     let running = record
-        .canary()
+        .trial()
         .is_some_and(|it| it.verdict == Verdict::Running);
     running || record.watch().is_some() || record.unjudged().is_some()
 }
 
 fn holds_others_up(record: &Record) -> bool {
     let waits_alone = record.watch().is_some_and(|it| it.unstaged || it.stalled);
-    record.canary().is_some_and(Canary::running) && !waits_alone
+    record.trial().is_some_and(Trial::running) && !waits_alone
 }

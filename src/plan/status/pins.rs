@@ -104,7 +104,7 @@ impl Evidence<'_> {
         let rejected = self.assessment.rejected.contains(id);
         let blamed = self
             .record
-            .canary()
+            .trial()
             .is_some_and(|it| it.failed() && it.sources.contains_key(id));
         let latest_failed = blamed && !rejected && !self.record.is_rolled_back(id);
         Some(match self.assessment.findings.get(id) {

@@ -77,7 +77,7 @@ impl Evidence<'_> {
             .get(id)
             .filter(|_| state != State::Unmanaged);
         let verdict = record
-            .canary()
+            .trial()
             .filter(|it| it.sources.contains_key(id))
             .and_then(|it| it.verdict.known());
         let is_unjudged = record

@@ -90,7 +90,7 @@ fn a_failed_check_keeps_the_change_from_every_reader_and_outlasts_the_daemon() {
 }
 
 #[test]
-fn a_passed_check_never_skips_the_canary() {
+fn a_passed_check_never_skips_the_trial() {
     let mut driver = readers(1, 3, &[], checked);
     driver.edit(0, 0, 0, NeverReady);
     driver.run_for(1800).unwrap();

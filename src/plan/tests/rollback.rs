@@ -14,7 +14,7 @@ use crate::{
     pin::Pins,
     plan::{Condemned, Ground, Pinner, Rollback},
     policy::ON_FAILURE,
-    record::{By, Delivery, Failure, Record, Stored, Trial, time::after},
+    record::{By, Delivery, Failure, NewTrial, Record, Stored, time::after},
     workload::{PINS, RECORD, Strategy},
 };
 
@@ -62,7 +62,7 @@ impl Reader {
         self.object["spec"]["template"]["metadata"]["annotations"][PINS] =
             choice.pins().to_string().into();
         self.edit(|record| {
-            record.begin_canary(&Trial {
+            record.begin_trial(&NewTrial {
                 changed: &assessment.changed,
                 before: before.sources(),
                 whole: &|_| Some(value.to_owned()),

@@ -31,12 +31,12 @@ pub struct Evidence<'a> {
     failed_checks: BTreeMap<&'a SourceId, &'a WorkloadId>,
     /// For each source, a reader whose check command has yet to end on it.
     running_checks: BTreeMap<&'a SourceId, &'a WorkloadId>,
-    /// The canaries whose `healthy-if` has given no verdict by the timeout, and why.
+    /// The trials whose `healthy-if` has given no verdict by the timeout, and why.
     unproven: BTreeMap<&'a WorkloadId, &'a str>,
     /// For each source, a reader that may be about to fail on its current content.
     doubts: BTreeMap<&'a SourceId, &'a WorkloadId>,
-    /// The canaries that passed on the current content: each choice of keys that was tried, and
-    /// when the latest canary with that choice began.
+    /// The trials that passed on the current content: each choice of keys that was tried, and
+    /// when the latest trial with that choice began.
     passed: BTreeMap<&'a SourceId, Vec<(&'a Keys, Timestamp)>>,
     claims: BTreeMap<&'a SourceId, Claim<'a>>,
     /// The reader with the lowest order among those that are restarting or about to.
@@ -66,21 +66,21 @@ impl<'a> Evidence<'a> {
                 }
             }
             evidence.add_blame(stage, reader);
-            let Some(canary) = reader.canary else {
+            let Some(trial) = reader.trial else {
                 continue;
             };
-            for (source, digest) in &canary.sources {
+            for (source, digest) in &trial.sources {
                 let current = stage
                     .versions
                     .get(source)
                     .is_some_and(|version| version.digest == *digest);
-                if reader.in_doubt && (current || digest.is_empty()) && !canary.blames() {
+                if reader.in_doubt && (current || digest.is_empty()) && !trial.blames() {
                     evidence.doubts.entry(source).or_insert(reader.id);
                 }
-                if canary.running() {
+                if trial.running() {
                     evidence.add_claim(source, reader, current);
-                } else if canary.passed() && current {
-                    evidence.add_pass(source, reader, canary.since);
+                } else if trial.passed() && current {
+                    evidence.add_pass(source, reader, trial.since);
                 }
             }
         }
@@ -201,7 +201,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the restart takes bad content away from a workload, and gives it nothing new. That needs
-    /// no canary, and no halt or order keeps it waiting.
+    /// no first reader, and no halt or order keeps it waiting.
     pub fn is_repair(&self, candidate: &Candidate) -> bool {
         let failed = |source| self.is_reverted(source) || self.culprit(source).is_some();
         match candidate.novelty {
@@ -211,7 +211,7 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// When the latest canary began that passed on all the keys of `source` that `reader` reads.
+    /// When the latest trial began that passed on all the keys of `source` that `reader` reads.
     pub fn passed_for(&self, source: &SourceId, reader: &Reader<'a>) -> Option<Timestamp> {
         let read = &reader.uses.get(source)?.keys;
         let passes = self.passed.get(source)?.iter();
@@ -222,14 +222,14 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether nobody has tried `source` for `reader`, and nobody is about to.
-    pub fn lacks_canary(&self, source: &SourceId, reader: &Reader<'a>) -> bool {
+    pub fn lacks_first_reader(&self, source: &SourceId, reader: &Reader<'a>) -> bool {
         !self.ahead.contains_key(source)
             && !self.claims.contains_key(source)
             && self.passed_for(source, reader).is_none()
     }
 
     /// Whom `reader` must let go before it. If nobody, and the reader `is_evidence`, it becomes the
-    /// canary of the sources that have none.
+    /// first reader of the sources that have none.
     pub fn queue(
         &mut self,
         reader: &Reader<'a>,
@@ -243,7 +243,7 @@ impl<'a> Evidence<'a> {
             .iter()
             .filter(|id| self.passed_for(id, reader).is_none() || halted(id))
             .collect();
-        let canary = untried.iter().find_map(|source| {
+        let first_reader = untried.iter().find_map(|source| {
             let first = self.first_for(source, reader, is_evidence)?.clone();
             let source = (*source).clone();
             Some(match self.unproven.get(&first) {
@@ -252,7 +252,7 @@ impl<'a> Evidence<'a> {
                     source,
                     why: (*why).to_owned(),
                 },
-                None => Wait::Canary { first, source },
+                None => Wait::FirstReader { first, source },
             })
         });
         let mut orders = candidate
@@ -270,7 +270,7 @@ impl<'a> Evidence<'a> {
                 source: source.clone(),
             })
         });
-        let mut wait = canary.or(doubt).or(earlier.map(Wait::Order));
+        let mut wait = first_reader.or(doubt).or(earlier.map(Wait::Order));
         // An unhealthy reader cannot end a halt, so a healthy one must be able to, whatever its order.
         if halt.is_none() {
             for source in &candidate.sources {
@@ -307,8 +307,8 @@ impl<'a> Evidence<'a> {
     ) -> Option<&'a WorkloadId> {
         // Of the readers that were trying the content before this one, one goes on to it.
         let was_trying = reader
-            .canary
-            .is_some_and(|canary| canary.running() && canary.sources.contains_key(source));
+            .trial
+            .is_some_and(|trial| trial.running() && trial.sources.contains_key(source));
         match self.claims.get(source) {
             Some(claim) if claim.by != reader.id && (claim.current || !was_trying) => {
                 Some(claim.by)

@@ -1,8 +1,8 @@
 //! Which readers a decision needs, so that its cost does not grow with their number.
 //!
 //! Readers of a source that are alike are filed in one group, and the first two of a group stand for all of it. Of 3,000
-//! readers that wait for the same canary, staging is shown two. When their turn changes they move to another group, and
-//! the next two are shown, until nothing changes any more. Two are needed because the first may become the canary that
+//! readers that wait for the same first reader, staging is shown two. When their turn changes they move to another group, and
+//! the next two are shown, until nothing changes any more. Two are needed because one may become the first reader that
 //! the second waits for.
 
 use std::{
@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use super::{Candidate, Rank, Reader, Turn};
 use crate::{
     reconcile::{SharedId, wait::Wait},
-    record::{Canary, Record},
+    record::{Record, Trial},
     source::SourceId,
     workload::WorkloadId,
 };
@@ -231,7 +231,7 @@ fn hash(value: impl Hash) -> Likeness {
 /// The sources about which the reader tells others something.
 fn evidence_sources<'a>(reader: &Reader<'a>) -> BTreeSet<&'a SourceId> {
     let mut sources = BTreeSet::new();
-    sources.extend(reader.canary.into_iter().flat_map(|it| it.sources.keys()));
+    sources.extend(reader.trial.into_iter().flat_map(|it| it.sources.keys()));
     sources.extend(reader.unjudged.into_iter().flat_map(|it| it.before.keys()));
     sources.extend(reader.checking.into_iter().chain(reader.behind).flatten());
     sources.extend(reader.record.into_iter().flat_map(Record::blamed_sources));
@@ -250,7 +250,7 @@ fn evidence_rank(reader: &Reader<'_>) -> Rank {
         || reader.unjudged.is_some()
         || reader.checking.is_some()
         || failed_checks(reader).next().is_some();
-    let passed = reader.canary.filter(|canary| canary.passed() && !is_named);
+    let passed = reader.trial.filter(|trial| trial.passed() && !is_named);
     let reversed =
         passed.and_then(|it| Timestamp::from_millisecond(-it.since.as_millisecond()).ok());
     Rank {
@@ -266,14 +266,12 @@ fn evidence_likeness(reader: &Reader<'_>, source: &SourceId) -> Likeness {
     let is_culprit = reader
         .record
         .is_some_and(|it| it.blamed_sources().next().is_some());
-    let verdict = |canary: &Canary| (canary.running(), canary.passed());
+    let verdict = |trial: &Trial| (trial.running(), trial.passed());
     hash((
         is_culprit.then(|| reader.id.to_string()),
         (reader.order, reader.active, reader.in_doubt),
         keys.map(|keys| (&keys.only, &keys.except)),
-        reader
-            .canary
-            .map(|it| (it.sources.get(source), verdict(it))),
+        reader.trial.map(|it| (it.sources.get(source), verdict(it))),
         reader.unjudged.map(|it| it.before.contains_key(source)),
         (
             has(reader.checking),
@@ -301,6 +299,6 @@ fn candidate_likeness(reader: &Reader<'_>, candidate: &Candidate, turn: &Turn) -
         halt.as_ref()
             .map(|it| (it.since, &it.source, &it.culprit, &it.namespace)),
         turn.wait.as_ref().map(ToString::to_string),
-        (turn.fallback_canary, turn.needs_place, turn.repairs),
+        (turn.fallback_first, turn.needs_place, turn.repairs),
     ))
 }

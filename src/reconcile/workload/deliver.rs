@@ -17,7 +17,7 @@ use crate::{
         timing,
         wait::Wait,
     },
-    record::{By, Canary, Delivery, Record, Trial, Trigger, stamp, time::after},
+    record::{By, Delivery, NewTrial, Record, Trial, Trigger, stamp, time::after},
     source::{Reading, SourceId},
     workload::{Pod, Traits},
 };
@@ -67,7 +67,7 @@ impl WorkloadState {
                 .record
                 .set_echo(echo.map(|echo| echo.delivered(pass.now)));
             draft.warn_of_faults(pass.now);
-            self.begin_canary(&mut draft, gate.route.traits, turn, pass);
+            self.begin_trial(&mut draft, gate.route.traits, turn, pass);
             self.restart(draft, &gate.route, &change, &pins, pass);
         } else if !self
             .writer
@@ -89,9 +89,9 @@ impl WorkloadState {
             !traits.can_wait() || self.busy_check.since(tick, subject, pass).is_some();
         // The counts alone do not say what old pods have read, or why some pods are not ready.
         let mid_rollout =
-            facts.has_old_pods() && (draft.record.restart().is_some() || turn.fallback_canary);
+            facts.has_old_pods() && (draft.record.restart().is_some() || turn.fallback_first);
         // An app that crashes late is ready between its crashes, and would blame a sound config.
-        let may_be_evidence = facts.ready > 0 && !pass.settings.dry_run && traits.has_canary();
+        let may_be_evidence = facts.ready > 0 && !pass.settings.dry_run && traits.has_trial();
         let needs_pods = mid_rollout || may_be_evidence;
         let sampled = self.has_baseline(draft, tick, pass);
         sources_read
@@ -182,32 +182,32 @@ impl WorkloadState {
         self.send(write, pass);
     }
 
-    /// Begins a canary with this delivery, if its outcome will say anything about the change.
-    fn begin_canary(&self, draft: &mut Draft, traits: Traits, turn: &Turn, pass: &Pass<'_>) {
+    /// Begins a trial with this delivery, if its outcome will say anything about the change.
+    fn begin_trial(&self, draft: &mut Draft, traits: Traits, turn: &Turn, pass: &Pass<'_>) {
         let facts = &draft.view.subject.workload.facts;
-        let culprit = draft.record.canary().is_some_and(Canary::blames);
+        let culprit = draft.record.trial().is_some_and(Trial::blames);
         // Trouble within the failure window may be the last change's, which must not get away.
         let watched = draft.record.watch().is_some_and(|watch| !watch.stalled)
             && facts.desired > 0
             && !facts.paused
             && facts.partial.is_none();
         let reloads = traits.reloads() && !traits.fills_slots();
-        let is_evidence = turn.fallback_canary
+        let is_evidence = turn.fallback_first
             || watched
             || self.health(draft, traits) == Health::Healthy
             || (reloads && facts.serving() && facts.ready >= facts.desired);
         if !(culprit || is_evidence) || pass.settings.dry_run {
-            return draft.record.end_canary();
+            return draft.record.end_trial();
         }
         let periods = draft.view.periods(pass.settings);
         let broken_already = self.is_broken_already(draft);
         let before = draft.record.sources().clone();
-        let undecided = culprit || draft.record.canary().is_some_and(Canary::running);
+        let undecided = culprit || draft.record.trial().is_some_and(Trial::running);
         // An app that refuses a reload goes on with its old config, so its health vouches for
         // nothing. A pod that fails on the new one still blames it.
         let unconfirmed =
             |id: &SourceId| reloads && !culprit && draft.assessment.changed.contains(id);
-        draft.record.begin_canary(&Trial {
+        draft.record.begin_trial(&NewTrial {
             changed: &draft.assessment.changed,
             before: &before,
             whole: &|id| {

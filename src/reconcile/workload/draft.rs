@@ -28,7 +28,7 @@ impl Draft {
         let mut edits = Edits::new();
         let judged = self
             .record
-            .canary()
+            .trial()
             .into_iter()
             .flat_map(|it| it.sources.keys());
         for id in judged.filter(|id| !self.assessment.is_behind(id)) {
@@ -104,8 +104,8 @@ impl WorkloadState {
         if self.follow_task(&mut draft, pass).is_break() {
             return None;
         }
-        self.begin_asked_canary(&mut draft, pass);
-        self.follow_canary(&mut draft, pass);
+        self.begin_asked_trial(&mut draft, pass);
+        self.follow_trial(&mut draft, pass);
         self.follow_metric(&mut draft, pass);
         draft.may_be_jammed = self.clear_jam(&draft, pass);
         self.evict_unpinned_pod(&draft, pass);

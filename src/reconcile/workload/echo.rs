@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{Draft, Pass, change::Change};
 use crate::{
-    record::{Canary, Echo, time::after},
+    record::{Echo, Trial, time::after},
     source::Reading,
 };
 
@@ -51,7 +51,7 @@ impl Sounding {
         let (record, pods) = (&draft.record, draft.view.subject.workload.facts.desired);
         let restart = record.restart()?;
         // After a failure, people try one fix after another.
-        let fixing = record.canary().is_some_and(Canary::blames);
+        let fixing = record.trial().is_some_and(Trial::blames);
         let same_sources = restart.source_set().is_superset(&draft.assessment.changed);
         let off = draft.view.min_interval(pass.settings).is_zero();
         if off || pods == 0 || fixing || !same_sources || change.forced().is_some() {

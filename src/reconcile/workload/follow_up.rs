@@ -8,7 +8,7 @@ use super::{Draft, Pass, View, WorkloadState};
 use crate::{
     plan::{Blocker, Rollback},
     reconcile::{Command, Notice},
-    record::{Canary, Failure, Progress, Restart},
+    record::{Failure, Progress, Restart, Trial},
 };
 
 impl WorkloadState {
@@ -122,7 +122,7 @@ impl Draft {
     }
 
     fn fail_reload(&mut self, why: String, pass: &Pass<'_>) {
-        if self.record.canary().is_some_and(Canary::failed) {
+        if self.record.trial().is_some_and(Trial::failed) {
             return;
         }
         let sources = self

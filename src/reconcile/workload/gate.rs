@@ -13,12 +13,12 @@ use crate::{
     plan::{Asker, Route},
     reconcile::{
         BusyCheck,
-        canary::is_unwell,
         staging::{Candidate, Health, Novelty, Rank, Risk},
         timing::gap,
+        trial::is_unwell,
         wait::{Flapping, Wait},
     },
-    record::{Canary, Cause, time::after},
+    record::{Cause, Trial, time::after},
     workload::{Facts, Obstacle, Traits},
 };
 
@@ -191,7 +191,7 @@ impl WorkloadState {
         {
             let min_interval = draft.view.min_interval(pass.settings);
             // The way back from a failure is no sign of a flapping source.
-            let recovers = draft.record.canary().is_some_and(Canary::blames) && draft.restores();
+            let recovers = draft.record.trial().is_some_and(Trial::blames) && draft.restores();
             let gap = gap(min_interval, if recovers { 0 } else { last.streak });
             let until = after(last.at, gap);
             if gap > min_interval {
@@ -285,7 +285,7 @@ impl WorkloadState {
 
     /// Whether a failure after a restart would be the restart's doing.
     fn would_be_evidence(&self, draft: &Draft, traits: Traits, facts: &Facts) -> bool {
-        if !traits.has_canary() || (traits.restamps() && facts.partial.is_some()) {
+        if !traits.has_trial() || (traits.restamps() && facts.partial.is_some()) {
             return false;
         }
         // Pods that are not ready may only be new, as when the workload is being scaled up.
@@ -294,7 +294,7 @@ impl WorkloadState {
             .latest_with_time()
             .is_some_and(|(pods, at)| pods.iter().any(|pod| is_unwell(pod, at)));
         let stalled = draft.record.watch().is_some_and(|watch| watch.stalled);
-        let trying = draft.record.canary().is_some_and(Canary::running) && !stalled;
+        let trying = draft.record.trial().is_some_and(Trial::running) && !stalled;
         trying || (facts.serving() && !unwell)
     }
 }
@@ -309,8 +309,8 @@ fn wake_for_turn(due: Timestamp, pass: &mut Pass<'_>) {
 /// Until the rollback has its verdict, a failure could be laid neither to it nor to the next change.
 fn is_going_back(draft: &Draft, pass: &mut Pass<'_>) -> bool {
     let record = &draft.record;
-    let Some(canary) = record
-        .canary()
+    let Some(trial) = record
+        .trial()
         .filter(|it| record.has_rolled_back() && !it.failed())
     else {
         return false;
@@ -319,11 +319,11 @@ fn is_going_back(draft: &Draft, pass: &mut Pass<'_>) -> bool {
         .assessment
         .changed
         .iter()
-        .any(|id| canary.sources.contains_key(id))
+        .any(|id| trial.sources.contains_key(id))
     {
         return true;
     }
-    let until = after(canary.since, FIX_WAITS);
+    let until = after(trial.since, FIX_WAITS);
     if pass.now < until {
         pass.out.wake_at(until);
     }
@@ -340,8 +340,8 @@ impl Draft {
         let record = &self.record;
         let judged = |id| {
             record
-                .canary()
-                .is_some_and(|canary| !canary.passed() && canary.sources.contains_key(id))
+                .trial()
+                .is_some_and(|trial| !trial.passed() && trial.sources.contains_key(id))
         };
         let healthy_on = |id| match record
             .watch()

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{Draft, Pass, WorkloadState};
 use crate::{
     reconcile::Command,
-    record::{Canary, time::after},
+    record::{Trial, time::after},
     workload::{Pod, Traits, Trouble},
 };
 
@@ -62,7 +62,7 @@ impl Fix {
     fn of(draft: &Draft, timeout: Duration, now: Timestamp) -> Option<Self> {
         let record = &draft.record;
         let template = &draft.view.subject.fingerprint;
-        let culprit = record.canary().is_some_and(Canary::blames);
+        let culprit = record.trial().is_some_and(Trial::blames);
         let restart = record
             .restart()
             .filter(|restart| restart.strategy.is(Traits::restamps));

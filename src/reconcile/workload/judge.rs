@@ -1,4 +1,4 @@
-//! Following a delivery from its canary to good content, and listing pods only as often as that needs.
+//! Following a delivery from its trial to good content, and listing pods only as often as that needs.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -9,9 +9,9 @@ use crate::{
     plan::Subject,
     reconcile::{
         Notice, Settings,
-        canary::{self, Judgement, Look, Observation, Samples, Soak},
+        trial::{self, Judgement, Look, Observation, Samples, Soak},
     },
-    record::{Canary, Record, Trial, time::after},
+    record::{NewTrial, Record, Trial, time::after},
     source::SourceId,
     workload::{Facts, Pod, Traits},
 };
@@ -151,13 +151,13 @@ impl WorkloadState {
     /// Whether the readers that have yet to get this workload's content should wait and see. A pass
     /// that an earlier process stored counts only once this one has seen the pods.
     pub(super) fn is_in_doubt(&self, record: &Record) -> bool {
-        let passed = record.canary().is_some_and(Canary::passed);
+        let passed = record.trial().is_some_and(Trial::passed);
         let doubt = self.judge.as_ref().and_then(|judge| judge.doubt);
         record.watch().is_some() && doubt.unwrap_or(passed)
     }
 
-    /// Begins the canary that a release or a command has asked for.
-    pub(super) fn begin_asked_canary(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
+    /// Begins the trial that a release or a command has asked for.
+    pub(super) fn begin_asked_trial(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
         let Some(unjudged) = draft
             .record
             .unjudged()
@@ -177,7 +177,7 @@ impl WorkloadState {
             let version = pass.inputs.version(id)?;
             (!draft.assessment.is_behind(id)).then_some(version.digest)
         };
-        draft.record.begin_canary(&Trial {
+        draft.record.begin_trial(&NewTrial {
             changed: &changed,
             before: &unjudged.before,
             whole: &whole,
@@ -193,7 +193,7 @@ impl WorkloadState {
         self.judge = None;
     }
 
-    pub(super) fn follow_canary(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
+    pub(super) fn follow_trial(&mut self, draft: &mut Draft, pass: &mut Pass<'_>) {
         let Some(judgement) = self.observe(draft, pass.settings, pass.now) else {
             self.judge = None;
             return;
@@ -202,9 +202,9 @@ impl WorkloadState {
         let record = &mut draft.record;
         let staged = pass.settings.pacing.staged();
         let sources = |record: &Record| -> BTreeSet<_> {
-            let canary = record.canary().into_iter();
-            canary
-                .flat_map(|canary| canary.sources.keys())
+            let trial = record.trial().into_iter();
+            trial
+                .flat_map(|trial| trial.sources.keys())
                 .cloned()
                 .collect()
         };
@@ -252,14 +252,14 @@ impl WorkloadState {
             }
             // A workload that is paused or scaled to zero on its way back has still shown the content to be bad.
             Judgement::Abandoned if record.has_rolled_back() => record.rest(),
-            Judgement::Abandoned => record.end_canary(),
+            Judgement::Abandoned => record.end_trial(),
         }
     }
 
-    /// `None` if the workload has no canary.
+    /// `None` if the workload has no trial.
     fn observe(&mut self, draft: &Draft, settings: &Settings, now: Timestamp) -> Option<Judgement> {
         let (subject, record) = (&*draft.view.subject, &draft.record);
-        let canary = record.canary()?;
+        let trial = record.trial()?;
         let facts = &subject.workload.facts;
         let judge = self.judge.get_or_insert_default();
         let counts_since = judge.note_counts(facts, now);
@@ -267,7 +267,7 @@ impl WorkloadState {
         if let Some((sample, at)) = self
             .sample
             .latest_with_time()
-            .filter(|(_, at)| measured && *at > canary.since)
+            .filter(|(_, at)| measured && *at > trial.since)
         {
             judge.samples.add(sample, at);
         }
@@ -287,34 +287,33 @@ impl WorkloadState {
         };
         let restarted = record.restart().map(|restart| restart.at);
         let seen = Observation {
-            canary,
+            trial,
             watch,
             facts,
             look,
             samples: measured.then_some(&judge.samples),
-            began: canary.since.max(restarted.unwrap_or(canary.since)),
+            began: trial.since.max(restarted.unwrap_or(trial.since)),
             delivering: record.task().is_some(),
             // A source that is missing or unreadable shows no change, but a rolled-back workload still lacks it.
             behind: record.has_rolled_back()
-                || canary
+                || trial
                     .sources
                     .keys()
                     .any(|id| draft.assessment.is_behind(id)),
             turned_back: record.has_rolled_back()
-                || canary
+                || trial
                     .sources
                     .keys()
                     .any(|id| draft.assessment.rejected.contains(id)),
-            reverted: canary.sources.keys().any(|id| is_back(id) == Some(true)),
+            reverted: trial.sources.keys().any(|id| is_back(id) == Some(true)),
             periods: draft.view.periods(settings),
         };
 
         let whole = facts.serving() && facts.ready >= facts.desired;
         let up_to_date = seen.look.as_ref().is_some_and(|look| look.up_to_date);
         judge.doubt = seen.look.as_ref().map(|look| {
-            let doubtful =
-                |pod: &&Pod| canary::raises_doubt(pod, seen.began, look.at, seen.periods);
-            let lost_a_pod = canary.passed() && !up_to_date && facts.ready < facts.desired;
+            let doubtful = |pod: &&Pod| trial::raises_doubt(pod, seen.began, look.at, seen.periods);
+            let lost_a_pod = trial.passed() && !up_to_date && facts.ready < facts.desired;
             lost_a_pod || look.new.iter().any(doubtful)
         });
         let stalled = watch.is_some_and(|watch| watch.stalled);
@@ -345,7 +344,7 @@ impl WorkloadState {
     }
 }
 
-/// The short hash of the template that the canary's content was delivered with.
+/// The short hash of the template that the trial's content was delivered with.
 fn delivered_template(record: &Record) -> Option<&String> {
     let watched = record.watch().map(|watch| &watch.template);
     watched.or(record.restart().map(|restart| &restart.template))

@@ -3,7 +3,7 @@
 use super::{Draft, Pass, WorkloadState};
 use crate::{
     policy::Sample,
-    reconcile::{Notice, canary::SAMPLE_INTERVAL, inputs::Tick},
+    reconcile::{Notice, inputs::Tick, trial::SAMPLE_INTERVAL},
     record::{Metric, Verdict, time::after},
 };
 
@@ -39,16 +39,16 @@ impl WorkloadState {
             _ => self.sample.ask(&draft.view.subject, pass),
         }
 
-        let Some(canary) = draft
+        let Some(trial) = draft
             .record
-            .canary()
+            .trial()
             .filter(|it| it.verdict == Verdict::Running)
         else {
             return;
         };
         let overdue = pass.now
             >= after(
-                canary.since,
+                trial.since,
                 draft.view.periods(pass.settings).rollout_timeout,
             );
         let problem = match judge.samples.latest() {
@@ -76,7 +76,7 @@ impl WorkloadState {
 }
 
 impl Draft {
-    /// Has the canary that has just begun go by the pods alone.
+    /// Has the trial that has just begun go by the pods alone.
     pub(super) fn ignore_metric(&mut self) {
         self.record.set_metric(Some(Metric {
             ignored: true,

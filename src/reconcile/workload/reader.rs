@@ -3,7 +3,7 @@
 use super::{Draft, WorkloadState, change::Change};
 use crate::{
     reconcile::staging::Reader,
-    record::{Canary, Record},
+    record::{Record, Trial},
 };
 
 /// Whether the record tells of a failure.
@@ -30,7 +30,7 @@ impl WorkloadState {
             stops_others(record) || stored.is_some_and(|stored| stored.unjudged().is_some())
         };
         let record = draft.map(|draft| &draft.record).filter(urgent).or(stored);
-        let canary = record.and_then(Record::canary);
+        let trial = record.and_then(Record::trial);
         let unjudged = record.and_then(Record::unjudged);
         let rests = record.is_some_and(|record| record.resting_from().next().is_some());
         let checking = self.changes.current().filter(|_| self.checking);
@@ -45,7 +45,7 @@ impl WorkloadState {
             .or(self.changes.current().map(Change::sources))
             .filter(|sources| !(sources.is_empty() || self.passed_over || held || failed));
         let waits = self.candidate.is_some() || checking.is_some() || behind.is_some();
-        if canary.is_none() && unjudged.is_none() && !rests && !failed && !waits {
+        if trial.is_none() && unjudged.is_none() && !rests && !failed && !waits {
             return None;
         }
         let watch = record.and_then(Record::watch);
@@ -55,12 +55,12 @@ impl WorkloadState {
             id: &self.seen.workload.id,
             order: resolved.policy.order.unwrap_or_default(),
             uses: &resolved.wanted.counted,
-            canary: canary.filter(|_| !stalled),
+            trial: trial.filter(|_| !stalled),
             record,
             held,
             unjudged,
             in_doubt: record.is_some_and(|record| self.is_in_doubt(record)),
-            active: restarting && !stalled && canary.is_some_and(Canary::running),
+            active: restarting && !stalled && trial.is_some_and(Trial::running),
             candidate: self.candidate.as_deref(),
             checking: checking.map(Change::sources),
             behind,

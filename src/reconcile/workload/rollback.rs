@@ -8,7 +8,7 @@ use super::{Draft, Pass, WorkloadState, deliver::unused_stamp, pins::Copying};
 use crate::{
     plan::{Choice, Ground, Rollback},
     reconcile::{Command, Notice, Read, Write, inputs::Tick},
-    record::{By, Canary, Delivery, Failure, Record, Trial, Trigger, time::after},
+    record::{By, Delivery, Failure, NewTrial, Record, Trial, Trigger, time::after},
     source::{self, SourceId},
 };
 
@@ -123,7 +123,7 @@ impl WorkloadState {
         // A rule that was broken before the change says nothing about the way back either.
         let ignored_metric = record.metric().filter(|metric| metric.ignored).cloned();
         let (before, fresh) = (record.sources().clone(), rollback.digests(&record));
-        record.begin_canary(&Trial {
+        record.begin_trial(&NewTrial {
             changed: &sources,
             before: &before,
             // The workload no longer has what the sources hold, so it can vouch for none of that.
@@ -175,7 +175,7 @@ impl WorkloadState {
             .filter(|id| !draft.record.rests_from(id))
             .cloned()
             .collect();
-        if !ended.is_empty() && draft.record.canary().is_some_and(Canary::passed) {
+        if !ended.is_empty() && draft.record.trial().is_some_and(Trial::passed) {
             draft
                 .notices
                 .push(Notice::recovered(&ended, pass.settings.pacing.staged()));
@@ -200,7 +200,7 @@ fn reject(record: &mut Record, rollback: &Rollback, pins: &Choice) -> String {
             lasted: Duration::ZERO,
         });
     }
-    let failure = record.canary().and_then(|canary| canary.failure.as_deref());
+    let failure = record.trial().and_then(|trial| trial.failure.as_deref());
     let sources = source::list(rollback.sources.keys());
     let reason = format!("after {sources} changed, {}", failure.unwrap_or_default());
     for pin in pins.pins().iter() {

@@ -6,7 +6,7 @@ use super::Pass;
 use crate::{
     plan::{Pinned, Pinner, Resolved, Subject},
     policy::{ORDER, Scope},
-    reconcile::{Read, Settings, canary::Periods, inputs::Inputs},
+    reconcile::{Read, Settings, inputs::Inputs, trial::Periods},
     record::PodOwner,
     source::{SourceId, SourceKind},
 };

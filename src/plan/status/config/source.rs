@@ -240,8 +240,8 @@ impl Source<'_> {
 
     /// Whether this workload has failed on what the source holds now, or has rejected it.
     fn live_content_failed(&self) -> bool {
-        let canary = self.all.record.canary();
-        let failed = canary.is_some_and(|it| it.failed() && it.sources.contains_key(self.id));
+        let trial = self.all.record.trial();
+        let failed = trial.is_some_and(|it| it.failed() && it.sources.contains_key(self.id));
         (failed && (!self.is_changed() || self.is_forced()))
             || self.all.assessment.rejected.contains(self.id)
     }
@@ -268,16 +268,15 @@ impl Source<'_> {
             }
         }
 
-        let canary = record.canary();
-        let Some(canary) = canary.filter(|it| it.blames() && it.sources.contains_key(self.id))
-        else {
+        let trial = record.trial();
+        let Some(trial) = trial.filter(|it| it.blames() && it.sources.contains_key(self.id)) else {
             return false;
         };
         let by_release = record.watch().is_some_and(|watch| watch.release);
         let restart = self.restart().filter(|_| !by_release);
-        let began = restart.map_or(canary.since, |it| it.since).as_second();
+        let began = restart.map_or(trial.since, |it| it.since).as_second();
         if self.live_content_failed() {
-            let delivered = canary.since.as_second();
+            let delivered = trial.since.as_second();
             starts(pod).any(|start| start > delivered || (start > began && after_write(start)))
         } else {
             starts(pod).any(|start| start > began && before_write(start))
@@ -291,7 +290,7 @@ impl Source<'_> {
         let has_changed = self.is_changed()
             || self.restart().is_some()
             || record
-                .canary()
+                .trial()
                 .is_some_and(|it| it.sources.contains_key(self.id))
             || record
                 .unjudged()

@@ -62,7 +62,7 @@ fn every_one_of_35_readers_gets_a_secret_that_rotates_faster_than_they_restart()
     assert!(periods <= 3, "{periods}: {:?}", restarted(&driver));
 }
 
-/// Each period has time for a canary and at least one more reader, so the longest wait is half as many periods as readers.
+/// Each period has time for a first reader and at least one more reader, so the longest wait is half as many periods as readers.
 #[test]
 fn under_endless_rotation_the_wait_of_every_reader_is_bounded() {
     for seed in 0..6 {

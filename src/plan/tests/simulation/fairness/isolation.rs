@@ -27,7 +27,7 @@ fn schedule(trouble: impl Fn(&mut Driver)) -> Vec<i128> {
     (4 * EACH..5 * EACH).map(delay).collect()
 }
 
-/// In each of these namespaces the canary passes, and the other five rollouts never end.
+/// In each of these namespaces the first reader passes, and the other five rollouts never end.
 fn get_stuck(driver: &mut Driver, namespaces: usize) {
     for namespace in 0..namespaces {
         pace(

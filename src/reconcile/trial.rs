@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    record::{Canary, Failure, Verdict, Watch, time::after},
+    record::{Failure, Trial, Verdict, Watch, time::after},
     workload::{Facts, Obstacle, Pod, Trouble},
 };
 pub use samples::{SAMPLE_INTERVAL, Samples};
@@ -46,8 +46,8 @@ pub struct Look<'a> {
     reason = "independent facts, not a state machine"
 )]
 pub struct Observation<'a> {
-    pub canary: &'a Canary,
-    /// `None` for a canary that the first release began.
+    pub trial: &'a Trial,
+    /// `None` for a trial that the first release began.
     pub watch: Option<&'a Watch>,
     pub facts: &'a Facts,
     pub look: Option<Look<'a>>,
@@ -57,7 +57,7 @@ pub struct Observation<'a> {
     pub began: Timestamp,
     /// Whether a delivery in several steps is still going on.
     pub delivering: bool,
-    /// Whether one of the canary's sources has changed again, or holds rejected content.
+    /// Whether one of the trial's sources has changed again, or holds rejected content.
     pub behind: bool,
     /// Whether the workload has been given back the content that it was healthy on.
     pub reverted: bool,
@@ -87,7 +87,7 @@ pub enum Judgement {
 
 impl Observation<'_> {
     pub fn judge(&self, soak: &mut Option<Soak>, now: Timestamp) -> Judgement {
-        match self.canary.verdict.known() {
+        match self.trial.verdict.known() {
             Some(Verdict::Running) => self.judge_rollout(soak, now),
             Some(Verdict::Failed) => self.judge_soak(soak, now).unwrap_or(Judgement::Stands),
             Some(Verdict::Passed) => self.judge_window(),
@@ -129,7 +129,7 @@ impl Observation<'_> {
             })
         };
         let Facts { ready, desired, .. } = self.facts;
-        match &self.canary.failure {
+        match &self.trial.failure {
             Some(earlier) => failed(earlier.clone()),
             None if look.blind && ready < desired => failed(format!(
                 "{ready} of {desired} pods were ready at the timeout, and restamp cannot see its pods"
@@ -148,7 +148,7 @@ impl Observation<'_> {
 
     /// The last time at which a failure can begin and be blamed on a rollout that has not passed.
     fn last_blame(&self) -> Timestamp {
-        if self.canary.blames() {
+        if self.trial.blames() {
             return Timestamp::MAX;
         }
         // The daemon may hear of a release long after it, and a long rollout makes pods late.
@@ -194,7 +194,7 @@ impl Observation<'_> {
             soak.since = exits.fold(soak.since, |since, exit| since.max(exit.min(look.at)));
         }
         // Only health on the current content clears a culprit.
-        let rests = self.canary.failure.is_some() && self.behind;
+        let rests = self.trial.failure.is_some() && self.behind;
         if rests && !self.turned_back {
             return Some(Judgement::Undecided(None));
         }
@@ -223,7 +223,7 @@ impl Observation<'_> {
     fn without_proof(&self, samples: &Samples, now: Timestamp) -> Judgement {
         let timed_out = now >= after(self.began, self.periods.rollout_timeout);
         match samples.failure(self.began) {
-            Some(failure) if timed_out && !self.canary.failed() => Judgement::Failed(failure),
+            Some(failure) if timed_out && !self.trial.failed() => Judgement::Failed(failure),
             _ => Judgement::Undecided(None),
         }
     }
@@ -276,7 +276,7 @@ impl Observation<'_> {
             .min_by_key(|failure| failure.began);
         let of_metric = || {
             self.samples
-                .filter(|_| !self.canary.blames())?
+                .filter(|_| !self.trial.blames())?
                 .failure(self.began)
         };
         first

@@ -50,7 +50,7 @@ fn judge(pod: &Pod, now: i64) -> Judgement {
     let stored = Stored::parse(Some(&record.to_string()));
     let record = stored.record().unwrap();
     let seen = Observation {
-        canary: record.canary().unwrap(),
+        trial: record.trial().unwrap(),
         watch: record.watch(),
         facts: &Facts::default(),
         look: Some(Look {

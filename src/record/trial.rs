@@ -10,7 +10,7 @@ use crate::source::SourceId;
 /// How a workload that was healthy has fared since a change reached it. This is the evidence on
 /// which the other readers go or halt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Canary {
+pub struct Trial {
     pub since: Timestamp,
     /// The digest of each source's whole content. An empty digest vouches for no content.
     #[serde(with = "as_map")]
@@ -34,7 +34,7 @@ pub enum Verdict {
     Excused,
 }
 
-impl Canary {
+impl Trial {
     /// Whether this workload is a culprit, and so halts the other readers of its sources.
     pub fn blames(&self) -> bool {
         self.failure.is_some() && self.verdict != Verdict::Excused
