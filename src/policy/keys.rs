@@ -110,7 +110,7 @@ const MARKS: &[&str] = &[
     wave::SCHEDULING_DISABLED,
 ];
 
-/// The keys of restamp's own key, copies, snapshots and journals. On anybody else's object they are typos.
+/// The keys of restamp's own key, Leases, copies, snapshots and journals. On anybody else's object they are typos.
 #[cfg(test)]
 const BOOKKEEPING: &[&str] = &[
     "restamp.dev/copy",
@@ -123,6 +123,7 @@ const BOOKKEEPING: &[&str] = &[
     "restamp.dev/secret-type",
     "restamp.dev/snapshot",
     "restamp.dev/source",
+    "restamp.dev/territory",
 ];
 
 /// Where a setting is read, or `None` if `key` is no setting.
