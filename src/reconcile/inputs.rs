@@ -255,6 +255,7 @@ impl Inputs {
         result: Result<Answer, String>,
         now: Timestamp,
     ) -> BTreeSet<SharedId> {
+        let result = result.and_then(|answer| self.if_room(read, answer));
         let Some(freshness) = self.freshness.get_mut(read) else {
             return BTreeSet::new();
         };
@@ -284,6 +285,19 @@ impl Inputs {
         concerned
     }
 
+    /// A source that there is no room for fails like any other read, so that it is tried again.
+    fn if_room(&self, read: &Read, answer: Answer) -> Result<Answer, String> {
+        let (Read::Source(id), Answer::Source(reading @ Reading::Present(_))) = (read, &answer)
+        else {
+            return Ok(answer);
+        };
+        let others = self.readings.iter().filter(|(other, _)| *other != id);
+        match reading.clone().if_room(others.map(|(_, reading)| reading)) {
+            Reading::Failed(why) => Err(why),
+            _ => Ok(answer),
+        }
+    }
+
     /// Returns whether the value is another than before.
     fn store(&mut self, read: &Read, result: Result<Answer, String>) -> bool {
         let mut set_key = |key| {
@@ -302,17 +316,17 @@ impl Inputs {
                 return std::mem::replace(&mut self.left_alone, listed) != self.left_alone;
             }
             (Read::Names(kind), Ok(Answer::Names(names))) => {
+                let known = self.names.iter().filter(|id| id.kind() == *kind);
+                let differs = !known.eq(&names);
                 self.forget_names(*kind);
                 self.names.extend(names);
-                return true;
+                return differs;
             }
             (_, Ok(Answer::Source(reading))) => reading,
             (_, Err(why)) => Reading::Failed(why),
             _ => return false,
         };
         let Read::Source(id) = read else { return false };
-        let others = self.readings.iter().filter(|(other, _)| *other != id);
-        let reading = reading.if_room(others.map(|(_, reading)| reading));
         let old = self.readings.insert(id.clone(), reading.clone());
         match (&old, &reading) {
             (Some(Reading::Present(before)), Reading::Present(after)) => {

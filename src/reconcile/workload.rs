@@ -322,6 +322,7 @@ impl WorkloadState {
         &mut self,
         pod_owner: Option<&Subject>,
         has_primary: bool,
+        last: Option<&View>,
         scope: &Scope,
         inputs: &Inputs,
         settings: &Settings,
@@ -345,7 +346,7 @@ impl WorkloadState {
         if has_primary {
             Arc::make_mut(&mut subject).workload.author = Author::Flagger;
         }
-        let view = View::new(subject, recorded_owner, scope, inputs, settings);
+        let view = View::new(subject, recorded_owner, last, scope, inputs, settings);
         // The record was removed on purpose, so opting in again starts afresh.
         if view.resolved.policy.unmanaged.is_some() && self.seen.stored.record().is_none() {
             self.writer.remember(None);

@@ -239,3 +239,21 @@ fn an_invalid_annotation_is_reported_and_restarts_nothing() {
     ns.wait_for_event(&web, "InvalidAnnotation", "restamp.dev/debounce");
     ns.expect_rollouts(&[(&web, 1)]);
 }
+
+#[test]
+fn an_edit_made_while_a_list_is_past_its_limit_is_delivered_once_the_list_is_trimmed() {
+    let ns = namespace();
+    let _daemon = ns.daemon();
+    let config = config_map("fetched", &[("colour", "red")]);
+    let web = deployment("web").annotate(INCLUDE, "configmap/fetched");
+    adopt(&ns, &[&config, &web]);
+
+    let too_long: Vec<_> = (0..=200).map(|n| format!("configmap/{n}-*")).collect();
+    ns.annotate(&web, INCLUDE, Some(&too_long.join(",")));
+    ns.wait_for_event(&web, "InvalidAnnotation", INCLUDE);
+    ns.barrier();
+    ns.set(&config, "colour", "green");
+    ns.expect_rollouts(&[(&web, 1)]);
+    ns.annotate(&web, INCLUDE, Some("configmap/fetched"));
+    ns.expect_rollouts(&[(&web, 2)]);
+}

@@ -21,6 +21,8 @@ struct Member {
     state: WorkloadState,
     /// The view whose reads [`Inputs`] knows of. It outlasts the workload's own, until the next is made.
     last_view: Option<Arc<View>>,
+    /// Whether a name that its patterns match may have come or gone since that view.
+    rematch: bool,
 }
 
 #[derive(Default)]
@@ -82,6 +84,7 @@ impl Members {
         let member = Member {
             state,
             last_view: None,
+            rematch: false,
         };
         self.all.insert(Arc::clone(&id), Box::new(member));
         id
@@ -119,6 +122,7 @@ impl Members {
         if !name.zip(member.last_view.as_ref()).is_none_or(matches) {
             return false;
         }
+        member.rematch = true;
         member.state.forget_view();
         true
     }
@@ -142,11 +146,16 @@ impl Members {
         if member.state.view().is_some() {
             return;
         }
-        let last = member.last_view.take();
-        let view =
-            member
-                .state
-                .make_view(pod_owner.as_deref(), has_primary, scope, inputs, settings);
+        let (last, rematch) = (member.last_view.take(), std::mem::take(&mut member.rematch));
+        let matched = last.as_deref().filter(|_| !rematch);
+        let view = member.state.make_view(
+            pod_owner.as_deref(),
+            has_primary,
+            matched,
+            scope,
+            inputs,
+            settings,
+        );
         inputs.move_reader(
             &id,
             last.as_ref().map_or(&[], |last| &last.reads),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Comparison, Pass, View, WorkloadState, change::add_last_edit, gate::Gate, pins};
 use crate::{
     plan::Assessment,
+    policy::Hold,
     reconcile::{Edits, Notice, inputs::Tick},
     record::{Digests, Record},
 };
@@ -124,7 +125,14 @@ impl WorkloadState {
             .known()
             .map(|known| Record::clone(known))
             .unwrap_or_default();
-        record.adopt(&assessment.kept);
+        // A list that is invalid names no source. Its sources keep their digests, or an edit before the fix would be missed.
+        if matches!(view.resolved.policy.hold, Some(Hold::Invalid(_))) {
+            let mut digests = record.sources().clone();
+            digests.extend(assessment.kept.clone());
+            record.adopt(&digests);
+        } else {
+            record.adopt(&assessment.kept);
+        }
         assessment.note_checks(&mut record, &view.resolved);
         record.set_rules(&view.resolved.rules);
         record.set_pod_owner(view.pod_owner.clone());

@@ -88,6 +88,8 @@ impl WorkloadState {
                 for id in copied.changed {
                     pass.inputs.touch(&Read::Source(id));
                 }
+                // The source may be back at what was asked for, and then that read wakes nobody.
+                pass.out.wake_at(pass.now);
             }
             Copying::Idle | Copying::Answered(..) => {
                 let keys = Box::new(pass.inputs.keys.clone());

@@ -21,9 +21,11 @@ pub struct View {
 }
 
 impl View {
+    /// `last` is the view before this one, if its patterns still match the same names.
     pub(super) fn new(
         mut subject: Arc<Subject>,
         pod_owner: Option<Box<PodOwner>>,
+        last: Option<&Self>,
         scope: &Scope,
         inputs: &Inputs,
         settings: &Settings,
@@ -31,7 +33,9 @@ impl View {
         let resolve = |subject: &Subject| {
             subject.resolve(scope, &settings.rules, &settings.kinds, inputs.names.iter())
         };
-        let (mut resolved, mut reads) = (resolve(&subject), Vec::new());
+        let as_before = last.and_then(|last| last.resolve_again(&subject, scope, inputs, settings));
+        let mut resolved = as_before.unwrap_or_else(|| resolve(&subject));
+        let mut reads = Vec::new();
         if resolved.policy.unmanaged.is_none()
             && subject.may_be_left_alone()
             && settings.rules.reads(SourceKind::Secret)
@@ -53,6 +57,11 @@ impl View {
             }
             reads.extend(resolved.policy.patterned().map(Read::Names));
             reads.extend(sources.cloned().map(Read::Source));
+        } else if (resolved.policy.problems.iter())
+            .any(|problem| Some(problem) == resolved.policy.unmanaged.as_ref())
+        {
+            // A workload that is refused because its patterns match too much comes back when some names go.
+            reads.extend(resolved.policy.patterned().map(Read::Names));
         }
         reads.shrink_to_fit();
         Self {
@@ -61,6 +70,23 @@ impl View {
             pod_owner,
             reads,
         }
+    }
+
+    /// Resolves a newer `subject` without matching its patterns against every name in the namespace.
+    /// `None` if it has no patterns, or others than before.
+    fn resolve_again(
+        &self,
+        subject: &Subject,
+        scope: &Scope,
+        inputs: &Inputs,
+        settings: &Settings,
+    ) -> Option<Resolved> {
+        self.resolved.policy.patterned().next()?;
+        let wanted = &self.resolved.wanted;
+        let matched = wanted.counted.keys().chain(wanted.left_out.keys());
+        let names: Vec<_> = matched.filter(|id| inputs.names.contains(*id)).collect();
+        let resolved = subject.resolve(scope, &settings.rules, &settings.kinds, names.into_iter());
+        (resolved.policy == self.resolved.policy).then_some(resolved)
     }
 
     /// What must be read again just before a restart.
