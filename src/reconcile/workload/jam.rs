@@ -36,7 +36,9 @@ impl WorkloadState {
         let fix_in_doubt = unready.clone().any(|pod| !pod.is_outdated(workload));
         let blocks = |pod: &&Pod| {
             let broken = !fix_in_doubt && fix.would_mend(pod, timeout, pass.now);
-            pod.is_outdated(workload) && (fix.follows_restart_of(pod) || broken)
+            // A later pod with this very stamp is of a release that the watch has yet to show.
+            let unseen = fix.is_latest && pod.created > fix.began && pod.stamp == workload.stamp;
+            pod.is_outdated(workload) && !unseen && (fix.follows_restart_of(pod) || broken)
         };
         if let Some(pod) = unready.find(blocks) {
             let command = Command::DeleteStuckPod(Arc::clone(subject), Box::new(pod.clone()));
@@ -50,6 +52,8 @@ impl WorkloadState {
 struct Fix {
     /// When the rollout began. A later pod is of the new template, or of one that the daemon has yet to see.
     began: Timestamp,
+    /// Whether the template is still the one that this rollout wrote, as far as the daemon has seen.
+    is_latest: bool,
     /// The time of the first earlier restart that never finished.
     unfinished: Option<Timestamp>,
     /// Since when a container that starts has read content that is now being replaced.
@@ -70,6 +74,7 @@ impl Fix {
         if culprit && restart.is_none_or(|restart| restart.template != *template) {
             return Some(Self {
                 began: Timestamp::MAX,
+                is_latest: false,
                 unfinished: restart.map(|restart| restart.unfinished.unwrap_or(restart.at)),
                 tainted_since: None,
                 culprit,
@@ -81,6 +86,7 @@ impl Fix {
         let ours = restart.template == *template && !restart.sources.is_empty();
         (ours || restart.unfinished.is_some()).then_some(Self {
             began: restart.at,
+            is_latest: restart.template == *template,
             unfinished: restart.unfinished,
             tainted_since: Some(restart.since),
             culprit,

@@ -118,7 +118,7 @@ impl Cluster {
         // A workload that is down for another reason is no evidence, and is not rolled back.
         let serves = workload.alive().any(Pod::ready);
         let ledger = &mut workload.ledger;
-        ledger.may_go_back = true;
+        ledger.may_go_back = [true; 2];
         ledger.has_a_way_back =
             all_pinned && ((ledger.has_a_way_back && serves) || (was_healthy && !for_a_revert));
         // A recent edit may have come after the decision, and earn a restart of its own.

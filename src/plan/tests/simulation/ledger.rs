@@ -39,8 +39,8 @@ pub struct Ledger {
     pub rejected: [Option<Values>; 2],
     /// Whether the user rejected that, so that it need not have broken anything.
     pub undone: bool,
-    /// Whether the daemon has delivered a change since the last rollback or release.
-    pub may_go_back: bool,
+    /// For each source, whether the daemon has delivered a change since its last rollback, or the last release.
+    pub may_go_back: [bool; 2],
     /// Whether it was healthy before the daemon's deliveries to this template, and they pinned all that it reads.
     pub has_a_way_back: bool,
     pub had_stray_pod: bool,
@@ -112,7 +112,7 @@ impl Cluster {
         ledger.released = self.now;
         ledger.rejected = rejected;
         ledger.undone = true;
-        ledger.may_go_back = false;
+        ledger.may_go_back = [false; 2];
         ledger.has_a_way_back = false;
         if let Some(restart) = &mut ledger.restart {
             restart.rolling = false;

@@ -67,21 +67,32 @@ impl Cluster {
             || workload.alive().any(|pod| pod.effect() != Effect::Works)
             || ledger.had_stray_pod
             || workload.object["metadata"]["annotations"]["restamp.dev/healthy-if"].is_string();
-        if !ledger.may_go_back || !has_cause || workload.held() {
+        let pins = copies::pins_of(&object["spec"]["template"]);
+        let moves = |source: usize| {
+            pins[source].is_some()
+                && !workload.sees_alike(source, ledger.given[source], given[source])
+        };
+        let moved: Vec<_> = (0..SOURCES.len()).filter(|source| moves(*source)).collect();
+        // A source that went back because other readers failed may leave another of the same delivery that is bad too.
+        // A rollback that moves nothing uses up the turns of both.
+        let used = if moved.is_empty() {
+            vec![0, 1]
+        } else {
+            moved.clone()
+        };
+        if !used.iter().all(|source| ledger.may_go_back[*source]) || !has_cause || workload.held() {
             return Err(format!(
                 "w{at} was rolled back with no cause, twice, or under a hold, at {now}"
             ));
         }
-        let pins = copies::pins_of(&object["spec"]["template"]);
-        for source in (0..SOURCES.len()).filter(|source| pins[*source].is_some()) {
-            let had = workload.ledger.given[source];
-            if !workload.sees_alike(source, had, given[source]) {
-                workload.ledger.rejected[source] = Some(had);
-                workload.ledger.given[source] = given[source];
-            }
-        }
         let ledger = &mut workload.ledger;
-        ledger.may_go_back = false;
+        for source in moved {
+            ledger.rejected[source] = Some(ledger.given[source]);
+            ledger.given[source] = given[source];
+        }
+        for source in used {
+            ledger.may_go_back[source] = false;
+        }
         ledger.undone = false;
         ledger.restart = Some(Restart {
             at: now,
