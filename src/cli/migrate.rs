@@ -129,14 +129,8 @@ async fn survey(
             scopes.insert(namespace.clone(), scope);
         }
         let scope = &scopes[namespace];
-        let pod_owner = subject.pod_owner_among(subjects.iter());
-        let linked = pod_owner.map(|pod_owner| subject.run_by(pod_owner).0);
-        let ours = linked.as_ref().unwrap_or(subject).resolve(
-            scope,
-            &install.asked.rules,
-            &kinds,
-            [].iter(),
-        );
+        let linked = subject.linked(&subjects.iter());
+        let ours = linked.resolve(scope, &install.asked.rules, &kinds, [].iter());
         let mut template = None;
         if ours.policy.unmanaged.is_none() {
             findings.managed += 1;

@@ -66,15 +66,24 @@ impl Subject {
             .clone()
             .find(|other| self.borrows_from(&other.workload.id))
             .unwrap_or(self);
-        let mut paired = match template_owner.pod_owner_among(others.clone()) {
-            Some(pod_owner) => template_owner.run_by(pod_owner).0,
-            None => template_owner.clone(),
+        template_owner.linked(others)
+    }
+
+    /// This workload with what `others` tell of it: that one of them makes its pods, or is its Flagger primary.
+    #[must_use]
+    pub fn linked<'a>(&self, others: &(impl Iterator<Item = &'a Self> + Clone)) -> Self {
+        let mut linked = match self.pod_owner_among(others.clone()) {
+            Some(pod_owner) => self.run_by(pod_owner).0,
+            None => self.clone(),
         };
-        let is_primary = |other: &Self| other.flagger_target().as_ref() == Some(&self.workload.id);
+        let is_primary = |other: &Self| {
+            other.workload.namespace == self.workload.namespace
+                && other.flagger_target().as_ref() == Some(&self.workload.id)
+        };
         if others.clone().any(is_primary) {
-            paired.workload.author = Author::Flagger;
+            linked.workload.author = Author::Flagger;
         }
-        paired
+        linked
     }
 
     /// The workload that borrows this one's template.

@@ -141,6 +141,32 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
 }
 
 #[test]
+fn workloads_of_terraform_and_flagger_are_listed_as_differences() {
+    let ns = namespace();
+    let web = |name| {
+        deployment(name)
+            .annotate(AUTO, "true")
+            .env_from(&config_map("app", &[]))
+    };
+    let canary = json!([{"apiVersion": "flagger.app/v1beta1", "kind": "Canary", "name": "shop", "uid": "1"}]);
+    ns.create_all(&[
+        deployment("old").image("localhost/stakater/reloader:v1.4.21"),
+        web("shop"),
+        web("shop-primary").with("/metadata/ownerReferences", canary),
+    ]);
+    for (name, manager) in [("typed", "HashiCorp"), ("manifest", "Terraform")] {
+        let created = ns.post(&web(name), &format!("fieldManager={manager}"));
+        assert!(created.is_success());
+    }
+
+    let page = migrate(&ns);
+    says(&page, "Deployment/typed", "evicted instead of rolled");
+    says(&page, "Deployment/manifest", "evicted instead of rolled");
+    says(&page, "Deployment/shop", "left to Flagger");
+    says(&page, "behave differently", ": 3");
+}
+
+#[test]
 fn a_wave_lists_what_it_reads_differently() {
     let ns = namespace();
     ns.label(ENABLED, Some("annotated"));

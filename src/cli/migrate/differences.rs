@@ -9,7 +9,7 @@ use crate::{
     plan::{Resolved, Subject},
     policy::{self, Scope, reloader::Key, value::show_duration, wave},
     source::{self, Keys, SourceId},
-    workload::{Kinds, json::items},
+    workload::{Kinds, Strategy, json::items},
 };
 
 /// `template` is needed only for Wave, which reads a pod spec by other rules.
@@ -40,6 +40,15 @@ pub fn of(
         (true, None) => Vec::new(),
     };
     notes.extend(policy.problems.iter().cloned());
+    if let Some(why) = policy.touch.reason() {
+        match policy.strategy {
+            Strategy::Evict => notes.push(format!(
+                "its pods are evicted instead of rolled, so a single replica has a gap: {why}"
+            )),
+            Strategy::Notify => notes.push(format!("its changes are only announced: {why}")),
+            _ => {}
+        }
+    }
     let own = workload
         .annotations
         .keys()
