@@ -15,7 +15,7 @@ RUN --mount=type=cache,id=restamp-target,target=/src/target,sharing=locked \
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title="restamp" \
-      org.opencontainers.image.description="Restarts Kubernetes workloads exactly once when their ConfigMaps or Secrets change" \
+      org.opencontainers.image.description="Delivers changes to Kubernetes ConfigMaps and Secrets once, checked, pinned and with rollback" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /out/ /
 # Numeric, because there is no passwd file and kubelet must be able to verify runAsNonRoot.

@@ -17,7 +17,7 @@ use restamp::{
     sidecar, webhook,
 };
 
-/// Restarts Kubernetes workloads exactly once when their ConfigMaps or Secrets change
+/// Delivers changes to Kubernetes ConfigMaps and Secrets once, checked, pinned and with rollback
 #[derive(Parser)]
 #[command(name = "restamp", version, args_override_self = true)]
 struct Arguments {

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: restamp
-description: Restarts Kubernetes workloads exactly once when their ConfigMaps or Secrets change
+description: Delivers changes to Kubernetes ConfigMaps and Secrets once, checked, pinned and with rollback
 type: application
 version: 0.1.0
 appVersion: 0.1.0

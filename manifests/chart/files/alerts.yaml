@@ -50,7 +50,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A config change broke a workload, and is held back from {{ $value }} more.
-          description: Revert or fix it, since any pod that starts for another reason still reads it. `restamp status -A` names the culprit.
+          description: Revert or fix it, since an unpinned pod that starts for another reason still reads it. `restamp status -A` names the culprit.
           runbook_url: docs/runbook.md#restamphalted
       - alert: RestampWorkloadFailed
         expr: max by (namespace, service) (restamp_workloads{state="Failed"}) > 0
@@ -61,11 +61,11 @@ groups:
           description: Run `restamp status -A` for the reasons.
           runbook_url: docs/runbook.md#restampworkloadfailed
       - alert: RestampErrors
-        expr: sum by (namespace, category) (increase(restamp_errors_total[10m])) > 0
+        expr: sum by (namespace, service, category) (increase(restamp_errors_total[10m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: restamp in {{ $labels.namespace }} keeps meeting {{ $labels.category }} errors.
+          summary: "{{ $labels.service }} in {{ $labels.namespace }} keeps meeting {{ $labels.category }} errors."
           description: Run `restamp doctor`, and read the logs.
           runbook_url: docs/runbook.md#restamperrors
       - alert: RestampAdmissionSlow
