@@ -155,7 +155,7 @@ impl Policy {
             } else if let Some((holder, _)) = workload
                 .facts
                 .template_from
-                .as_ref()
+                .as_deref()
                 .filter(|_| !workload.has_template)
             {
                 Err(format!(

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use content::{Content, PodTimes, Report};
 pub use digest::{EMPTY, Hash, Key, Keyring, hash, hash_json, hex};
 pub use edit::Edit;
-pub use references::{Keys, References, Use, Via, references};
+pub use references::{Keys, References, Use, Uses, Via, references};
 
 /// The Secret that holds a namespace's HMAC key, and the field of it that does.
 pub const KEY_SECRET: &str = "restamp-key";
@@ -183,8 +183,8 @@ pub fn valid_name(name: &str) -> bool {
 
 /// For the maps that the daemon keeps of every workload. Most have two or three entries, and a B-tree has room for eleven.
 pub fn compact<K: Ord, V>(map: impl IntoIterator<Item = (K, V)>) -> LiteMap<K, V> {
-    let entries = map.into_iter();
-    let mut compact = LiteMap::with_capacity(entries.size_hint().0);
+    let entries: Vec<_> = map.into_iter().collect();
+    let mut compact = LiteMap::with_capacity(entries.len());
     compact.extend(entries);
     compact
 }

@@ -137,7 +137,7 @@ pub struct Workload {
     pub record_was_applied: bool,
     pub facts: Facts,
     /// The workload that makes pods from this one's template, with its UID. `facts` are then that workload's.
-    pub run_by: Option<(WorkloadId, String)>,
+    pub run_by: Option<Box<(WorkloadId, String)>>,
 }
 
 impl Workload {
@@ -187,7 +187,7 @@ impl Workload {
     /// The workload that owns the pods, with its UID.
     pub fn pod_owner(&self) -> (&WorkloadId, &str) {
         self.run_by
-            .as_ref()
+            .as_deref()
             .map_or((&self.id, &self.uid), |(id, uid)| (id, uid))
     }
 }

@@ -256,9 +256,9 @@ proptest! {
 
         let (old, new) = (references(&before["spec"]).uses, references(&after["spec"]).uses);
         prop_assert_eq!(old.len(), new.len());
-        for (source, used) in old {
-            let Some(digest) = pins.get(&source) else {
-                prop_assert_eq!(&new[&source], &used);
+        for (source, used) in old.iter() {
+            let Some(digest) = pins.get(source) else {
+                prop_assert_eq!(&new[source], used);
                 continue;
             };
             let copy = &new[&SourceId::new(source.kind(), &digest.copy_name()).unwrap()];

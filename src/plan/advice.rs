@@ -42,7 +42,7 @@ impl Resolved {
                 "{PIN} has no effect, because restamp is not running with --pinning (in the chart, pinning.enabled)"
             ));
         }
-        for (id, used) in &self.wanted.counted {
+        for (id, used) in self.wanted.counted.iter() {
             let Some(content) = present(readings, id).filter(|_| !id.is_bookkeeping()) else {
                 continue;
             };

@@ -92,7 +92,7 @@ impl Assessment {
             all.findings
                 .insert(id.clone(), Finding::LeftOut(why.clone()));
         }
-        for (id, used) in &resolved.wanted.counted {
+        for (id, used) in resolved.wanted.counted.iter() {
             let reading = readings.get(id).unwrap_or(&Reading::Unseen);
             if let Reading::Present(content) = reading
                 && let Some(why) = resolved.policy.passes_over(id, content)

@@ -24,7 +24,7 @@ impl WorkloadId {
 impl Subject {
     /// Whether this workload makes its pods from the template of `owner`.
     pub fn borrows_from(&self, owner: &WorkloadId) -> bool {
-        let borrowed = self.workload.facts.template_from.as_ref();
+        let borrowed = self.workload.facts.template_from.as_deref();
         borrowed.is_some_and(|(reference, _)| reference.names(owner))
     }
 
@@ -43,7 +43,7 @@ impl Subject {
     pub fn other_half(&self, kinds: &Kinds) -> Option<WorkloadId> {
         let facts = &self.workload.facts;
         let recorded = self.stored.record().and_then(|record| record.pod_owner());
-        let other = match (&facts.template_from, recorded) {
+        let other = match (facts.template_from.as_deref(), recorded) {
             (Some((template_owner, _)), _) => template_owner,
             (None, Some(pod_owner)) => &pod_owner.workload,
             // Between releases, Flagger's target has no replicas.
@@ -111,8 +111,8 @@ impl Subject {
         let mut linked = self.clone();
         linked.link(id.clone(), uid.clone(), &annotations);
         linked.workload.facts = facts.clone();
-        if let Some((_, generation)) = linked.workload.facts.template_from.take() {
-            linked.workload.facts.observed &= generation >= self.workload.generation;
+        if let Some((_, generation)) = linked.workload.facts.template_from.take().as_deref() {
+            linked.workload.facts.observed &= *generation >= self.workload.generation;
         }
         if facts.selector.is_none() {
             linked
@@ -178,6 +178,6 @@ impl Subject {
                 .into_iter()
                 .filter(|(key, _)| !firm.contains(&(key.as_str(), true))),
         );
-        self.workload.run_by = Some((id, uid));
+        self.workload.run_by = Some(Box::new((id, uid)));
     }
 }

@@ -1,8 +1,9 @@
 //! Which sources count for a workload, and why the others do not.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use litemap::LiteMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     IGNORE, MAX_PROBLEMS, Pattern, Policy, Presence,
@@ -12,12 +13,12 @@ use super::{
     value,
 };
 use crate::source::{
-    Content, Keys, Reading, Readings, References, SourceId, SourceKind, Use, Via, compact,
+    Content, Keys, Reading, Readings, References, SourceId, SourceKind, Use, Uses, Via, compact,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
-    pub counted: LiteMap<SourceId, Use>,
+    pub counted: Uses,
     /// With the reason for each.
     pub left_out: BTreeMap<SourceId, String>,
 }
@@ -35,7 +36,7 @@ impl Policy {
         let (mut counted, mut left_out) = (BTreeMap::new(), BTreeMap::new());
         let mut budget = KeyBudget::default();
         let names = names.clone().filter(|id| !id.is_bookkeeping());
-        for (id, used) in &references.uses {
+        for (id, used) in references.uses.iter() {
             let keys = match self.choice.reach(id) {
                 Reach::Keys => used.keys.clone(),
                 Reach::Whole | Reach::Marked(_) => Keys::all(),
@@ -96,10 +97,12 @@ impl Policy {
                 "it has more than {MAX_SOURCES} sources; leave some out with {EXCLUDE}"
             ));
         }
-        Ok(Wanted {
-            counted: compact(counted),
-            left_out,
-        })
+        let counted = if counted.iter().eq(references.uses.iter()) {
+            Arc::clone(&references.uses)
+        } else {
+            Arc::new(compact(counted))
+        };
+        Ok(Wanted { counted, left_out })
     }
 
     /// Takes the excluded keys out of `keys`. Returns why the source no longer counts, if it does not.

@@ -23,10 +23,13 @@ use crate::{
 };
 use cap::Cap;
 
+/// The states are boxed because they are large, and half of a B-tree's places are empty.
+type Namespaces = BTreeMap<String, Box<NamespaceState>>;
+
 /// It is fed watch events and results, and [`Reconciler::step`] answers with commands.
 pub struct Reconciler {
     settings: Settings,
-    namespaces: BTreeMap<String, NamespaceState>,
+    namespaces: Namespaces,
     /// The namespaces that want more of the overall cap, longest-waiting first.
     starved: VecDeque<String>,
     failures: Vec<Failure>,
@@ -201,12 +204,12 @@ impl Reconciler {
         let able = (self.namespaces.values())
             .filter(|state| state.role() == Role::Lead && state.has_workloads());
         let size = self.settings.pacing.max_concurrent_total;
-        Cap::new(size, able.map(NamespaceState::share))
+        Cap::new(size, able.map(|state| state.share()))
     }
 
     fn share(&self, name: &str) -> Share {
         let state = self.namespaces.get(name);
-        state.map(NamespaceState::share).unwrap_or_default()
+        state.map(|state| state.share()).unwrap_or_default()
     }
 
     /// The position of the namespace that has waited longest, among those that may take a place now.
@@ -218,7 +221,7 @@ impl Reconciler {
 
     /// Tells every namespace of the sources whose failures have changed.
     fn share_failures(&mut self) {
-        let new = self.namespaces.values().flat_map(NamespaceState::failures);
+        let new = self.namespaces.values().flat_map(|state| state.failures());
         let old = std::mem::replace(&mut self.failures, new.cloned().collect());
         let (old, new) = (
             BTreeSet::from_iter(&old),
@@ -275,15 +278,15 @@ impl Reconciler {
     /// How often a workload has been looked at.
     #[cfg(test)]
     pub fn visits(&self) -> usize {
-        self.namespaces.values().map(NamespaceState::visits).sum()
+        self.namespaces.values().map(|state| state.visits()).sum()
     }
 }
 
 fn one_or_all<'a>(
-    namespaces: &'a mut BTreeMap<String, NamespaceState>,
+    namespaces: &'a mut Namespaces,
     namespace: Option<&str>,
 ) -> impl Iterator<Item = &'a mut NamespaceState> {
     let chosen = move |name: &str| namespace.is_none_or(|namespace| namespace == name);
     let states = namespaces.iter_mut().filter(move |(name, _)| chosen(name));
-    states.map(|(_, state)| state)
+    states.map(|(_, state)| state.as_mut())
 }

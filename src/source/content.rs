@@ -143,11 +143,8 @@ impl Content {
                     .filter(|text| text.len() <= limit)
                     .map(str::to_owned)
             };
-            map.as_object()
-                .into_iter()
-                .flatten()
-                .filter_map(|(key, value)| Some((key.clone(), text(value)?)))
-                .collect()
+            let entries = map.as_object().into_iter().flatten();
+            compact(entries.filter_map(|(key, value)| Some((key.clone(), text(value)?))))
         };
         let managers = metadata["managedFields"].as_array().into_iter().flatten();
         let managers = managers.filter(|entry| {

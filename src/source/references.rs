@@ -1,6 +1,9 @@
 //! Finding the sources that a pod spec reads, and which of their keys.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
@@ -124,9 +127,12 @@ impl Use {
     }
 }
 
+/// It is shared, because for most workloads the sources that count are just those that the pods read.
+pub type Uses = Arc<LiteMap<SourceId, Use>>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct References {
-    pub uses: LiteMap<SourceId, Use>,
+    pub uses: Uses,
     /// Named by volumes that no container mounts.
     pub unmounted: BTreeSet<SourceId>,
     /// The sources that the pods seem to reload or write themselves, each with how.
@@ -186,7 +192,7 @@ pub fn references(spec: &Value) -> References {
         .collect();
     References {
         self_kept: upkeep::find(spec, &found.uses),
-        uses: compact(found.uses),
+        uses: Arc::new(compact(found.uses)),
         unmounted,
         overflow,
     }

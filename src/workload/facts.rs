@@ -49,7 +49,7 @@ pub struct Facts {
     /// A label selector for its pods.
     pub selector: Option<String>,
     /// The object that holds its template, and the generation of it that the counts describe.
-    pub template_from: Option<(Reference, u64)>,
+    pub template_from: Option<Box<(Reference, u64)>>,
 }
 
 impl Facts {

@@ -58,7 +58,7 @@ fn inspect(object: &Value, facts: &mut Facts) {
         facts.obstacle = updating.then_some(Obstacle::Updating);
     }
     facts.template_from = Reference::read(&spec["workloadRef"])
-        .map(|holder| (holder, count(&status["workloadObservedGeneration"])));
+        .map(|holder| Box::new((holder, count(&status["workloadObservedGeneration"]))));
 }
 
 /// Whether the traffic of a promoted Rollout has left its old pods, which then stay for `scaleDownDelaySeconds`.

@@ -1,6 +1,6 @@
 //! `restamp consumers`, and the readers that `undo` and `delete` warn of.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Context;
 use serde::Serialize;
@@ -90,7 +90,7 @@ impl Session {
                     std::iter::once(source),
                 )
                 .wanted;
-            let mut counted = wanted.counted.into_iter().collect();
+            let mut counted = Arc::unwrap_or_clone(wanted.counted).into_iter().collect();
             // What the pods read counts, even where an annotation says not to restart for it.
             if let Some(used) = subject.references.uses.get(source) {
                 used.clone().add_to(&mut counted, source.clone());

@@ -1,6 +1,9 @@
 //! Sorting a namespace's pods by workload, and describing those that belong to none.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use litemap::LiteMap;
@@ -85,7 +88,7 @@ impl OtherPod {
     /// `None` for a pod that has ended, runs a check, or reads no source of its own choice.
     pub fn read(object: &Value) -> Option<Self> {
         let SeenPod { pod, references } = SeenPod::read(object)?;
-        let mut sources = references.uses;
+        let mut sources = Arc::unwrap_or_clone(references.uses);
         sources.retain(|id, _| {
             id.kind() != SourceKind::ConfigMap || !IN_EVERY_POD.contains(&id.name())
         });

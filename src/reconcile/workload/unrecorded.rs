@@ -32,7 +32,7 @@ impl WorkloadState {
             .as_mut()
             .map(|known| std::mem::take(&mut known.first_seen));
         let known = known.unwrap_or_default();
-        for (id, used) in &view.resolved.wanted.counted {
+        for (id, used) in view.resolved.wanted.counted.iter() {
             let Some(Reading::Present(content)) = pass.inputs.readings.get(id) else {
                 continue;
             };
