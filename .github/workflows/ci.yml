@@ -25,10 +25,8 @@ jobs:
         run: |
           echo "$CONDA/condabin" >>"$GITHUB_PATH"
           for tool in helm kubectl kustomize; do sudo rm -f "/usr/bin/$tool" "/usr/local/bin/$tool"; done
-      - run: .ci/run quick
-      - run: cargo test --locked
-      - run: manifests/generate --check
-      - run: cargo demo
+      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends prometheus # for promtool
+      - run: .ci/run no-node
 
   # The project's own node needs cgroup v1, which hosted runners lack.
   pods:
