@@ -124,6 +124,9 @@ pods() {
     jq -c '[.items[] | [.metadata.uid, .metadata.deletionTimestamp, .status.containerStatuses[]?.restartCount]]'
 }
 
+# pod_count APP: it includes pods that are being deleted.
+pod_count() { pods "$1" | jq length; }
+
 # annotation KIND/NAME KEY and template_annotation KIND/NAME KEY: empty if it is not there.
 annotation() { kubectl get "$1" -o json | jq -r --arg key "$2" '.metadata.annotations[$key] // ""'; }
 template_annotation() { kubectl get "$1" -o json | jq -r --arg key "$2" '.spec.template.metadata.annotations[$key] // ""'; }

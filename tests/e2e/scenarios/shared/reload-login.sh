@@ -32,6 +32,7 @@ eventually prints Current state deployment/web
 set_key settings users 'me:{PLAIN}hunter2'
 eventually prints 1 reloads web
 eventually prints Current state deployment/web
+eventually prints 1 pod_count web
 before=$(pods web)
 
 step "a new certificate, while the app still serves the old one"

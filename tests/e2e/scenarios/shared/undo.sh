@@ -30,8 +30,7 @@ step "restart replaces every pod"
 before=$(pods app)
 restamp restart deployment/app --wait
 [[ $(pods app) != "$before" ]] || fail "restart left the pods"
-settled() { kubectl get pods --selector app=app -o json | jq -e '.items | length == 2'; }
-eventually settled
+eventually prints 2 pod_count app
 eventually prints '[true,true,true]' snapshots
 
 step "back to stamped pods"
