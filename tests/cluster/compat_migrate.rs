@@ -150,7 +150,12 @@ fn workloads_of_terraform_and_flagger_are_listed_as_differences() {
     };
     let canary = json!([{"apiVersion": "flagger.app/v1beta1", "kind": "Canary", "name": "shop", "uid": "1"}]);
     ns.create_all(&[
-        deployment("old").image("localhost/stakater/reloader:v1.4.21"),
+        deployment("old")
+            .image("localhost/stakater/reloader:v1.4.21")
+            .with_pod(
+                "/containers/0/env",
+                json!([{"name": "KUBERNETES_NAMESPACE", "value": ns.name()}]),
+            ),
         web("shop"),
         web("shop-primary").with("/metadata/ownerReferences", canary),
     ]);

@@ -5,6 +5,9 @@ repository=$PWD
 export IMAGE=localhost/restamp
 trap 'kubectl delete namespace shop --wait=false --ignore-not-found' EXIT
 
+# The page starts with no managed namespace, and earlier scenarios may have left some.
+eventually kubectl label namespaces --selector restamp.dev/e2e restamp.dev/enabled-
+
 # The page's paths, but with an app whose image the node has.
 mkdir -p "$SCRATCH/manifests" "$SCRATCH/examples/tutorial"
 ln -s "$repository/manifests/chart" "$SCRATCH/manifests/chart"
