@@ -164,7 +164,7 @@ impl Policy {
                 ))
             } else if !workload.has_template {
                 Err("it has no pod template".to_owned())
-            } else if kind.default_strategy.is_none() && !asked.has_strategy {
+            } else if kind.default_strategy.is_none() && !asked.has_strategy && !asked.by_reloader {
                 Err(format!(
                     "each run reads fresh config; {STRATEGY}: {} adds a run per change",
                     kind.strategies[0]

@@ -40,7 +40,10 @@ pub const WATCH_FILES: &str = "restamp.dev/watch-files";
 pub(super) struct Asked {
     pub policy: Policy,
     pub enabled: Option<Result<bool, String>>,
+    /// Whether it has restamp's own annotation for a strategy.
     pub has_strategy: bool,
+    /// Whether it opts in by Reloader's annotations, which ask for a run of a CronJob too.
+    pub by_reloader: bool,
     /// Whether it opts in by Reloader's or Wave's annotations.
     pub by_others: bool,
 }
@@ -127,6 +130,7 @@ pub(super) fn read(workload: &Workload, scope: &Scope) -> Asked {
         policy,
         enabled,
         has_strategy: asked_strategy.is_some(),
+        by_reloader: false,
         by_others: false,
     }
 }

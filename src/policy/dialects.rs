@@ -51,6 +51,7 @@ pub(super) fn apply(
     };
 
     let overruled = overruled(asked, &reloader, rules);
+    asked.by_reloader = by_reloader;
     asked.by_others = by_reloader || wave.opts_in;
     let Policy {
         choice,
@@ -100,7 +101,6 @@ pub(super) fn apply(
     if !asked.has_strategy && !policy.strategy.traits().reloads() && reloader.restarts_in_place {
         policy.strategy = Strategy::Restart;
     }
-    asked.has_strategy |= by_reloader;
     match reloader.pause.filter(|_| policy.debounce.is_none()) {
         Some(Ok(period)) => policy.delay = Some(period),
         Some(Err(problem)) => {

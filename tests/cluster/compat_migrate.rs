@@ -143,6 +143,7 @@ fn a_reloader_becomes_values_that_the_chart_takes() {
 #[test]
 fn workloads_of_terraform_and_flagger_are_listed_as_differences() {
     let ns = namespace();
+    ns.label(ENABLED, None);
     let web = |name| {
         deployment(name)
             .annotate(AUTO, "true")
@@ -169,6 +170,7 @@ fn workloads_of_terraform_and_flagger_are_listed_as_differences() {
     says(&page, "Deployment/manifest", "evicted instead of rolled");
     says(&page, "Deployment/shop", "left to Flagger");
     says(&page, "behave differently", ": 3");
+    assert!(!page.contains("has no effect"), "{page}");
 }
 
 #[test]

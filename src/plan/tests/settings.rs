@@ -147,6 +147,7 @@ const MISTAKES: &str = r#"
     n:~pin=true -> not running with --pinning
     W:~pin=true;W:~strategy=evict;--pinning -> no effect with the evict strategy
     W:~strategy=notify;W:~order=1 -> no effect with the notify strategy
+    W:~touch=record;W:~strategy=rollout -> rollout has no effect
     cronjobs;W:~strategy=trigger;W:~soak=1m -> no effect with the trigger strategy
     W:~check=["true"];W:~check-container=mian -> did you mean "main"?
     T:~reload=http://localhost:80/;S:~hold=true -> configmap/app: restamp.dev/hold does not delay
@@ -161,6 +162,7 @@ const SOUND: &str = r#"
     W:@auto=false;W:deployment.@pause-period=1m;n:~enabled=annotated
     W:@search=true;S:@match=true
     W:@rollout-strategy=rollout
+    W:~touch=record;W:@auto=true
     rollouts;W:@rollout-strategy=restart
     W:secret.@reload=db,db-.*,[^/]+,(a|b)-x*
     W:@auto=true;W:~exclude=secret/db:password
