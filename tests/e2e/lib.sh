@@ -62,6 +62,8 @@ remove_restamp() {
   kubectl delete "${ours[@]}" --all-namespaces deployments,services,poddisruptionbudgets
   eventually prints '' kubectl get pods "${ours[@]}" --all-namespaces -o name
   kubectl delete "${ours[@]}" --all-namespaces serviceaccounts,secrets,roles,rolebindings,clusterroles,clusterrolebindings
+  # Helm takes the daemon's rights before it can release its Lease, and the next daemon would wait for that to run out.
+  kubectl delete leases --all --namespace restamp
 }
 
 enable_namespace() { kubectl label namespace "$NS" --overwrite restamp.dev/enabled=true; }
