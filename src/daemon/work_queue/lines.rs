@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 /// Once this many namespaces' worth of jobs run, a namespace gets only one turn.
 const FULL_SHARES: usize = 4;
+/// Each running job may hold a connection. When the API server itself stalls, every namespace's jobs are slow.
+const MOST_RUNNING: usize = 256;
 
 pub struct Lines<Job> {
     /// The number of turns that all namespaces share, which is also the most jobs that one namespace runs.
@@ -48,7 +50,7 @@ impl<Job> Lines<Job> {
 
     /// The job that may start now. It holds a shared turn until [`Self::free_turn`].
     pub fn start(&mut self) -> Option<(String, Job)> {
-        if self.shared >= self.turns {
+        if self.shared >= self.turns || self.running >= MOST_RUNNING {
             return None;
         }
         let most = if self.running < self.turns * FULL_SHARES {
@@ -124,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn any_number_of_hanging_namespaces_leave_a_turn_and_run_a_bounded_number_of_jobs() {
+    fn a_hundred_hanging_namespaces_leave_a_turn_and_run_a_bounded_number_of_jobs() {
         let mut lines = Lines::new(16);
         for hanging in 0..100 {
             (0..150).for_each(|_| lines.push(&hanging.to_string(), ()));
@@ -136,5 +138,17 @@ mod tests {
         assert!(!lines.is_crowded());
         lines.push("quiet", ());
         assert_eq!(started(&mut lines), ["quiet"]);
+    }
+
+    #[test]
+    fn a_stall_in_every_namespace_runs_a_bounded_number_of_jobs() {
+        let mut lines = Lines::new(16);
+        (0..2000).for_each(|namespace| lines.push(&namespace.to_string(), ()));
+        while lines.start().is_some() {
+            lines.free_turn();
+        }
+        assert_eq!(lines.running, MOST_RUNNING);
+        lines.end("0");
+        assert_eq!(started(&mut lines), [MOST_RUNNING.to_string()]);
     }
 }
