@@ -80,7 +80,7 @@ impl Snapshots {
 
 /// The identities of a namespace's newest deliveries. A daemon that starts finds every workload settled, and this way
 /// learns with one list that there is nothing to write.
-type Saved = Arc<OnceCell<Result<HashSet<String>, Error>>>;
+type Saved = Arc<OnceCell<Result<store::Survey, Error>>>;
 
 /// The snapshots that one namespace has yet to get.
 #[derive(Default)]
@@ -187,24 +187,27 @@ async fn keep(
 ) -> (Arc<Running>, Vec<Error>) {
     let namespace = &job.namespace;
     let identity = job.identity(args.history_limit.into(), args.snapshot_secrets);
+    let mut is_first = false;
     if let Some(saved) = saved {
         let survey = async || {
             urgent.reads.give_way().await;
-            store::saved(&context.cluster, namespace).await
+            store::survey(&context.cluster, namespace).await
         };
         match saved.get_or_init(survey).await {
-            Ok(saved) if saved.contains(&identity) => return (job, Vec::new()),
+            Ok(survey) if survey.saved.contains(&identity) => return (job, Vec::new()),
+            Ok(survey) => is_first = !survey.has_delivery_of(&job.id),
             Err(error) if error.is_forbidden() => return (job, vec![error.clone()]),
-            _ => {}
+            Err(_) => {}
         }
     }
     let (mut errors, mut pauses) = (Vec::new(), RETRIES.into_iter());
     // The API server has the same work to do either way, so this puts off the last snapshot of a burst by little.
     urgent.writes.give_way().await;
     while context.leads(namespace) {
-        errors = store::write(&context.cluster, args, &job, &identity)
+        errors = store::write(&context.cluster, args, &job, &identity, is_first)
             .await
             .unwrap_or_else(|error| vec![error]);
+        is_first = false;
         let passing = |error: &Error| {
             error
                 .code()

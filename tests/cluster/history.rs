@@ -453,3 +453,23 @@ fn a_daemon_that_may_not_write_snapshots_warns_once_and_restarts_all_the_same() 
         history(&ns, &web)[0]["snapshot"] == true
     });
 }
+
+#[test]
+fn the_first_deliveries_of_a_namespace_share_a_list() {
+    let ns = namespace();
+    let config = config_map("settings", &[("colour", "red")]);
+    let readers: Vec<_> = (0..20)
+        .map(|n| deployment(&format!("web-{n}")).env_from(&config))
+        .collect();
+    ns.create_all([&config].into_iter().chain(&readers));
+    let account = ns.account("daemon", &[rule("*", "*", "*")]);
+    let launch = ns.launch("daemon").args(["-n", ns.name()]);
+    let _daemon = launch.account(&account).start();
+    for reader in &readers {
+        wait_for_delivery(&ns, reader, 1);
+    }
+
+    let mut lists = account.requests();
+    lists.retain(|request| request == "list controllerrevisions/");
+    assert!((1..readers.len() / 2).contains(&lists.len()), "{lists:?}");
+}

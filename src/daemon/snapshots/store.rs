@@ -17,38 +17,59 @@ use crate::{
     },
     record::Entry,
     source::{Keyring, SourceId},
-    workload::{MANAGER, Revisions, Workload, template::annotation_patch},
+    workload::{MANAGER, Revisions, Workload, WorkloadId, template::annotation_patch},
 };
 
 /// How many sources' values are held at a time.
 const BATCH: usize = 4;
 
-/// The identity that each workload's newest delivery was saved for.
-pub async fn saved(cluster: &Cluster, namespace: &str) -> Result<HashSet<String>> {
+/// What one list of a namespace's deliveries says of all its workloads.
+pub struct Survey {
+    /// The identity that each workload's newest delivery was saved for.
+    pub saved: HashSet<String>,
+    /// The label of each workload that has a delivery.
+    labels: HashSet<String>,
+}
+
+impl Survey {
+    pub fn has_delivery_of(&self, id: &WorkloadId) -> bool {
+        self.labels.contains(&delivery::label(id))
+    }
+}
+
+pub async fn survey(cluster: &Cluster, namespace: &str) -> Result<Survey> {
     let head = |object: Value| {
         let (workload, number) = object["metadata"]["name"].as_str()?.rsplit_once('-')?;
         let identity = object["metadata"]["annotations"][SAVED]
             .as_str()
             .map(str::to_owned);
-        Some((number.parse::<u64>().ok()?, workload.to_owned(), identity))
+        let label = object["metadata"]["labels"][OF].as_str()?.to_owned();
+        let number: u64 = number.parse().ok()?;
+        Some((number, workload.to_owned(), identity, label))
     };
     let mut all = cluster
         .list_metadata(&Resource::REVISIONS.matching(Some(namespace), OF), head)
         .await?;
     all.sort();
-    let newest: BTreeMap<_, _> = all
-        .into_iter()
-        .map(|(_, workload, identity)| (workload, identity))
-        .collect();
-    Ok(newest.into_values().flatten().collect())
+    let (mut newest, mut labels) = (BTreeMap::new(), HashSet::new());
+    for (_, workload, identity, label) in all {
+        newest.insert(workload, identity);
+        labels.insert(label);
+    }
+    let saved = newest.into_values().flatten().collect();
+    Ok(Survey { saved, labels })
 }
 
 /// Returns why some snapshots could not be written.
+///
+/// A list by label makes the API server go through the whole namespace, so none is made for a delivery that `is_first`.
+/// If that is wrong, creating the delivery fails with a conflict.
 pub async fn write(
     cluster: &Cluster,
     args: &Args,
     running: &Running,
     identity: &str,
+    is_first: bool,
 ) -> Result<Vec<Error>> {
     let (id, namespace) = (&running.id, running.namespace.as_str());
     let wanted: Vec<_> = (running.sources().iter())
@@ -74,14 +95,16 @@ pub async fn write(
     };
     let list =
         Resource::REVISIONS.matching(Some(namespace), &format!("{OF}={}", delivery::label(id)));
+    let earlier = async {
+        if is_first {
+            return Ok(Vec::new());
+        }
+        cluster.list_whole(&list, |_| true).await
+    };
     // Sources are read before anything is written, because the next edit takes their content away for good.
     let mut batch = batches.next().unwrap_or_default();
-    let (mut values, keys, object, listed) = tokio::join!(
-        read(batch),
-        keys,
-        cluster.workload(namespace, id),
-        cluster.list_whole(&list, |_| true)
-    );
+    let (mut values, keys, object, listed) =
+        tokio::join!(read(batch), keys, cluster.workload(namespace, id), earlier);
     let listed = listed?;
     let Some(object) = object?.filter(|object| object["metadata"]["uid"] == *running.uid) else {
         return Ok(Vec::new());
