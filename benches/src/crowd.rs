@@ -22,8 +22,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// Time for what a tool puts off, such as a source's history.
 const AFTERMATH: Duration = Duration::from_millis(1500);
 
+/// Each has a value of its own, since equal contents would share one snapshot.
 fn settings(n: usize) -> Object {
-    config_map(&format!("settings-{n}"), &[("n", "0")])
+    let name = format!("settings-{n}");
+    config_map(&name, &[("n", &name)])
 }
 
 fn workload(n: usize) -> Object {
