@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   isCA: true
   commonName: restamp webhook CA
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   secretName: restamp-webhook-tls
   dnsNames: [restamp-webhook.restamp.svc]
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selfSigned: {}
 ---
@@ -56,6 +56,6 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   ca: {secretName: restamp-issuer}

@@ -60,7 +60,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: gate
-          image: YOUR-REGISTRY/restamp:0.1.0
+          image: YOUR-REGISTRY/restamp:0.2.0
           args: [gate, --selector=app.kubernetes.io/part-of=shop, --timeout=4m]
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 128Mi}}

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A broken restamp must not hold up a node drain.
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A broken restamp must not hold up a node drain.
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -54,7 +54,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # The webhook fills this in. With no data here, applying it again changes nothing.
 apiVersion: v1
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 type: Opaque
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -75,7 +75,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
@@ -157,7 +157,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # No list or watch of sources: the webhook reads only what the workload under review names.
   - apiGroups: [""]
@@ -183,7 +183,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -197,7 +197,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -214,7 +214,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -231,7 +231,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -249,7 +249,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -267,7 +267,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -282,7 +282,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -299,7 +299,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -316,7 +316,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: restamp
@@ -332,7 +332,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     # restamp reloads its own files, and needs no restart for them.
     restamp.dev/enabled: "false"
@@ -382,7 +382,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: daemon
-          image: "localhost/restamp:0.1.0"
+          image: "localhost/restamp:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - daemon
@@ -441,7 +441,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     # restamp reloads its own files, and needs no restart for them.
     restamp.dev/enabled: "false"
@@ -491,7 +491,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: webhook
-          image: "localhost/restamp:0.1.0"
+          image: "localhost/restamp:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - webhook
@@ -521,7 +521,7 @@ spec:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
             - name: RESTAMP_SIDECAR_IMAGE
-              value: localhost/restamp:0.1.0
+              value: localhost/restamp:0.2.0
           ports:
             - containerPort: 8443
               name: https
@@ -556,7 +556,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     # AKS would otherwise rewrite namespaceSelector, which deploy tools see as a conflict or as drift.
     admissions.enforcer/disabled: "true"
@@ -703,7 +703,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # The API server takes this as one value. With its defaults left out, every apply would see a difference or a conflict.
@@ -756,7 +756,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: restamp-copies
   validationActions: [Deny]

@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -16,7 +16,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
@@ -85,7 +85,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -101,7 +101,7 @@ metadata:
   labels:
     app.kubernetes.io/name: restamp
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     # restamp reloads its own files, and needs no restart for them.
     restamp.dev/enabled: "false"
@@ -132,7 +132,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: daemon
-          image: "localhost/restamp:0.1.0"
+          image: "localhost/restamp:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - daemon
