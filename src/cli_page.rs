@@ -13,7 +13,7 @@ const INTRODUCTION: &str = "\
 # Commands and flags
 
 This page is generated from the flags, and `restamp COMMAND --help` says the same. Where a variable stands under a flag,
-either will do, and the flag wins. [Everyday commands](commands.md) has the form of a target, and the exit codes.
+either will do, and the flag wins. The [reference](reference.md#commands) has the form of a target, and the exit codes.
 ";
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! Bytes become lines (`reader`), a line becomes a level, a status and a signature (`line`), and lines add up to a
 //! `Tally`. A `Watch` keeps the tallies of one delivery, and `compare` says what is new in them. A log may hold anything,
-//! so its text leaves this module only through `Secrets::mask`. `docs/logs.md` has the rules.
+//! so its text leaves this module only through `Secrets::mask`. `docs/checks.md` has the rules.
 
 mod compare;
 mod fields;

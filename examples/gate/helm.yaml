@@ -1,4 +1,4 @@
-{{- /* restamp's release gate. Copy this into a chart's templates, and set restampGate.image. docs/gate.md has the rest. */}}
+{{- /* restamp's release gate. Copy this into a chart's templates, and set restampGate.image. docs/deploy-tools.md has the rest. */}}
 {{- $gate := .Values.restampGate | default dict }}
 {{- if $gate.image }}
 {{- $name := printf "%s-gate" (.Release.Name | trunc 50 | trimSuffix "-") }}

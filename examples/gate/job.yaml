@@ -1,5 +1,5 @@
 # restamp's release gate for Argo CD and Flux. Copy this beside an app's manifests, and set the image and the selector.
-# docs/gate.md has the rest.
+# docs/deploy-tools.md has the rest.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-# Argo CD's health rule for Deployments, StatefulSets and DaemonSets: docs/gitops/health.md.
+# Argo CD's health rule for Deployments, StatefulSets and DaemonSets: docs/deploy-tools.md.
 #
 #   kubectl patch configmap argocd-cm --namespace argocd --patch-file argocd-cm.yaml
 data:

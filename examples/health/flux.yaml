@@ -1,4 +1,4 @@
-# Flux's health expressions for Deployments, StatefulSets and DaemonSets: docs/gitops/health.md.
+# Flux's health expressions for Deployments, StatefulSets and DaemonSets: docs/deploy-tools.md.
 # Copy them into a Kustomization that has `wait: true`, or into a HelmRelease.
 #
 # They replace Flux's own check, so `current` and the last part of `failed` give the states that Flux would.

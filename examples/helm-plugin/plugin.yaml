@@ -1,4 +1,4 @@
-# Helm 4 takes a post-renderer only as a plugin. This one runs the restamp on PATH: see docs/gitops/helm.md.
+# Helm 4 takes a post-renderer only as a plugin. This one runs the restamp on PATH: see docs/deploy-tools.md.
 apiVersion: v1
 type: postrenderer/v1
 name: restamp

@@ -1,4 +1,4 @@
-//! `restamp gate`: the step of a release that waits for its config to be delivered. `docs/gate.md` describes it.
+//! `restamp gate`: the step of a release that waits for its config to be delivered. `docs/deploy-tools.md` describes it.
 
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 

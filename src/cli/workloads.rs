@@ -1,4 +1,4 @@
-//! History, undo, and the everyday commands on a workload. `docs/commands.md` describes them.
+//! History, undo, and the everyday commands on a workload. `docs/incident.md` describes them.
 
 mod consumers;
 mod control;

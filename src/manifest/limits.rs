@@ -1,4 +1,4 @@
-//! What one run may read, over all of its files. `docs/gitops/input.md` states the figures.
+//! What one run may read, over all of its files. `docs/limits.md` states the figures.
 
 pub(super) const MAX_BYTES: usize = 128 << 20;
 const MAX_NODES: usize = 5_000_000;

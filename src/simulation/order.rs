@@ -1,4 +1,4 @@
-//! The promise of `restamp.dev/order`, with the exemptions that `docs/staging.md` lists and no others.
+//! The promise of `restamp.dev/order`, with the exemptions that `docs/how-it-works.md` lists and no others.
 
 use super::{
     checks::{IN_FLIGHT, SETTLED},

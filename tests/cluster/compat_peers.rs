@@ -1,4 +1,4 @@
-//! restamp beside a real Reloader and a real Wave. `docs/migration.md` says how to run these.
+//! restamp beside a real Reloader and a real Wave. `docs/testing.md` says how to run these.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -19,6 +19,7 @@ mod control_plane;
 mod copies;
 mod daemon;
 mod deploy_tools;
+mod docs;
 mod fairness;
 mod flux;
 mod gitops_drift;

@@ -2,7 +2,7 @@
 # only by name
 # needs: nginx
 # needs: programs
-# Real programs get faults that leave them ready, and harmless edits. docs/logs.md has the method and the results.
+# Real programs get faults that leave them ready, and harmless edits. docs/replay.md has the method and the results.
 #
 #   PROGRAMS   the names of files in tests/e2e/programs; by default all
 #   EDITS      how many harmless edits each gets (34)
