@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
+use restamp_kit::api::items;
 use restamp_kit::http::Client;
 use restamp_kit::pki::Authority;
 use restamp_kit::webhook::Registration;
 use restamp_kit::{Namespace, Object, Process, Run, Server, Value, json, scratch, until};
 
-use crate::Bench;
 use crate::figures::Who;
+use crate::load::quiet;
+use crate::{Bench, kubelet};
 
 const RELOADER: [&str; 3] = [
     "--ignored-workload-types=jobs,cronjobs",
@@ -25,21 +27,22 @@ const WAVE: [&str; 4] = [
 /// The unit of the CPU times in `/proc`, on every Linux architecture that restamp is built for.
 const TICK: Duration = Duration::from_millis(10);
 
-/// restamp acts at once, as the peers do.
-pub const EAGER: [&str; 3] = ["--debounce=0s", "--min-interval=0s", "--max-concurrent=0"];
-/// The same with staging, as by default.
-pub const STAGED: [&str; 3] = ["--debounce=0s", "--min-interval=0s", "--max-concurrent=5"];
+/// restamp's defaults without their waits, so that it acts at once, as the peers do.
+pub const EAGER: [&str; 4] = [
+    "--debounce=0s",
+    "--min-interval=0s",
+    "--soak=0s",
+    "--failure-window=20s",
+];
+const FAILURE_WINDOW: Duration = Duration::from_secs(20);
 /// restamp keeps its default quiet period, so a restart can take up to `PATIENCE`.
-pub const PATIENT: [&str; 3] = ["--debounce=5s", "--min-interval=0s", "--max-concurrent=0"];
+pub const PATIENT: [&str; 2] = ["--min-interval=0s", "--soak=0s"];
 pub const PATIENCE: Duration = Duration::from_secs(7);
 
 /// A tool that serves all namespaces, until it is dropped.
 pub struct Contender {
-    /// First, so that it is dropped while its webhook still answers.
-    registration: Option<Registration>,
     pub hook: Option<Hook>,
     main: Main,
-    who: Who,
 }
 
 enum Main {
@@ -49,6 +52,8 @@ enum Main {
 
 /// Where a tool takes reviews of Deployments.
 pub struct Hook {
+    /// First, so that they are dropped while the webhook still answers.
+    registrations: Vec<Registration>,
     pub client: Client,
     pub path: &'static str,
     ca_pem: String,
@@ -62,7 +67,7 @@ pub fn opt_in(who: Who, workload: Object) -> Object {
         Who::Restamp => workload,
         Who::Reloader => workload.annotate("reloader.stakater.com/auto", "true"),
         Who::Wave => workload.annotate("wave.pusher.com/update-on-config-change", "true"),
-        Who::Floor | Who::Careful => workload.annotate("benchmark", "floor"),
+        Who::Floor => workload.annotate("benchmark", "floor"),
     }
 }
 
@@ -93,7 +98,7 @@ impl Contender {
         let mut hook = None;
         let main = match who {
             Who::Restamp => Main::Ours(
-                ns.launch("daemon")
+                ns.launch_as_shipped("daemon")
                     .env("KUBECONFIG", kubeconfig)
                     .args(["-A"])
                     .args(flags)
@@ -125,27 +130,24 @@ impl Contender {
                         .spawn(),
                 )
             }
-            Who::Floor | Who::Careful => unreachable!("a floor is no process"),
+            Who::Floor => unreachable!("a floor is no process"),
         };
-        Self {
-            registration: None,
-            hook,
-            main,
-            who,
-        }
+        Self { hook, main }
     }
 
     /// Starts the whole tool, with its webhook in the admission chain.
     pub fn install(bench: &Bench<'_>, who: Who, ns: &Namespace, flags: &[(Who, &[&str])]) -> Self {
-        Self::spawn(bench, who, ns, ns.kubeconfig(), flags).with_webhook(ns)
+        let ours = (who == Who::Restamp).then(|| Hook::ours(ns, &[]).registered(ns));
+        let Self { hook, main } = Self::spawn(bench, who, ns, ns.kubeconfig(), flags);
+        let hook = ours.or_else(|| hook.map(|hook| hook.registered(ns)));
+        Self { hook, main }
     }
 
-    pub fn with_webhook(mut self, ns: &Namespace) -> Self {
-        if self.who == Who::Restamp {
-            self.hook = Some(Hook::ours(ns));
-        }
-        self.registration = self.hook.as_ref().map(|hook| hook.register(ns, self.who));
-        self
+    /// Waits until an [`EAGER`] restamp has judged every rollout, and has nothing left to do.
+    pub fn wait_for_verdicts(&self, bench: &Bench<'_>) {
+        kubelet::wait_for_rollouts(&bench.cluster);
+        std::thread::sleep(FAILURE_WINDOW);
+        quiet(bench, Some(self));
     }
 
     pub fn process(&self) -> &Process {
@@ -172,7 +174,7 @@ impl Contender {
     }
 
     pub fn peak_mib(&self) -> f64 {
-        self.process().memory_kib("VmHWM") as f64 / 1024.0
+        mib(self.process(), "VmHWM")
     }
 }
 
@@ -185,6 +187,7 @@ impl Hook {
     ) -> Self {
         let ca_pem = authority.pem();
         Self {
+            registrations: Vec::new(),
             client: Client::new(format!("https://{address}"), Some(&ca_pem)),
             path,
             ca_pem,
@@ -192,12 +195,8 @@ impl Hook {
         }
     }
 
-    pub fn ours(ns: &Namespace) -> Self {
-        Self::ours_with(ns, &[])
-    }
-
-    pub fn ours_with(ns: &Namespace, flags: &[&str]) -> Self {
-        let webhook = ns.launch("webhook").args(flags).serve();
+    pub fn ours(ns: &Namespace, flags: &[&str]) -> Self {
+        let webhook = ns.launch_as_shipped("webhook").args(flags).serve();
         Self::new(
             &webhook.address,
             "/mutate",
@@ -206,30 +205,53 @@ impl Hook {
         )
     }
 
-    /// Puts it in the admission chain of every namespace.
-    pub fn register(&self, ns: &Namespace, whose: Who) -> Registration {
-        let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]});
-        let mut entry =
-            json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"});
-        if whose == Who::Restamp {
-            entry["matchConditions"] = as_the_chart_has_them();
-        }
+    /// Puts it in the admission chain, until it is dropped.
+    pub fn registered(mut self, ns: &Namespace) -> Self {
+        let entries = if self.server.is_some() {
+            as_the_chart_has_them(ns)
+        } else {
+            let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]});
+            vec![json!({"rules": [rule], "namespaceSelector": {}, "reinvocationPolicy": "Never"})]
+        };
         until("the webhook to listen", || self.client.get("/").is_ok());
-        ns.register(
-            &whose.name(),
-            &format!("{}{}", self.client.base(), self.path),
-            &self.ca_pem,
-            &entry,
-        )
+        let url = format!("{}{}", self.client.base(), self.path);
+        let register = |entry| ns.register("benchmark", &url, &self.ca_pem, entry);
+        self.registrations = entries.iter().map(register).collect();
+        self
     }
 }
 
-fn as_the_chart_has_them() -> Value {
-    let template = include_str!("../../manifests/chart/templates/registration.yaml");
-    let expression = template
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("expression: request."));
-    json!([{"name": "not-from-restamp", "expression": format!("request.{}", expression.expect("a match condition"))}])
+/// When each of the chart's webhooks is called.
+fn as_the_chart_has_them(ns: &Namespace) -> Vec<Value> {
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../manifests/chart");
+    let only = "--show-only=templates/registration.yaml";
+    let rendered = ns.helm(&[
+        "template",
+        "restamp",
+        chart,
+        "--namespace=restamp-system",
+        only,
+    ]);
+    let file = scratch::file("registration.yaml", rendered.succeed().stdout);
+    let registration = restamp_kit::object::load(&file).remove(0);
+    let entry = |webhook: &Value| {
+        let fields = [
+            "rules",
+            "matchConditions",
+            "namespaceSelector",
+            "sideEffects",
+        ];
+        fields
+            .into_iter()
+            .map(|field| (field, webhook[field].clone()))
+            .collect()
+    };
+    items(&registration["webhooks"]).iter().map(entry).collect()
+}
+
+/// A size from the process's `status`, such as `VmRSS`.
+pub fn mib(process: &Process, field: &str) -> f64 {
+    process.memory_kib(field) as f64 / 1024.0
 }
 
 /// User and system time so far, over all threads.

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use restamp_kit::webhook::Registration;
+use restamp_kit::api::collection_path;
 use restamp_kit::{Namespace, Object, config_map, json};
 
-use crate::Bench;
 use crate::contender::{Contender, EAGER, Hook, opt_in, own_namespace};
 use crate::figures::{Figure, Who, percentile};
 use crate::load::{app, millis, novel, parallel, quiet};
 use crate::templates::{self, RETRY, Templates, round_trip};
+use crate::{Bench, kubelet};
 
 const WORKLOADS: usize = 20;
 const EDITS: usize = 200;
@@ -19,8 +19,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 const READERS: usize = 500;
 /// The floor's requests at a time.
 const CONCURRENT: usize = 16;
-/// The size of a record of one source and one restart.
-const RECORD_BYTES: usize = 270;
+/// The size of a record of one source, its good sets and a trial.
+const RECORD_BYTES: usize = 1000;
 
 fn settings(n: usize) -> Object {
     config_map(
@@ -37,7 +37,12 @@ fn reader(who: Who, n: usize, source: usize) -> Object {
 }
 
 /// A namespace for each tool, with this many sources that have this many readers each, and one more to test the tool on.
-fn prepare(bench: &Bench<'_>, sources: usize, readers: usize) -> BTreeMap<Who, Namespace> {
+fn prepare(
+    bench: &Bench<'_>,
+    sources: usize,
+    readers: usize,
+    pods: u32,
+) -> BTreeMap<Who, Namespace> {
     let prepare = |who| {
         let ns = own_namespace(bench, who, "delivery");
         ns.create_all(
@@ -47,7 +52,7 @@ fn prepare(bench: &Bench<'_>, sources: usize, readers: usize) -> BTreeMap<Who, N
                 .collect::<Vec<_>>(),
         );
         parallel(4, sources * readers, |n| {
-            drop(ns.create(&reader(who, n / sources, n % sources)))
+            drop(ns.create(&reader(who, n / sources, n % sources).replicas(pods)))
         });
         (who, ns)
     };
@@ -60,16 +65,14 @@ fn start(
     who: Who,
     ns: &Namespace,
     spare: usize,
-) -> (Option<Contender>, Option<(Registration, Hook)>) {
+) -> (Option<Contender>, Option<Hook>) {
     let contender = Who::TOOLS
         .contains(&who)
         .then(|| Contender::install(bench, who, ns, &[(Who::Restamp, &EAGER)]));
     if contender.is_some() {
         round_trip(ns, &settings(spare), &reader(who, 0, spare), RETRY);
     }
-    let hook = (who == Who::Careful)
-        .then(|| Hook::ours(ns))
-        .map(|hook| (hook.register(ns, Who::Restamp), hook));
+    let hook = (who == Who::Floor).then(|| Hook::ours(ns, &[]).registered(ns));
     quiet(bench, contender.as_ref());
     (contender, hook)
 }
@@ -89,30 +92,33 @@ fn deliver(
             .collect(),
         novel(),
     );
-    let mut patch = json!({"spec": {"template": {"metadata": {"annotations": {"hash": value}}}}});
-    if who == Who::Careful {
-        patch["metadata"] = json!({"annotations": {"record": format!("{value:0>RECORD_BYTES$}")}});
-    }
+    let patch = json!({
+        "metadata": {"annotations": {"record": format!("{value:0>RECORD_BYTES$}")}},
+        "spec": {"template": {"metadata": {"annotations": {"hash": value}}}},
+    });
     let path = |n: usize| format!("{}?fieldManager=restamp", ns.path(&readers[n]));
     let restart = |n: usize| assert!(ns.api().request("PATCH", &path(n), &patch).is_success());
-    let confirming = [ns.path(source), ns.path(&ns.object())];
+    let pods = collection_path(ns.name(), "v1", "Pod");
+    let pods = format!("{pods}?labelSelector=app%3D{}", readers[0].name());
+    let confirming = [ns.path(source), ns.path(&ns.object()), pods];
+    let copy = source
+        .clone()
+        .with("/metadata/name", format!("copy-{value}"));
     let began = Instant::now();
     ns.set(source, "n", &value);
-    if who == Who::Careful {
+    if who == Who::Floor {
         parallel(confirming.len(), confirming.len(), |n| {
             assert!(ns.api().get(&confirming[n]).is_success())
         });
-    }
-    match readers {
-        _ if Who::TOOLS.contains(&who) => {}
-        [_] => restart(0),
-        _ => parallel(CONCURRENT, readers.len(), restart),
+        ns.create(&copy);
+        parallel(CONCURRENT.min(readers.len()), readers.len(), restart);
     }
     templates.all_new(due) - began
 }
 
 pub fn latency(bench: &Bench<'_>) {
-    let namespaces = prepare(bench, WORKLOADS, 1);
+    kubelet::start(&bench.cluster);
+    let namespaces = prepare(bench, WORKLOADS, 1, 1);
     for who in bench.turns(&Who::ALL) {
         let ns = &namespaces[&who];
         let _running = start(bench, who, ns, WORKLOADS);
@@ -138,7 +144,7 @@ pub fn latency(bench: &Bench<'_>) {
 }
 
 pub fn fan_out(bench: &Bench<'_>) {
-    let namespaces = prepare(bench, 1, bench.count(READERS));
+    let namespaces = prepare(bench, 1, bench.count(READERS), 0);
     for who in bench.turns(&Who::ALL) {
         let ns = &namespaces[&who];
         let (contender, _hook) = start(bench, who, ns, 1);

@@ -8,20 +8,12 @@ pub enum Who {
     Restamp,
     Reloader,
     Wave,
-    /// A bare client that makes the same calls.
+    /// A bare client that makes only the calls that restamp's promises need.
     Floor,
-    /// One that also pays for restamp's promises: it reads live, writes a record, and has the webhook in its chain.
-    Careful,
 }
 
 impl Who {
-    pub const ALL: [Self; 5] = [
-        Self::Restamp,
-        Self::Reloader,
-        Self::Wave,
-        Self::Floor,
-        Self::Careful,
-    ];
+    pub const ALL: [Self; 4] = [Self::Restamp, Self::Reloader, Self::Wave, Self::Floor];
     pub const TOOLS: [Self; 3] = [Self::Restamp, Self::Reloader, Self::Wave];
 
     pub fn name(self) -> String {
@@ -31,23 +23,28 @@ impl Who {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Figure {
-    MemoryAdopting,
     Memory,
-    MemoryRestarting,
-    MemoryPinned,
+    MemoryAdopting,
+    MemoryBurst,
+    MemoryAfterBurst,
     MemoryBloated,
-    MemoryTenth,
+    MemoryShard,
+    MemoryWebhook,
     MemoryHuge,
     Start,
-    StartTenth,
+    StartAllRead,
     StartHuge,
     EditMedian,
     EditTail,
     FanOut,
-    EventAmongFew,
-    EventAmongMany,
-    RestartAmongFew,
-    RestartAmongMany,
+    StagedCpu,
+    StagedCalls,
+    StagedBytes,
+    StagedCpuGrowth,
+    StagedCallsGrowth,
+    StagedBytesGrowth,
+    EtcdGrowth,
+    IdleCalls,
     Alone,
     BesideHang,
     BesideFlood,

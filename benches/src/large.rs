@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use restamp_kit::{Namespace, Object, config_map, rule, secret};
+use restamp_kit::{Account, Namespace, Object, config_map, json, rule, secret};
 
-use crate::Bench;
-use crate::contender::{Contender, EAGER, PATIENCE, PATIENT, cpu, opt_in};
+use crate::contender::{Contender, EAGER, Hook, PATIENCE, PATIENT, cpu, mib, opt_in};
 use crate::figures::{Figure, Who};
-use crate::load::{app, novel, pace, parallel, quiet};
-use crate::pinning::{self, PIN};
+use crate::load::{QUIET_WINDOW, app, novel, pace, parallel, quiet};
 use crate::seed::Original;
 use crate::templates::{self, RETRY, Templates, round_trip};
+use crate::{Bench, kubelet};
 
 const NAMESPACES: usize = 200;
 /// In each namespace. A workload reads two sources of its own, and the rest are unused.
@@ -24,6 +23,8 @@ const SMALL_SOURCE_BYTES: usize = 240;
 const SAMPLE: usize = 20;
 const EDITS_A_SECOND: u32 = 200;
 const EDITS: usize = 4000;
+const SHARDS: usize = 4;
+const IDLE: Duration = Duration::from_mins(1);
 /// The floor's reads at a time.
 const CONCURRENT: usize = 16;
 
@@ -53,25 +54,19 @@ struct Population<'a> {
     namespaces: Vec<Namespace>,
 }
 
-pub fn tenth(bench: &Bench<'_>) {
-    let population = Population::new(bench, bench.count(NAMESPACES / 10), SOURCE_BYTES);
-    population.adopt();
-    population.starts(&Who::TOOLS, Figure::MemoryTenth, Some(Figure::StartTenth));
-}
-
 pub fn whole(bench: &Bench<'_>) {
     let population = Population::new(bench, bench.count(NAMESPACES), SOURCE_BYTES);
-    let add = |figure, peak| bench.figures.add(figure, Who::Restamp, peak);
-    add(Figure::MemoryAdopting, population.adopt());
-    let all = [Who::Restamp, Who::Reloader, Who::Wave, Who::Floor];
-    population.starts(&all, Figure::Memory, Some(Figure::Start));
-    // A workload is pinned from its next rollout.
-    add(Figure::MemoryRestarting, population.restart_all());
-    population.starts(&[Who::Restamp], Figure::MemoryPinned, None);
+    population.adopt_with_wave();
+    population.start_pods();
+    (bench.figures).add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
+    population.burst();
+    population.starts(&Who::ALL, Figure::Memory, Some(Figure::Start));
+    population.shards();
 }
 
 pub fn unused(bench: &Bench<'_>) {
     let population = Population::new(bench, bench.count(NAMESPACES), SOURCE_BYTES);
+    population.adopt_with_wave();
     population.adopt();
     for who in bench.turns(&Who::TOOLS) {
         population.edit_unused(who);
@@ -86,7 +81,12 @@ pub fn unused(bench: &Bench<'_>) {
 /// Ten times the large cluster, as copies of one namespace that the tools have adopted.
 pub fn huge(bench: &Bench<'_>) {
     let mut population = Population::new(bench, 1, SMALL_SOURCE_BYTES);
+    population.adopt_with_wave();
     population.adopt();
+    // Each workload then has pins in its template, and a way back in its record.
+    let daemon = population.install();
+    population.restart_all(&daemon);
+    drop(daemon);
     bench.cluster.stop_controllers();
     let original = Original::read(&population.namespaces[0]);
     let count = bench.count(10 * NAMESPACES);
@@ -99,7 +99,7 @@ pub fn huge(bench: &Bench<'_>) {
     }
     for who in bench.turns(&Who::TOOLS) {
         // restamp goes on to write the history of every copy, which takes minutes. Its backlog is longest now.
-        let contender = population.start(who, Some(Figure::StartHuge));
+        let (contender, _) = population.start(who, Some(Figure::StartHuge));
         population.round_trips(RETRY);
         let peak = contender.peak_mib();
         bench.figures.add(Figure::MemoryHuge, who, peak);
@@ -118,10 +118,8 @@ impl<'a> Population<'a> {
         // etcd writes what arrives together with one sync.
         parallel(CONCURRENT, count, |n| {
             let ns = &namespaces[n];
-            ns.annotate(&ns.object(), PIN, Some("true"));
-            // A Secret is pinned only with its own consent.
-            let sources =
-                (0..SOURCES).map(|n| filled(source(n), source_bytes).annotate(PIN, "true"));
+            ns.label("shard", Some(&(n % SHARDS).to_string()));
+            let sources = (0..SOURCES).map(|n| filled(source(n), source_bytes));
             let objects: Vec<_> = sources.chain((0..WORKLOADS).map(workload)).collect();
             ns.create_all(&objects);
         });
@@ -142,8 +140,42 @@ impl<'a> Population<'a> {
             who,
             &self.namespaces[0],
             self.namespaces[0].kubeconfig(),
-            &[(Who::Restamp, &EAGER), (Who::Restamp, &pinning::FLAGS)],
+            &[(Who::Restamp, &EAGER)],
         )
+    }
+
+    /// Starts restamp with its webhook.
+    fn install(&self) -> Contender {
+        let flags = [(Who::Restamp, &EAGER[..])];
+        Contender::install(self.bench, Who::Restamp, &self.namespaces[0], &flags)
+    }
+
+    /// restamp's webhook, if it is restamp's turn. It outlives a daemon, so its own start is in no figure.
+    fn webhook(&self, who: Who) -> Option<Hook> {
+        let ns = &self.namespaces[0];
+        (who == Who::Restamp).then(|| Hook::ours(ns, &[]).registered(ns))
+    }
+
+    /// A service account, whose calls are in the audit log.
+    fn account(&self) -> Account<'_> {
+        let account = self.namespaces[0].account(&format!("tool-{}", novel()), &[]);
+        account.grant_everywhere(&[rule("*", "*", "*")]);
+        account
+    }
+
+    /// The namespace of the `n`th workload, and its number there. Namespaces take turns.
+    fn place(&self, n: usize) -> (&Namespace, usize) {
+        let count = self.namespaces.len();
+        (&self.namespaces[n % count], n / count)
+    }
+
+    fn start_pods(&self) {
+        kubelet::start(&self.bench.cluster);
+        parallel(4, self.namespaces.len() * WORKLOADS, |n| {
+            let (ns, n) = self.place(n);
+            ns.patch(&workload(n), &json!({"spec": {"replicas": 1}}));
+        });
+        kubelet::wait_for_rollouts(&self.bench.cluster);
     }
 
     /// Waits until the tool restarts for a ConfigMap and for a Secret.
@@ -160,38 +192,85 @@ impl<'a> Population<'a> {
         quiet(self.bench, Some(contender));
     }
 
-    /// Lets Wave, then restamp, write to every workload once. Returns restamp's peak memory.
-    fn adopt(&self) -> f64 {
-        let adopt = |who| {
-            let contender = self.spawn(who);
-            self.settle(&contender, RETRY);
-            contender.peak_mib()
-        };
+    /// Wave restarts what it adopts, so it does that before there are pods.
+    fn adopt_with_wave(&self) {
         if self.bench.binary(Who::Wave).is_some() {
-            adopt(Who::Wave);
+            self.settle(&self.spawn(Who::Wave), RETRY);
         }
-        adopt(Who::Restamp)
     }
 
-    /// Edits a source of every workload, as fast as the API server goes. Returns restamp's peak memory.
-    fn restart_all(&self) -> f64 {
-        let contender = self.spawn(Who::Restamp);
+    /// Lets restamp record and pin every workload. Returns its peak memory.
+    fn adopt(&self) -> f64 {
+        let contender = self.install();
         self.settle(&contender, RETRY);
+        contender.peak_mib()
+    }
+
+    /// Edits a ConfigMap of every workload, as fast as the API server goes, and waits for every verdict.
+    fn restart_all(&self, contender: &Contender) {
+        self.settle(contender, RETRY);
         let templates = Templates::watch(self.bench, None);
-        let place = |n: usize| (&self.namespaces[n / WORKLOADS], n % WORKLOADS);
         let count = self.namespaces.len() * WORKLOADS;
         parallel(4, count, |n| {
-            let (ns, n) = place(n);
+            let (ns, n) = self.place(n);
             ns.set(&source(2 * n), "n", &novel());
         });
-        let names = (0..count).map(place);
+        let places = (0..count).map(|n| self.place(n));
         templates.all_new(
-            names
+            places
                 .map(|(ns, n)| templates::name(ns, &workload(n)))
                 .collect(),
         );
-        quiet(self.bench, Some(&contender));
-        contender.peak_mib()
+        contender.wait_for_verdicts(self.bench);
+    }
+
+    /// restamp's memory in and after a burst, and its calls once that is over.
+    fn burst(&self) {
+        let (who, account) = (Who::Restamp, self.account());
+        let webhook = self.webhook(who).expect("restamp's webhook");
+        let (ns, flags) = (&self.namespaces[0], [(who, &EAGER[..])]);
+        let contender = Contender::spawn(self.bench, who, ns, &account.kubeconfig, &flags);
+        self.restart_all(&contender);
+        let add = |figure, value| self.bench.figures.add(figure, who, value);
+        add(Figure::MemoryBurst, contender.peak_mib());
+        let server = webhook.server.as_ref().expect("a process");
+        add(Figure::MemoryWebhook, mib(&server.process, "VmHWM"));
+
+        // The daemon collects what the burst has left, and then rests.
+        std::thread::sleep(IDLE / 2);
+        let calls = || {
+            let mut all = self.bench.cluster.audit(&account.user());
+            all.retain(|call| call["verb"] != "watch" && call["objectRef"]["resource"] != "leases");
+            all
+        };
+        let before = calls().len();
+        std::thread::sleep(IDLE);
+        let made = calls().split_off(before);
+        for call in made.iter().take(10) {
+            eprintln!("an idle call: {} {}", call["verb"], call["requestURI"]);
+        }
+        add(Figure::IdleCalls, made.len() as f64);
+        add(Figure::MemoryAfterBurst, mib(contender.process(), "VmRSS"));
+    }
+
+    /// Four daemons at once, each with a quarter of the namespaces.
+    fn shards(&self) {
+        let (ns, _webhook) = (&self.namespaces[0], self.webhook(Who::Restamp));
+        let selectors = (0..SHARDS).map(|n| format!("--shard-selector=part{n}:shard={n}"));
+        let selectors: Vec<_> = selectors.collect();
+        let shard = |n| {
+            let own = format!("--shard=part{n}");
+            let flags: Vec<_> = selectors.iter().chain([&own]).map(String::as_str).collect();
+            let flags = [(Who::Restamp, &EAGER[..]), (Who::Restamp, &flags)];
+            Contender::spawn(self.bench, Who::Restamp, ns, ns.kubeconfig(), &flags)
+        };
+        let shards: Vec<_> = (0..SHARDS).map(shard).collect();
+        for ns in self.namespaces.iter().take(SHARDS) {
+            round_trip(ns, &source(0), &workload(0), RETRY);
+        }
+        quiet(self.bench, None);
+        let largest = shards.iter().map(Contender::peak_mib).fold(0.0, f64::max);
+        (self.bench.figures).add(Figure::MemoryShard, Who::Restamp, largest);
     }
 
     fn starts(&self, wanted: &[Who], memory: Figure, time: Option<Figure>) {
@@ -200,15 +279,20 @@ impl<'a> Population<'a> {
                 self.read_used();
                 continue;
             }
-            let contender = self.start(who, time);
+            let (contender, began) = self.start(who, time);
+            quiet(self.bench, Some(&contender));
+            if time.is_some() {
+                let took = began.elapsed().saturating_sub(QUIET_WINDOW);
+                (self.bench.figures).add(Figure::StartAllRead, who, took.as_secs_f64());
+            }
             self.settle(&contender, RETRY);
             self.bench.figures.add(memory, who, contender.peak_mib());
         }
     }
 
-    /// Edits one source in twenty namespaces while the tool is down. It has checked every workload once it has found
-    /// them all, whichever order it goes in. Reloader does not look.
-    fn start(&self, who: Who, time: Option<Figure>) -> Contender {
+    /// Edits one source in twenty namespaces while the tool is down. It has caught up once it has delivered
+    /// them all. Reloader does not look. Returns when the tool was started, too.
+    fn start(&self, who: Who, time: Option<Figure>) -> (Contender, Instant) {
         let mut due = BTreeSet::new();
         let step = (self.namespaces.len() / SAMPLE).max(1);
         let sample = self.namespaces.iter().rev().step_by(step);
@@ -216,15 +300,16 @@ impl<'a> Population<'a> {
             ns.set(&source(2 * WORKLOADS - 1), "n", &novel());
             due.insert(templates::name(ns, &workload(WORKLOADS - 1)));
         }
-        let templates = Templates::watch(self.bench, None);
+        let (templates, webhook) = (Templates::watch(self.bench, None), self.webhook(who));
         quiet(self.bench, None);
         let began = Instant::now();
-        let contender = self.spawn(who);
+        let mut contender = self.spawn(who);
+        contender.hook = webhook;
         if let Some(time) = time.filter(|_| !due.is_empty()) {
             let took = templates.all_new(due) - began;
             self.bench.figures.add(time, who, took.as_secs_f64());
         }
-        contender
+        (contender, began)
     }
 
     /// What a start costs the API server: one list of the workloads, and a live read of each source in use.
@@ -236,22 +321,21 @@ impl<'a> Population<'a> {
             let path = self.namespaces[n / (2 * WORKLOADS)].path(&source(n % (2 * WORKLOADS)));
             assert!(api.get(&path).is_success());
         });
-        self.bench
-            .figures
-            .add(Figure::Start, Who::Floor, began.elapsed().as_secs_f64());
+        self.bench.figures.add(
+            Figure::StartAllRead,
+            Who::Floor,
+            began.elapsed().as_secs_f64(),
+        );
     }
 
-    /// The tool runs as a service account, whose calls are in the audit log.
     fn edit_unused(&self, who: Who) {
-        let ns = &self.namespaces[0];
-        let account = ns.account(&format!("{}-{}", who.name(), novel()), &[]);
-        account.grant_everywhere(&[rule("*", "*", "*")]);
+        let (ns, account, _webhook) = (&self.namespaces[0], self.account(), self.webhook(who));
         let contender = Contender::spawn(
             self.bench,
             who,
             ns,
             &account.kubeconfig,
-            &[(Who::Restamp, &PATIENT), (Who::Restamp, &pinning::FLAGS)],
+            &[(Who::Restamp, &PATIENT)],
         );
         self.settle(
             &contender,

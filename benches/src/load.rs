@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use restamp_kit::{Object, deployment, json, scratch, until};
+use restamp_kit::{Object, deployment, json, scratch};
 
 use crate::Bench;
 use crate::contender::{Contender, cpu};
+
+/// For how long nothing must happen before it counts as quiet.
+pub const QUIET_WINDOW: Duration = Duration::from_millis(700);
 
 /// A Deployment of the size that a chart renders, with no replicas.
 pub fn app(name: &str) -> Object {
@@ -65,15 +68,19 @@ pub fn millis(time: Duration) -> f64 {
 
 /// Waits until the control plane, and the tool if there is one, use less than a tenth of a core.
 pub fn quiet(bench: &Bench<'_>, contender: Option<&Contender>) {
-    const WINDOW: Duration = Duration::from_millis(700);
+    const LONGEST: Duration = Duration::from_mins(20);
     let mut processes = bench.cluster.process_ids();
     // Some scenarios stop the controllers.
     processes.retain(|id| Path::new(&format!("/proc/{id}")).exists());
     processes.extend(contender.map(|contender| contender.process().id()));
     let used = || processes.iter().copied().map(cpu).sum::<Duration>();
-    until("the control plane to be idle", || {
+    let began = Instant::now();
+    loop {
         let before = used();
-        sleep(WINDOW);
-        used().saturating_sub(before) < WINDOW / 10
-    });
+        sleep(QUIET_WINDOW);
+        if used().saturating_sub(before) < QUIET_WINDOW / 10 {
+            return;
+        }
+        assert!(began.elapsed() < LONGEST, "the control plane is never idle");
+    }
 }

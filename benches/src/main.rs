@@ -7,9 +7,10 @@
 
 mod admission;
 mod contender;
-mod crowd;
+
 mod delivery;
 mod figures;
+mod kubelet;
 mod large;
 mod load;
 mod neighbours;
@@ -18,7 +19,9 @@ mod report;
 mod restarts;
 mod seed;
 mod soak;
+mod staged;
 mod status;
+mod store;
 mod templates;
 
 use std::os::unix::process::CommandExt;
@@ -60,9 +63,7 @@ struct Args {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Scenario {
-    /// Memory and start at a tenth of large
-    Tenth,
-    /// Memory and start with 2,000 workloads, from adoption until all are pinned
+    /// Memory, start, idle calls and shards with 2,000 workloads
     Large,
     /// Memory and start with 20,000 workloads and 100,000 small sources
     Huge,
@@ -72,8 +73,10 @@ enum Scenario {
     Latency,
     /// One source with 500 readers
     FanOut,
-    /// CPU for an event and for a restart, among 300 and 3,000 workloads
-    Crowd,
+    /// CPU, calls and bytes for one edit with 300 readers and with 3,000
+    Staged,
+    /// What five edits to large sources add to etcd
+    Store,
     /// A quiet namespace's restart, beside namespaces in trouble
     Neighbours,
     /// Reviews posted to the webhooks
@@ -111,7 +114,7 @@ impl Bench<'_> {
             Who::Restamp => Some(self.restamp),
             Who::Reloader => self.args.reloader.as_deref(),
             Who::Wave => self.args.wave.as_deref(),
-            Who::Floor | Who::Careful => None,
+            Who::Floor => None,
         }
     }
 
@@ -174,11 +177,11 @@ fn main() -> Result<()> {
             figures: &figures,
         };
         match scenario {
-            Scenario::Tenth => large::tenth(&bench),
             Scenario::Large => large::whole(&bench),
             Scenario::Huge => large::huge(&bench),
             Scenario::Unused => large::unused(&bench),
-            Scenario::Crowd => crowd::run(&bench),
+            Scenario::Staged => staged::run(&bench),
+            Scenario::Store => store::run(&bench),
             Scenario::Neighbours => neighbours::run(&bench),
             Scenario::Latency => delivery::latency(&bench),
             Scenario::FanOut => delivery::fan_out(&bench),
@@ -200,37 +203,19 @@ fn main() -> Result<()> {
 /// Builds what the Dockerfile builds: a dynamically linked binary takes more memory.
 fn build() -> Result<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let host = Command::new("rustc")
-        .args(["--print", "host-tuple"])
-        .output()
-        .context("running rustc")?
-        .stdout;
-    let host = String::from_utf8(host)?.trim().to_owned();
-    let mut cargo = Command::new(env!("CARGO"));
-    let flags = include_str!("../../Dockerfile")
-        .split("RUSTFLAGS=\"")
-        .nth(1)
-        .and_then(|rest| rest.split('"').next());
-    cargo.current_dir(&root).env(
-        "RUSTFLAGS",
-        flags.context("the Dockerfile has no RUSTFLAGS")?,
-    );
-    cargo.args([
-        "build",
-        "--release",
-        "--locked",
-        "--package",
-        "restamp",
-        "--target-dir",
-        "target",
-        "--target",
-        &host,
-    ]);
+    let architecture = if cfg!(target_arch = "aarch64") {
+        "arm64"
+    } else {
+        "amd64"
+    };
+    let binary = root.join("target/benchmark/restamp");
+    let mut compile = Command::new(root.join("release/compile"));
+    let status = compile.arg(architecture).arg(&binary).status();
     ensure!(
-        cargo.status().context("running cargo")?.success(),
+        status.context("running release/compile")?.success(),
         "the release build failed"
     );
-    Ok(root.join("target").join(host).join("release/restamp"))
+    Ok(binary)
 }
 
 fn has_only_loopback() -> Result<bool> {

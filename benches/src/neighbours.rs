@@ -10,7 +10,7 @@ use restamp_kit::receiver::Receiver;
 use restamp_kit::{Namespace, Object, config_map, json, wait};
 
 use crate::Bench;
-use crate::contender::{Contender, STAGED, opt_in, own_namespace};
+use crate::contender::{Contender, EAGER, opt_in, own_namespace};
 use crate::figures::{Figure, Who};
 use crate::load::{app, millis, novel, parallel, quiet};
 use crate::templates::{self, RETRY, Templates, round_trip};
@@ -90,8 +90,7 @@ impl Turn<'_> {
         let ns = self.serving("quiet", EDITS);
         let spare = reader(who, EDITS, EDITS);
         ns.create_all([&settings(EDITS), &spare]);
-        let contender =
-            Contender::spawn(bench, who, &ns, ns.kubeconfig(), &[(Who::Restamp, &STAGED)]);
+        let contender = Contender::install(bench, who, &ns, &[(Who::Restamp, &EAGER)]);
         round_trip(&ns, &settings(EDITS), &spare, RETRY);
         // Wave restarts what it adopts, so the pods are made ready only afterwards.
         quiet(bench, Some(&contender));

@@ -12,24 +12,21 @@ use crate::contender::{Contender, Hook, own_namespace};
 use crate::figures::{Figure, Who, percentile};
 use crate::load::{app, novel, pace, quiet};
 
-pub const PIN: &str = "restamp.dev/pin";
-pub const FLAGS: [&str; 2] = ["--pinning", "--pin-secrets"];
+const PIN: &str = "restamp.dev/pin";
 const RELEASES: usize = 200;
 
 pub fn run(bench: &Bench<'_>) {
     for (turn, who) in bench.turns(&[Who::Restamp]).into_iter().enumerate() {
         let ns = own_namespace(bench, who, &format!("pinning-{turn}"));
-        ns.annotate(&ns.object(), PIN, Some("true"));
+
         let workload = sources().iter().fold(app("web"), Object::env_from);
         ns.create_all(&sources().map(|source| source.annotate(PIN, "true")));
         // The daemon is needed only to make the namespace's key.
         let daemon = Contender::spawn(bench, who, &ns, ns.kubeconfig(), &[]);
         ns.wait_for_key();
         drop(daemon);
-        let hook = Hook::ours_with(&ns, &FLAGS);
-        let registration = hook.register(&ns, who);
+        let hook = Hook::ours(&ns, &["--pin-secrets"]).registered(&ns);
         let pinned = ns.create(&workload);
-        drop(registration);
         quiet(bench, None);
         pod_step(bench, &ns, &hook, &pinned);
         releases(bench, &ns, &hook, &pinned);

@@ -4,23 +4,28 @@ use crate::figures::{Figure, Figures, Who, percentile};
 
 #[rustfmt::skip]
 const ROWS: &[(Figure, &str)] = &[
-    (Figure::MemoryAdopting, "Peak memory, large, while adopting (MiB)"),
-    (Figure::Memory, "The same, after a start (MiB)"),
-    (Figure::MemoryRestarting, "The same, while all are restarted and pinned (MiB)"),
-    (Figure::MemoryPinned, "The same, after a start with all pinned (MiB)"),
-    (Figure::MemoryBloated, "The same, with unused sources ten times bigger (MiB)"),
-    (Figure::MemoryTenth, "Peak memory, a tenth of large (MiB)"),
+    (Figure::Memory, "Peak memory after a start, 2,000 workloads and 10,000 sources (MiB)"),
+    (Figure::MemoryAdopting, "The same, while adopting them (MiB)"),
+    (Figure::MemoryBurst, "The same, in a burst that restarts them all (MiB)"),
+    (Figure::MemoryAfterBurst, "Memory once that burst is over (MiB)"),
+    (Figure::MemoryBloated, "Peak memory with unused sources ten times bigger (MiB)"),
+    (Figure::MemoryShard, "Peak memory of the largest of four shards (MiB)"),
+    (Figure::MemoryWebhook, "Peak memory of the webhook, in the burst (MiB)"),
     (Figure::MemoryHuge, "Peak memory, 20,000 workloads and 100,000 small sources (MiB)"),
-    (Figure::Start, "Start until all are checked, large (s)"),
-    (Figure::StartTenth, "The same, a tenth of large (s)"),
-    (Figure::StartHuge, "The same, 20,000 workloads (s)"),
+    (Figure::Start, "Start until caught up, 2,000 workloads (s)"),
+    (Figure::StartAllRead, "The same, until it is idle (s)"),
+    (Figure::StartHuge, "Start until caught up, 20,000 workloads (s)"),
     (Figure::EditMedian, "One edit to its patch, p50 (ms)"),
     (Figure::EditTail, "One edit to its patch, p99 (ms)"),
-    (Figure::FanOut, "One source with 500 readers (s)"),
-    (Figure::EventAmongFew, "CPU for a workload's event, 300 in its namespace (ms)"),
-    (Figure::EventAmongMany, "The same, 3,000 (ms)"),
-    (Figure::RestartAmongFew, "CPU for a restart, 300 in its namespace (ms)"),
-    (Figure::RestartAmongMany, "The same, 3,000 (ms)"),
+    (Figure::FanOut, "One source with 500 readers that have no pods (s)"),
+    (Figure::StagedCpu, "3,000 staged readers: CPU for each (ms)"),
+    (Figure::StagedCalls, "API calls for each"),
+    (Figure::StagedBytes, "Sent to etcd for each, with its rollout (kB)"),
+    (Figure::StagedCpuGrowth, "3,000 staged readers against 300: CPU (times)"),
+    (Figure::StagedCallsGrowth, "API calls (times)"),
+    (Figure::StagedBytesGrowth, "Sent to etcd (times)"),
+    (Figure::EtcdGrowth, "Growth of etcd for five edits to large sources (times what the user wrote)"),
+    (Figure::IdleCalls, "API calls in an idle minute, but for Leases and watches"),
     (Figure::Alone, "A quiet namespace's restart, alone (ms)"),
     (Figure::BesideHang, "The same, beside one that hangs (ms)"),
     (Figure::BesideFlood, "The same, beside one that floods (ms)"),
@@ -49,8 +54,8 @@ const ROWS: &[(Figure, &str)] = &[
 /// A Markdown table of the rows that were measured.
 pub fn table(figures: &Figures) -> String {
     let mut lines = vec![
-        "| Figure | restamp | Reloader | Wave | Floor | Careful floor |".to_owned(),
-        "|---|---|---|---|---|---|".to_owned(),
+        "| Figure | restamp | Reloader | Wave | Floor |".to_owned(),
+        "|---|---|---|---|---|".to_owned(),
     ];
     for (figure, label) in ROWS {
         let cells = Who::ALL.map(|who| cell(*figure, &figures.samples(*figure, who)));

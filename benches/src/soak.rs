@@ -11,12 +11,7 @@ use crate::figures::{Figure, Who, percentile};
 use crate::load::{app, novel, pace};
 
 /// Every feature is on, but with waits short enough for each change to be delivered.
-const PACING: [&str; 4] = [
-    "--debounce=1s",
-    "--min-interval=1s",
-    "--max-concurrent=5",
-    "--soak=1s",
-];
+const PACING: [&str; 3] = ["--debounce=1s", "--min-interval=1s", "--soak=1s"];
 const NAMESPACES: usize = 10;
 const WORKLOADS: usize = 10;
 const WRITES_A_SECOND: u32 = 5;

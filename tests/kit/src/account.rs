@@ -92,7 +92,8 @@ impl Account<'_> {
         });
     }
 
-    fn user(&self) -> String {
+    /// Its name in the audit log.
+    pub fn user(&self) -> String {
         format!(
             "system:serviceaccount:{}:{}",
             self.namespace.name(),

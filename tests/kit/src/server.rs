@@ -8,9 +8,7 @@ use crate::http::{Client, Reply};
 use crate::{Namespace, Output, Process, Run, eventually, until};
 
 /// Defaults go in the environment, so that a flag from the test overrides them.
-const SERVER: [(&str, &str); 3] = [
-    // Most tests register no webhook for pods. Those that do pass `--pinning`, or take this away.
-    ("RESTAMP_PINNING", "false"),
+const SERVER: [(&str, &str); 2] = [
     ("RESTAMP_ADMIN_LISTEN", "127.0.0.1:0"),
     ("RESTAMP_LOG_FORMAT", "json"),
 ];
@@ -46,10 +44,16 @@ impl Namespace {
     /// Prepares `restamp COMMAND` with a free admin port and JSON logs. A daemon gets a short quiet period, no minimum
     /// interval and no staging, but is not told any namespace.
     pub fn launch(&self, command: &str) -> Launch<'_> {
-        let defaults = SERVER
-            .iter()
-            .chain(DAEMON.iter().filter(|_| command == "daemon"));
-        let run = defaults.fold(self.restamp(&[command]), |run, (name, value)| {
+        let eager = DAEMON.iter().filter(|_| command == "daemon");
+        // Most tests register no webhook for pods. Those that do pass `--pinning`, or take this away.
+        let launch = self
+            .launch_as_shipped(command)
+            .env("RESTAMP_PINNING", "false");
+        eager.fold(launch, |launch, (name, value)| launch.env(name, value))
+    }
+    /// The same, with the product's own defaults.
+    pub fn launch_as_shipped(&self, command: &str) -> Launch<'_> {
+        let run = (SERVER.iter()).fold(self.restamp(&[command]), |run, (name, value)| {
             run.env(name, value)
         });
         Launch {
