@@ -27,6 +27,7 @@ use std::{
 use http::{Method, Request, Response, header};
 use kube::client::Body;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 pub use connect::{Args, accepting_old_certificates};
 pub use logs::Lines;
@@ -130,6 +131,7 @@ pub struct Cluster {
     budget: usize,
     /// Whether the API server only checks what is created or patched.
     rehearses: bool,
+    refused: Arc<Notify>,
 }
 
 impl Cluster {
@@ -140,6 +142,7 @@ impl Cluster {
             discovered: Arc::default(),
             budget: usize::MAX,
             rehearses: false,
+            refused: Arc::default(),
         })
     }
 
@@ -150,6 +153,7 @@ impl Cluster {
             discovered: Arc::default(),
             budget: SERVER_BUDGET,
             rehearses: false,
+            refused: Arc::default(),
         })
     }
 
@@ -172,6 +176,11 @@ impl Cluster {
                 .as_str()?
                 .to_owned(),
         )
+    }
+
+    /// Waits until a call is forbidden, unless one has been since the last such wait.
+    pub async fn refusal(&self) {
+        self.refused.notified().await;
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
@@ -211,6 +220,9 @@ impl Cluster {
         tracing::debug!(%method, path, status = code.as_u16(), "called the API");
         if code.is_success() {
             return Ok(response);
+        }
+        if code == http::StatusCode::FORBIDDEN {
+            self.refused.notify_one();
         }
         let status = self
             .parse(&Incoming::new(response).rest().await?)

@@ -1,5 +1,6 @@
 //! `restamp daemon`: feeds what happens in the cluster to a [`Reconciler`], and carries out its commands.
 
+mod catch_up;
 pub mod check_pods;
 mod executor;
 pub mod feeds;
@@ -134,6 +135,7 @@ pub struct Context {
     pub inputs: mpsc::Sender<Input>,
     /// Whether the last inputs were all edits that concern nobody.
     pub calm: Arc<AtomicBool>,
+    catch_up: Arc<catch_up::CatchUp>,
     helm: helm::Releases,
     webhook: Arc<webhook_probe::WebhookProbe>,
 }
@@ -185,6 +187,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         roles: leader::Roles::default(),
         inputs,
         calm: Arc::default(),
+        catch_up: Arc::default(),
         helm: helm::Releases::default(),
         webhook: Arc::default(),
     };
@@ -224,11 +227,8 @@ async fn serve(
     let mut last_step = Duration::ZERO;
     loop {
         let began = Instant::now();
-        for (namespace, command) in
-            reconciler().step(clock(), |namespace| context.roles.of(namespace))
-        {
-            executor.run(namespace, command);
-        }
+        let commands = reconciler().step(clock(), |namespace| context.roles.of(namespace));
+        executor.run(commands);
         reconciler().take_sightings(|namespace, sighting, readings| {
             executor.store.sighted(namespace, sighting, readings)
         });
@@ -329,7 +329,7 @@ async fn check_permissions(context: Context) {
             .lacks(&needed)
             .await
             .map_err(|error| error.to_string());
-        let pause = match lacking.and_then(|lacking| {
+        match lacking.and_then(|lacking| {
             if lacking.is_empty() {
                 Ok(())
             } else {
@@ -338,13 +338,14 @@ async fn check_permissions(context: Context) {
         }) {
             Ok(()) => {
                 readiness.set("permissions", None);
-                Duration::from_mins(5)
+                // An idle daemon makes no calls, so it asks again only once something has been refused.
+                tokio::time::sleep(Duration::from_mins(1)).await;
+                context.cluster.refusal().await;
             }
             Err(problem) => {
                 readiness.fail("permissions", problem);
-                Duration::from_secs(3)
+                tokio::time::sleep(Duration::from_secs(3)).await;
             }
-        };
-        tokio::time::sleep(pause).await;
+        }
     }
 }

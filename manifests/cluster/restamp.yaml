@@ -144,6 +144,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
+  # To learn of new kinds of workload without polling.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
   # To stay out of namespaces that have a daemon of their own.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -54,6 +54,12 @@ impl Resource {
         }
     }
 
+    /// As an object's `apiVersion` has it.
+    pub fn api_version(&self) -> String {
+        let both = format!("{}/{}", self.group, self.version);
+        both.trim_start_matches('/').to_owned()
+    }
+
     /// The collection in `namespace`, or in all.
     pub fn all(&self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() {

@@ -101,11 +101,21 @@ impl Executor {
 
     /// Called with each input before the reconciler gets it.
     pub fn hear(&self, input: &Input) {
+        self.shared.context.catch_up.hear(input, &self.reads);
         self.store.hear(input);
         self.shared.reporter.hear(input);
     }
 
-    pub fn run(&self, namespace: String, command: Command) {
+    /// Takes the commands of one step.
+    pub fn run(&self, mut commands: Vec<(String, Command)>) {
+        let context = &self.shared.context;
+        context.catch_up.hold(&mut commands, context, &self.reads);
+        for (namespace, command) in commands {
+            self.begin(namespace, command);
+        }
+    }
+
+    fn begin(&self, namespace: String, command: Command) {
         let shared = &self.shared;
         match command {
             Command::Tell(subject, notice) => shared.reporter.tell(&subject, &notice),

@@ -1,11 +1,12 @@
 //! Which namespaces this process may act in: leader election, and standing aside for a namespace's own daemon or for
 //! another shard.
 
+mod moves;
 mod placement;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
@@ -23,6 +24,8 @@ use crate::{
     reconcile::Role,
     source,
 };
+pub use moves::Move;
+use moves::Moves;
 use placement::Placement;
 
 /// A Lease that only shows that a daemon is there needs renewing less often than one that elects.
@@ -55,6 +58,8 @@ struct Known {
     /// How many watches have yet to end their first list, by the namespace that they are for.
     unlisted: BTreeMap<Served, usize>,
     placement: Placement,
+    /// One for each watch of workloads.
+    moves: Vec<Weak<Moves>>,
 }
 
 #[derive(Clone, Default)]
@@ -109,12 +114,37 @@ impl Roles {
 
     /// Takes note of what the watch of namespaces has seen, which decides their shards.
     pub(super) fn place(&self, input: &Input) {
-        let placement = &mut self.known().placement;
         match input {
-            Input::Scope(namespace, scope) => placement.see(namespace, scope, Instant::now()),
-            Input::Namespaces(names) => placement.keep_only(names),
+            Input::Scope(namespace, scope) => {
+                let kept = self.keeps(namespace);
+                self.known().placement.see(namespace, scope, Instant::now());
+                if self.keeps(namespace) != kept && !scope.gone {
+                    let watches = self.known().moves.clone();
+                    for moves in watches.iter().filter_map(Weak::upgrade) {
+                        moves.add(namespace, self.unlisted(Some(namespace)));
+                    }
+                }
+            }
+            Input::Namespaces(names) => self.known().placement.keep_only(names),
             _ => {}
         }
+    }
+
+    pub(super) fn is_sharded(&self) -> bool {
+        self.known().placement.is_sharded()
+    }
+
+    /// Whether this process holds the workloads of `namespace`, which it does unless that is another shard's.
+    pub fn keeps(&self, namespace: &str) -> bool {
+        !self.known().placement.is_elsewhere(namespace)
+    }
+
+    /// The namespaces for which [`Self::keeps`] changes from now on.
+    pub(super) fn moves(&self) -> Arc<Moves> {
+        let (moves, all) = (Arc::default(), &mut self.known().moves);
+        all.retain(|moves| moves.strong_count() > 0);
+        all.push(Arc::downgrade(&moves));
+        moves
     }
 
     /// Takes note of how much longer `namespace` has a daemon of its own.

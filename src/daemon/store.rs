@@ -39,6 +39,8 @@ const RARELY: Duration = Duration::from_mins(5);
 const TRIES: u32 = 22;
 /// A collection lists a whole namespace, so the next waits this long for each workload in it.
 const REST: Duration = Duration::from_millis(20);
+/// One rollout gives several reasons to collect within seconds, and one look serves them all.
+const LEAST_REST: Duration = Duration::from_secs(5);
 /// How long a namespace's task waits for more work, and so remembers what it has listed.
 const LINGER: Duration = Duration::from_mins(1);
 
@@ -241,6 +243,8 @@ impl Store {
             Input::Workload(subject, _) if is_copied(SourceKind::ConfigMap) => {
                 self.hear_of_workload(subject);
             }
+            Input::WorkloadDeleted { namespace, .. } | Input::Source { namespace, .. }
+                if !self.context.roles.keeps(namespace) => {}
             Input::WorkloadDeleted { namespace, .. } => self.plan(namespace, Agenda::collect_soon),
             Input::Source {
                 namespace,

@@ -1,7 +1,10 @@
-//! The daemon's watches, and the discovery of the optional kinds to watch.
+//! The daemon's watches.
+
+mod discovery;
+mod workloads;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     sync::atomic::Ordering,
     time::{Duration, Instant},
 };
@@ -9,29 +12,31 @@ use std::{
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use tokio::task::JoinSet;
+use tokio::sync::oneshot;
 
 use super::{Context, Input, leader::Unlisted};
 use crate::{
     cluster::{Event, Resource, Watch, lease},
     gitops::helm,
-    plan::Subject,
     policy::Scope,
     source::{SourceId, SourceKind},
-    workload::{Kind, WorkloadId, json},
+    workload::json,
 };
 
 /// A Role can grant `get` on its own Namespace, but not `watch`.
 const NAMESPACE_POLL: Duration = Duration::from_secs(5);
 /// An extra that was not granted was most likely left out on purpose.
 const REFUSED_RETRY: Duration = Duration::from_mins(2);
-const DISCOVERY_POLL: Duration = Duration::from_secs(15);
+
 /// Waking up costs more than reading an event, so a stream of edits that concern nobody is read in batches.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 const CAUGHT_UP: Duration = Duration::from_millis(1);
 const LONG_BATCH: usize = 100;
 
 pub fn start(context: &Context) {
+    // A shard must know its namespaces before it lists workloads. Dropping the sender tells that it does.
+    let (placing, placed) = oneshot::channel::<()>();
+    let mut placing = context.roles.is_sharded().then_some(placing);
     for scope in &context.scopes {
         let namespace = scope.as_deref();
         for kind in [SourceKind::ConfigMap, SourceKind::Secret] {
@@ -49,12 +54,8 @@ pub fn start(context: &Context) {
             );
             tokio::spawn(poll_namespace(context.clone(), namespace.clone()));
         } else {
-            tokio::spawn(namespaces(Follower::new(
-                context,
-                &Resource::NAMESPACES,
-                None,
-                true,
-            )));
+            let follower = Follower::new(context, &Resource::NAMESPACES, None, true);
+            tokio::spawn(namespaces(follower, placing.take()));
             tokio::spawn(other_daemons(Follower::new(
                 context,
                 &Resource::LEASES,
@@ -67,7 +68,11 @@ pub fn start(context: &Context) {
         .runtime
         .readiness
         .set("discovery", Some("not done yet".to_owned()));
-    tokio::spawn(discover(context.clone(), context.roles.unlisted(None)));
+    let discovery = discovery::discover(context.clone(), context.roles.unlisted(None));
+    tokio::spawn(async move {
+        let _ = placed.await;
+        discovery.await;
+    });
 }
 
 /// One watch's standing: it reports errors, and keeps the daemon waiting until its first list has ended.
@@ -256,47 +261,7 @@ async fn sources(mut follower: Follower, kind: SourceKind) {
     }
 }
 
-async fn workloads(mut follower: Follower, kind: &'static Kind, api_version: String) {
-    let mut watch = Watch::objects(&follower.context.cluster, follower.path.clone());
-    let mut uids = BTreeSet::new();
-    loop {
-        let event = follower.next(&mut watch).await;
-        let listed = matches!(event, Event::Listed(_));
-        let input = match event {
-            Event::Listed(object) | Event::Applied(object) => {
-                let mut subject = Subject::read(kind, &tree(&object));
-                if subject.workload.uid.is_empty() {
-                    continue;
-                }
-                // The items of a list do not say.
-                subject.workload.api_version.clone_from(&api_version);
-                uids.extend(listed.then(|| subject.workload.uid.clone()));
-                Input::Workload(Box::new(subject), listed)
-            }
-            Event::Deleted(object) => {
-                let Identity {
-                    name,
-                    namespace,
-                    uid,
-                } = Identity::of(&object);
-                let id = WorkloadId { kind, name };
-                Input::WorkloadDeleted { namespace, id, uid }
-            }
-            Event::ListEnded => Input::Workloads {
-                namespace: follower.namespace.clone(),
-                kind,
-                uids: std::mem::take(&mut uids),
-            },
-            Event::Relisting | Event::Watching => {
-                uids.clear();
-                continue;
-            }
-        };
-        follower.context.send(input).await;
-    }
-}
-
-async fn namespaces(mut follower: Follower) {
+async fn namespaces(mut follower: Follower, mut placing: Option<oneshot::Sender<()>>) {
     let mut watch = Watch::objects(&follower.context.cluster, follower.path.clone());
     let mut names = BTreeSet::new();
     loop {
@@ -311,7 +276,10 @@ async fn namespaces(mut follower: Follower) {
                 Scope::read(Some(&tree(&object))),
             ),
             Event::Deleted(object) => Input::Scope(Identity::of(&object).name, Scope::read(None)),
-            Event::ListEnded => Input::Namespaces(std::mem::take(&mut names)),
+            Event::ListEnded => {
+                drop(placing.take());
+                Input::Namespaces(std::mem::take(&mut names))
+            }
             Event::Relisting | Event::Watching => continue,
         };
         follower.context.roles.place(&input);
@@ -358,105 +326,4 @@ async fn other_daemons(mut follower: Follower) {
             .other_daemon(&Identity::of(&object).namespace, remaining);
         follower.context.send(Input::Roles).await;
     }
-}
-
-/// Watches each kind while the cluster serves it. `None` stands for the CSI driver's statuses.
-async fn discover(context: Context, unlisted: Unlisted) {
-    let mut unlisted = Some(unlisted);
-    let mut known: BTreeMap<Option<&'static Kind>, (Option<Resource>, JoinSet<()>)> =
-        BTreeMap::new();
-    let csi = context
-        .settings
-        .rules
-        .reads(SourceKind::SecretProviderClass)
-        .then_some(None);
-    loop {
-        let mut problem = None;
-        for kind in context.settings.kinds.iter().map(Some).chain(csi) {
-            let found = match kind {
-                Some(kind) => context.cluster.find(kind).await,
-                None => {
-                    context
-                        .cluster
-                        .discover(
-                            &Resource::CSI_STATUSES.group,
-                            "SecretProviderClassPodStatus",
-                        )
-                        .await
-                }
-            };
-            match found {
-                Ok(found) if known.get(&kind).is_some_and(|(served, _)| *served == found) => {}
-                Ok(found) => {
-                    // The old watches must be gone before new ones report under the same names.
-                    if let Some((_, mut old)) = known.remove(&kind) {
-                        old.shutdown().await;
-                    }
-                    known.insert(kind, (found.clone(), follow(&context, kind, found).await));
-                }
-                // A broken aggregated API answers 503, and must not stop the other kinds.
-                Err(error) if error.code().is_some() => {
-                    tracing::debug!("discovery failed: {error}")
-                }
-                Err(error) => problem = Some(error.to_string()),
-            }
-        }
-        match (problem, unlisted.take()) {
-            (Some(problem), Some(waiting)) => {
-                context.runtime.readiness.fail("discovery", problem);
-                unlisted = Some(waiting);
-            }
-            (None, Some(waiting)) => {
-                context.send(Input::Listed(waiting)).await;
-                context.runtime.readiness.set("discovery", None);
-            }
-            _ => {}
-        }
-        tokio::time::sleep(if unlisted.is_some() {
-            lease::RETRY
-        } else {
-            DISCOVERY_POLL
-        })
-        .await;
-    }
-}
-
-/// Starts the watches of a kind that is served as `resource`. They end when the result is dropped.
-async fn follow(
-    context: &Context,
-    kind: Option<&'static Kind>,
-    resource: Option<Resource>,
-) -> JoinSet<()> {
-    let mut tasks = JoinSet::new();
-    let name = kind.map_or("SecretProviderClassPodStatus".to_owned(), Kind::to_string);
-    let Some(resource) = resource else {
-        tracing::info!("{name} is not installed; it will be watched once it is");
-        if let Some(kind) = kind {
-            context
-                .send(Input::Workloads {
-                    namespace: None,
-                    kind,
-                    uids: BTreeSet::new(),
-                })
-                .await;
-        }
-        return tasks;
-    };
-    tracing::info!("watching {resource}");
-    let api_version = format!("{}/{}", resource.group, resource.version)
-        .trim_start_matches('/')
-        .to_owned();
-    for scope in &context.scopes {
-        let follower = Follower::new(
-            context,
-            &resource,
-            scope.as_deref(),
-            kind.is_some_and(Kind::essential),
-        );
-        match kind {
-            Some(kind) => tasks.spawn(workloads(follower, kind, api_version.clone())),
-            None => tasks.spawn(sources(follower, SourceKind::SecretProviderClass)),
-        };
-    }
-    tasks
 }

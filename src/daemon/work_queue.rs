@@ -5,6 +5,7 @@
 
 mod backlog;
 mod lines;
+mod patience;
 
 use std::{
     sync::{
@@ -15,28 +16,38 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::Instant,
+};
 use tokio_util::task::TaskTracker;
 
 pub use backlog::Backlog;
 use lines::Lines;
+use patience::Patience;
 
-/// The longest that a job holds one of the turns which all namespaces share.
-const SLOW: Duration = Duration::from_millis(250);
 const GIVE_WAY: Duration = Duration::from_millis(250);
 
 pub struct WorkQueue<Job>(Arc<Queue<Job>>);
+
+impl<Job> Clone for WorkQueue<Job> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
 
 struct Queue<Job> {
     state: Mutex<State<Job>>,
     load: Load,
     tasks: TaskTracker,
+    turn_freed: Notify,
     run: Box<dyn Fn(Job) -> BoxFuture<'static, ()> + Send + Sync>,
 }
 
 struct State<Job> {
     lines: Lines<Job>,
     backlog: Backlog,
+    patience: Patience,
     stopped: bool,
 }
 
@@ -83,10 +94,12 @@ impl<Job: Send + 'static> WorkQueue<Job> {
             state: Mutex::new(State {
                 lines: Lines::new(load.concurrent),
                 backlog: Backlog::new(load.backlog),
+                patience: Patience::default(),
                 stopped: false,
             }),
             load,
             tasks,
+            turn_freed: Notify::new(),
             run: Box::new(move |job| Box::pin(run(job))),
         }))
     }
@@ -100,6 +113,16 @@ impl<Job: Send + 'static> WorkQueue<Job> {
         state.lines.push(namespace, job);
         self.0.start_jobs(&mut state);
         true
+    }
+
+    /// Waits until no job waits for a turn, or until `deadline`.
+    pub async fn spare_turn(&self, deadline: Instant) {
+        let spare = async {
+            while self.0.state().lines.has_waiting() {
+                self.0.turn_freed.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout_at(deadline, spare).await;
     }
 
     /// Drops the jobs that have not begun, and any later ones.
@@ -123,19 +146,21 @@ impl<Job: Send + 'static> Queue<Job> {
         let mut state = self.state();
         change(&mut state);
         self.start_jobs(&mut state);
+        self.turn_freed.notify_waiters();
     }
 
     fn start_jobs(self: &Arc<Self>, state: &mut State<Job>) {
         while let Some((namespace, job)) = state.lines.start() {
-            let queue = Arc::clone(self);
+            let (queue, patience) = (Arc::clone(self), state.patience.limit());
             self.tasks.spawn(async move {
-                let mut running = (queue.run)(job);
-                let is_slow = tokio::time::timeout(SLOW, &mut running).await.is_err();
+                let (began, mut running) = (Instant::now(), (queue.run)(job));
+                let is_slow = tokio::time::timeout(patience, &mut running).await.is_err();
                 queue.change(|state| state.lines.free_turn());
                 if is_slow {
                     running.await;
                 }
                 queue.change(|state| {
+                    state.patience.note(&namespace, began.elapsed());
                     state.lines.end(&namespace);
                     state.backlog.release(&namespace, 1);
                 });

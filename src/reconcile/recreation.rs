@@ -31,6 +31,7 @@ pub enum Recreated {
 /// A workload that has been deleted.
 struct Deleted {
     id: WorkloadId,
+    uid: String,
     fingerprint: String,
     marked: bool,
     created: i64,
@@ -71,6 +72,7 @@ impl Recreations {
         let has_record = subject.stored != Stored::Absent && workload.author == Author::Other;
         self.0.push_back(Deleted {
             id: workload.id.clone(),
+            uid: workload.uid.clone(),
             fingerprint: subject.fingerprint.clone(),
             marked: has_record || workload.stamp.is_some(),
             created: created(subject),
@@ -80,7 +82,12 @@ impl Recreations {
 
     /// What this creation shows of the workload's writer, if anything.
     pub fn created(&mut self, subject: &Subject) -> Option<Recreated> {
-        let last = self.0.iter_mut().find(|it| it.id == subject.workload.id)?;
+        // The very same object comes back when its namespace does, from another shard.
+        let (id, uid) = (&subject.workload.id, &subject.workload.uid);
+        let last = self
+            .0
+            .iter_mut()
+            .find(|it| it.id == *id && it.uid != *uid)?;
         let streak = &mut last.streak;
         let period = created(subject) - last.created;
         let on_schedule = period <= SLOWEST_SYNC && (period - streak.period).abs() <= period / 5;
@@ -126,6 +133,7 @@ mod tests {
         let object = json!({
             "metadata": {
                 "name": "db",
+                "uid": fastrand::u64(..).to_string(),
                 "creationTimestamp": Timestamp::from_second(minute * 60).unwrap(),
                 "annotations": if marked { json!({RECORD: r#"{"v":1,"sources":{}}"#}) } else { json!({}) },
                 "managedFields": [{"manager": manager, "fieldsV1": {"f:spec": {"f:selector": {}}}}],
@@ -144,6 +152,22 @@ mod tests {
         (creations.iter()).any(|creation| {
             round(&mut recreations, manager, marked, *creation) == Some(Recreated::ForMarks)
         })
+    }
+
+    #[test]
+    fn the_same_object_that_comes_back_was_not_recreated() {
+        let object = json!({"metadata": {
+            "name": "db",
+            "uid": "1",
+            "annotations": {RECORD: r#"{"v":1,"sources":{}}"#},
+            "managedFields": [{"manager": "operator", "fieldsV1": {"f:spec": {"f:selector": {}}}}],
+        }});
+        let subject = Subject::read(Kind::known("apps", "StatefulSet").unwrap(), &object);
+        let mut recreations = Recreations::default();
+        for _ in 0..10 {
+            assert_eq!(recreations.created(&subject), None);
+            recreations.deleted(&subject);
+        }
     }
 
     #[test]

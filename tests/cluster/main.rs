@@ -9,6 +9,7 @@ mod apps;
 mod argo_rollouts;
 mod argocd;
 mod bad_input;
+mod catching_up;
 mod chaos;
 mod check;
 mod commands;

@@ -56,6 +56,15 @@ impl Placement {
         self.ours_from.retain(|name, _| namespaces.contains(name));
     }
 
+    pub fn is_sharded(&self) -> bool {
+        !self.territory.is_everything()
+    }
+
+    /// A namespace whose labels have not been seen yet may still turn out to be this daemon's.
+    pub fn is_elsewhere(&self, namespace: &str) -> bool {
+        self.ours_from.get(namespace) == Some(&None)
+    }
+
     pub fn is_ours(&self, namespace: &str, now: Instant) -> bool {
         let from = self.ours_from.get(namespace).copied().flatten();
         self.territory.is_everything() || from.is_some_and(|from| from <= now)

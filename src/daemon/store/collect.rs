@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Agenda, RARELY, REST, Store, back_off, copies::remake};
+use super::{Agenda, LEAST_REST, RARELY, REST, Store, back_off, copies::remake};
 use crate::{
     cluster::{
         Error, Event, MANAGED_BY, Resource, Result, Watch,
@@ -54,7 +54,13 @@ impl Store {
     /// Collects in a namespace, and plans the next look if no event would ask for it.
     pub(super) async fn collect(self: &Arc<Self>, namespace: &str, memory: &mut Memory) {
         let poll = back_off(memory.polls);
-        let again = if self.context.leads(namespace) {
+        let again = if !self.context.roles.keeps(namespace) {
+            memory.found_no_workload = true;
+            None
+        } else if self.context.catch_up.is_under_way() {
+            // Its lists would slow down the reads that find what has changed.
+            Some(poll.min(WHILE_LOST))
+        } else if self.context.leads(namespace) {
             let looked = self.look(namespace, memory, poll).await;
             looked.unwrap_or_else(|error| {
                 self.context.runtime.metrics.errors("copy").inc();
@@ -91,7 +97,7 @@ impl Store {
             let uids: BTreeSet<_> = subjects.iter().map(|it| &it.workload.uid).collect();
             agenda.pinned.retain(|uid, _| uids.contains(uid));
             let rest = REST.saturating_mul(subjects.len().try_into().unwrap_or(u32::MAX));
-            agenda.rest_until = Some(Instant::now() + rest.min(RARELY));
+            agenda.rest_until = Some(Instant::now() + rest.clamp(LEAST_REST, RARELY));
         });
         let mut names = Names::default();
         for subject in &subjects {
@@ -128,7 +134,7 @@ impl Store {
         }
         let waits = [
             sweep.due.map(|due| due.duration_since(now).unsigned_abs()),
-            sweep.must_poll.then_some(poll),
+            sweep.must_poll.then(|| poll.max(LEAST_REST)),
             (!memory.lost.is_empty()).then(|| poll.min(WHILE_LOST)),
         ];
         outcome.map(|()| waits.into_iter().flatten().min())
@@ -233,7 +239,13 @@ impl Store {
         let reported = std::mem::take(lost);
         for pin in missing {
             let (name, source) = (pin.digest.copy_name(), &pin.source);
-            if !self.copied_kinds().any(|kind| kind == source.kind()) {
+            // A copy may have been made and pinned since the copies were listed.
+            if !self.copied_kinds().any(|kind| kind == source.kind())
+                || matches!(
+                    self.context.cluster.has_copy(namespace, &pin).await,
+                    Ok(true)
+                )
+            {
                 continue;
             }
             let why = match remake(&self.context.cluster, namespace, &pin, subjects, keys).await {

@@ -94,7 +94,11 @@ impl<Job> Lines<Job> {
 
     /// Whether jobs wait while every shared turn is taken.
     pub fn is_crowded(&self) -> bool {
-        self.shared >= self.turns && !self.rotation.is_empty()
+        self.shared >= self.turns && self.has_waiting()
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.rotation.is_empty()
     }
 
     pub fn drop_waiting(&mut self) {
