@@ -3,6 +3,7 @@
 pub mod flags;
 pub mod http;
 mod logs;
+mod memory;
 mod metrics;
 
 use std::{
@@ -128,6 +129,7 @@ impl Runtime {
             .readiness
             .set("process", Some("starting".to_owned()));
         runtime.catch_signals().context("cannot handle signals")?;
+        tokio::spawn(memory::give_back_freed());
         runtime
             .serve(
                 "admin",
