@@ -1,6 +1,10 @@
 //! Comparing a record with what the sources hold now. The webhook, the daemon and `status` all go by this.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
 use litemap::LiteMap;
 
@@ -158,7 +162,8 @@ impl Assessment {
 
     /// All that is needed to tell the state of a workload with nothing to write.
     #[must_use]
-    pub fn summary(&self) -> Self {
+    pub fn summary(&self) -> Arc<Self> {
+        static NOTHING_AMISS: LazyLock<Arc<Assessment>> = LazyLock::new(Arc::default);
         let findings = self
             .findings
             .iter()
@@ -166,12 +171,16 @@ impl Assessment {
         let findings = findings
             .map(|(id, finding)| (id.clone(), finding.clone()))
             .collect();
-        Self {
+        let summary = Self {
             findings,
             changed: self.changed.clone(),
             rejected: self.rejected.clone(),
             ..Self::default()
+        };
+        if summary == **NOTHING_AMISS {
+            return Arc::clone(&NOTHING_AMISS);
         }
+        Arc::new(summary)
     }
 
     /// Whether a source holds content that a rollback or an undo has rejected, and not only a check.

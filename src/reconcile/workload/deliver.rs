@@ -299,7 +299,8 @@ impl WorkloadState {
     /// The record is as it should be. If nothing is open either, the workload goes idle.
     fn settle(&mut self, view: &View, record: &Record, may_be_jammed: bool, pass: &mut Pass<'_>) {
         self.agree_with_rival();
-        if self.writer.settle(&view.subject, record) {
+        // A copy that is being made will be the snapshot too, so history waits for it.
+        if !self.is_copying() && self.writer.settle(&view.subject, record) {
             pass.out
                 .commands
                 .push(Command::Settled(Arc::clone(&view.subject)));
@@ -321,7 +322,7 @@ impl WorkloadState {
             return;
         }
         if let Comparison::Open(tick, assessment) = &self.comparison {
-            self.comparison = Comparison::Idle(*tick, Arc::new(assessment.summary()));
+            self.comparison = Comparison::Idle(*tick, assessment.summary());
         }
         if self.judge.is_none() {
             self.pods.forget();

@@ -140,6 +140,10 @@ impl WorkloadState {
         None
     }
 
+    pub(super) fn is_copying(&self) -> bool {
+        (self.pins.as_ref()).is_some_and(|state| matches!(state.copying, Copying::Asked(_)))
+    }
+
     pub(super) fn copied(&mut self, copied: Copied) {
         if let Some(state) = &mut self.pins
             && let Copying::Asked(choice) = std::mem::take(&mut state.copying)
