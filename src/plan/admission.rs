@@ -7,7 +7,7 @@ mod checks;
 mod config_release;
 mod pins;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use json_patch::PatchOperation;
@@ -154,6 +154,9 @@ pub fn open(request: Request<'_>, rules: &Rules, kinds: &Kinds) -> Step<Opened> 
         .and_then(|old| old.pins.as_deref())
         .map(Box::from);
     match &marks {
+        // Most writes bring back the record that they found, which has been parsed already.
+        Some(marks)
+            if marks.record.as_deref() == object["metadata"]["annotations"][RECORD].as_str() => {}
         Some(marks) => subject.stored = Stored::parse(marks.record.as_deref()),
         None if subject.stored.objection().is_none() => subject.stored = Stored::Absent,
         None => {}
@@ -344,8 +347,10 @@ impl Opened {
             .chain(stamp.filter(|_| workload.has_template))
             .collect();
         // The stamp's operation may have made the map that the pins go into.
-        let mut stamped = self.skeleton.clone();
-        if workload.has_template && json_patch::patch(&mut stamped, &patch).is_ok() {
+        let mut stamped = Cow::Borrowed(&self.skeleton);
+        if workload.has_template
+            && (patch.is_empty() || json_patch::patch(stamped.to_mut(), &patch).is_ok())
+        {
             patch.extend(template::annotate(
                 &stamped,
                 workload.id.kind.template,

@@ -172,6 +172,10 @@ impl Inputs {
         }
         for &read in new.difference(&old) {
             let known = self.freshness.entry(read.clone()).or_default();
+            // Most values have one reader, and a list would begin with room for four.
+            if known.readers.is_empty() {
+                known.readers.reserve_exact(1);
+            }
             known.readers.push(Arc::clone(id));
         }
     }

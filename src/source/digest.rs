@@ -33,8 +33,10 @@ pub fn hash_json(value: &impl serde::Serialize) -> Hash {
         }
     }
     let mut sink = Sink(digest::Context::new(&digest::SHA256));
-    // Neither the sink nor a map with string keys can fail.
-    let _ = serde_json::to_writer(&mut sink, value);
+    // The serializer writes a few bytes at a time, and each update of a digest has a cost of its own.
+    let buffered = std::io::BufWriter::with_capacity(512, &mut sink);
+    // Neither the sink nor a map with string keys can fail, and dropping the buffer writes its rest.
+    let _ = serde_json::to_writer(buffered, value);
     finish(sink.0)
 }
 

@@ -1,6 +1,7 @@
 //! Reading objects as JSON trees within a fixed budget of memory, and the values in them.
 
 use std::{
+    borrow::Cow,
     cell::Cell,
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
@@ -169,7 +170,7 @@ impl<'de> Visitor<'de> for Tree<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
-        while let Some(key) = access.next_key::<String>()? {
+        while let Some(Key(key)) = access.next_key()? {
             // The fields of a manager are under `metadata.managedFields[].fieldsV1`.
             if self.in_managers && self.depth >= 4 && !tells_the_author(&key) {
                 access.next_value::<IgnoredAny>()?;
@@ -185,11 +186,15 @@ impl<'de> Visitor<'de> for Tree<'_> {
             )?;
             let mut inner = self.inner();
             inner.in_managers |= self.depth == 1 && key == "managedFields" && !self.whole;
-            map.insert(key, access.next_value_seed(inner)?);
+            map.insert(key.into_owned(), access.next_value_seed(inner)?);
         }
         Ok(map.into())
     }
 }
+
+/// Borrowed where it can be, since most keys of `managedFields` are passed over.
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Whether a `Workload` looks at a key of this name in a manager's fields. The others need not be parsed.
 fn tells_the_author(key: &str) -> bool {

@@ -51,7 +51,13 @@ impl Intent {
             write,
             follows: templates
                 .filter(|_| write < Write::NewImage)
-                .map(|(old, _)| fingerprint(old)),
+                .map(|(old, new)| {
+                    if old == new {
+                        subject.fingerprint.clone()
+                    } else {
+                        fingerprint(old)
+                    }
+                }),
             named: if returns {
                 subject.template_pins()
             } else {

@@ -33,7 +33,8 @@ struct Change {
 
 type Member = (Rank, SharedId);
 
-struct Groups<K>(LiteMap<Arc<K>, BTreeSet<Member>>);
+/// Each group is a sorted list. Most have one member for good, and a B-tree would take the memory of eleven.
+struct Groups<K>(LiteMap<Arc<K>, Vec<Member>>);
 
 impl<K> Default for Groups<K> {
     fn default() -> Self {
@@ -50,16 +51,25 @@ impl<K: Ord> Groups<K> {
             .ok()
             .and_then(|at| self.0.get_indexed(at));
         let key = known.map_or(key, |(key, _)| Arc::clone(key));
-        self.0.entry(Arc::clone(&key)).or_default().insert(member);
+        if self.0.is_empty() {
+            self.0 = LiteMap::with_capacity(1);
+        }
+        let group = self.0.entry(Arc::clone(&key));
+        let group = group.or_insert_with(|| Vec::with_capacity(1));
+        if let Err(at) = group.binary_search(&member) {
+            group.insert(at, member);
+        }
         key
     }
 
     fn remove(&mut self, key: &Arc<K>, member: &Member) {
         if let Some(group) = self.0.get_mut(key)
-            && group.remove(member)
-            && group.is_empty()
+            && let Ok(at) = group.binary_search(member)
         {
-            self.0.remove(key);
+            group.remove(at);
+            if group.is_empty() {
+                self.0.remove(key);
+            }
         }
     }
 
@@ -181,13 +191,14 @@ impl InFlight {
     }
 
     fn enter(&mut self, id: &SharedId, reader: &Reader<'_>, turn: Turn) {
+        let sources = evidence_sources(reader);
         let mut places = Places {
-            evidence: Vec::new(),
+            evidence: Vec::with_capacity(sources.len()),
             evidence_rank: evidence_rank(reader),
             active: reader.active,
             waiting: None,
         };
-        for source in evidence_sources(reader) {
+        for source in sources {
             let member = (places.evidence_rank, Arc::clone(id));
             let standing = Arc::new(Standing::of(reader, source));
             let standing = self.change(source).evidence.insert(standing, member);
@@ -199,7 +210,7 @@ impl InFlight {
                 candidate.rank,
                 Arc::new(Request::of(reader, candidate, &turn)),
             );
-            let mut groups = Vec::new();
+            let mut groups = Vec::with_capacity(candidate.sources.len());
             for source in &candidate.sources {
                 let waiting = &mut self.change(source).waiting;
                 let request = waiting.insert(Arc::clone(&request), (rank, Arc::clone(id)));

@@ -147,6 +147,10 @@ impl Spread {
     /// Returns whether the part is news.
     pub fn take_part(&mut self, namespace: &str, part: Part, now: Timestamp) -> bool {
         let Some(member) = self.members.get_mut(namespace) else {
+            // Most changes are in one namespace, and a list would begin with room for four.
+            if self.members.is_empty() {
+                self.members = LiteMap::with_capacity(1);
+            }
             let member = Member {
                 part,
                 since: now,
