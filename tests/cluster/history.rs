@@ -253,6 +253,7 @@ fn diff_shows_template_and_config_and_only_the_keys_of_a_secret() {
     wait_for_delivery(&ns, &web, 1);
     ns.set(&config, "colour", "blue");
     wait_for_delivery(&ns, &web, 2);
+    ns.wait_for_rollouts(&web, 2);
     ns.set(&password, "password", "hunter2");
     wait_for_delivery(&ns, &web, 3);
     ns.wait_for_rollouts(&web, 3);
