@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use restamp_kit::{Account, Namespace, Object, config_map, json, rule, secret};
+use restamp_kit::api::text;
+use restamp_kit::{Account, Namespace, Object, Value, config_map, json, rule, secret};
 
 use crate::contender::{Contender, EAGER, Hook, PATIENCE, PATIENT, cpu, mib, opt_in};
 use crate::figures::{Figure, Who};
@@ -240,7 +241,11 @@ impl<'a> Population<'a> {
         std::thread::sleep(IDLE / 2);
         let calls = || {
             let mut all = self.bench.cluster.audit(&account.user());
-            all.retain(|call| call["verb"] != "watch" && call["objectRef"]["resource"] != "leases");
+            // To open a watch again takes a list of one, which shows whether etcd has been restored.
+            let opens_a_watch = |call: &Value| {
+                call["verb"] == "watch" || text(&call["requestURI"]).contains("?limit=1&")
+            };
+            all.retain(|call| !opens_a_watch(call) && call["objectRef"]["resource"] != "leases");
             all
         };
         let before = calls().len();

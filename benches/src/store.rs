@@ -50,9 +50,9 @@ pub fn run(bench: &Bench<'_>) {
         quiet(bench, Some(&contender));
         etcd_metric(&bench.cluster, "etcd_mvcc_db_total_size_in_use_in_bytes")
     };
-    namespaces
-        .iter()
-        .for_each(|ns| drop(ns.wait_for_record(&reader())));
+    for ns in &namespaces {
+        ns.wait_for_record(&reader());
+    }
 
     let before = size();
     let mut after = before;
