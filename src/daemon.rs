@@ -136,6 +136,7 @@ pub struct Context {
     /// Whether the last inputs were all edits that concern nobody.
     pub calm: Arc<AtomicBool>,
     catch_up: Arc<catch_up::CatchUp>,
+    copies: Arc<store::recent::RecentCopies>,
     helm: helm::Releases,
     webhook: Arc<webhook_probe::WebhookProbe>,
 }
@@ -188,6 +189,7 @@ pub async fn run(args: Args, cluster: &cluster::Args) -> anyhow::Result<()> {
         inputs,
         calm: Arc::default(),
         catch_up: Arc::default(),
+        copies: Arc::default(),
         helm: helm::Releases::default(),
         webhook: Arc::default(),
     };

@@ -60,6 +60,26 @@ impl Cluster {
         self.create_copy(namespace, &copy, dry_run).await
     }
 
+    /// [`Self::ensure_pin`] for a copy that is probably new, which saves two round trips.
+    pub async fn create_pin(
+        &self,
+        namespace: &str,
+        pin: &Pin,
+        key: Option<&Key>,
+    ) -> Result<(), CopyError> {
+        let (copy, quotas) = tokio::try_join!(
+            self.copy_of_source(namespace, &pin.source, key),
+            self.quotas(namespace)
+        )?;
+        match copy.named_as(pin) {
+            Some(copy) => {
+                self.create_copy_under(&quotas, namespace, &copy, false)
+                    .await
+            }
+            None => self.ensure_pin(namespace, pin, key, false).await,
+        }
+    }
+
     /// A copy of what a source holds now, which is yet to be created.
     pub async fn copy_of_source(
         &self,
@@ -78,8 +98,21 @@ impl Cluster {
         copy: &NewCopy,
         dry_run: bool,
     ) -> Result<(), CopyError> {
+        let quotas = self.quotas(namespace).await?;
+        self.create_copy_under(&quotas, namespace, copy, dry_run)
+            .await
+    }
+
+    async fn create_copy_under(
+        &self,
+        quotas: &[Value],
+        namespace: &str,
+        copy: &NewCopy,
+        dry_run: bool,
+    ) -> Result<(), CopyError> {
         let pin = copy.pin();
-        let created = self.create_in_quota(namespace, pin.source.kind(), copy.object(), dry_run);
+        let created =
+            self.create_in_quota(quotas, namespace, pin.source.kind(), copy.object(), dry_run);
         let error = match created.await {
             // A mutating webhook may have changed it on its way in.
             Ok(created) => return verdict(pin, copy.matches(&created)),
@@ -98,16 +131,17 @@ impl Cluster {
     /// Creates a copy or a slot, unless it would take the last place in a quota.
     async fn create_in_quota(
         &self,
+        quotas: &[Value],
         namespace: &str,
         kind: SourceKind,
         object: &Value,
         dry_run: bool,
     ) -> Result<Value, CopyError> {
-        let room = async || Ok::<_, Error>(Room::of(&self.quotas(namespace).await?, kind));
         let mut _turn = None;
-        if room().await?.is_some() {
+        if Room::of(quotas, kind).is_some() {
             _turn = Some(turn_at_quota(namespace).lock_owned().await);
-            if room().await?.is_some_and(|room| !room.fits_a_copy()) {
+            let room = Room::of(&self.quotas(namespace).await?, kind);
+            if room.is_some_and(|room| !room.fits_a_copy()) {
                 return Err(CopyError::Quota);
             }
         }
@@ -136,7 +170,8 @@ impl Cluster {
         copy: &Value,
     ) -> Result<(), CopyError> {
         let (kind, object) = (slot.holds.source.kind(), slot.object(copy));
-        let created = self.create_in_quota(namespace, kind, &object, false);
+        let quotas = self.quotas(namespace).await?;
+        let created = self.create_in_quota(&quotas, namespace, kind, &object, false);
         created.await.map(drop)
     }
 

@@ -6,6 +6,7 @@
 mod collect;
 pub(super) mod copies;
 mod journals;
+pub(super) mod recent;
 mod write;
 
 use std::{
@@ -38,7 +39,7 @@ const RARELY: Duration = Duration::from_mins(5);
 /// With pauses that double, a delivery is tried for about an hour, in case an outage ends or a right is granted.
 const TRIES: u32 = 22;
 /// A collection lists a whole namespace, so the next waits this long for each workload in it.
-const REST: Duration = Duration::from_millis(20);
+const REST: Duration = Duration::from_millis(100);
 /// One rollout gives several reasons to collect within seconds, and one look serves them all.
 const LEAST_REST: Duration = Duration::from_secs(5);
 /// How long a namespace's task waits for more work, and so remembers what it has listed.

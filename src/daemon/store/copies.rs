@@ -38,7 +38,7 @@ pub async fn make(
         return copied;
     }
     for pin in pins {
-        let ensure = || cluster.ensure_pin(namespace, &pin, keys.current.as_ref().ok(), false);
+        let ensure = || ensure(context, subject, &pin, keys);
         let mut made = ensure().await;
         for _ in 1..TRIES {
             let passing = |code: u16| matches!(code, 409 | 429 | 500..);
@@ -68,6 +68,26 @@ pub async fn make(
         }
     }
     copied
+}
+
+/// Makes sure of one copy, by the fewest calls for what is known of it.
+async fn ensure(
+    context: &Context,
+    subject: &Subject,
+    pin: &Pin,
+    keys: &Keyring,
+) -> Result<(), CopyError> {
+    let (cluster, namespace) = (&context.cluster, &subject.workload.namespace);
+    let key = keys.current.as_ref().ok();
+    match context.copies.is_checked(namespace, pin.digest) {
+        Some(true) if cluster.has_copy(namespace, pin).await? => return Ok(()),
+        None if subject.pins().get(&pin.source) != Some(pin.digest) => {
+            cluster.create_pin(namespace, pin, key).await?
+        }
+        _ => cluster.ensure_pin(namespace, pin, key, false).await?,
+    }
+    context.copies.note_check(namespace, pin.digest);
+    Ok(())
 }
 
 /// Finds the copies that a rollback of `subject` is about to pin. One whose certificate has expired is no way back.
