@@ -94,6 +94,32 @@ fn it_removes_records_keys_and_leases_and_restarts_nothing() {
 }
 
 #[test]
+fn it_fails_if_it_may_not_look_for_copies_or_for_what_pins_pods() {
+    let ns = namespace();
+    let copy = crate::copies::copy_of(&restamp_kit::config_map("settings", &[]));
+    let copy = ns.create(&Object(copy.object().clone()));
+    let mut rules = vec![rule("apps", "*", "list"), rule("batch", "*", "list")];
+    rules.extend([
+        rule("coordination.k8s.io", "leases", "list"),
+        rule("", "secrets", "list"),
+    ]);
+    let refused = |name: &str, rules: &[restamp_kit::Value], what: &str| {
+        let account = ns.account(name, rules);
+        let cleanup = ns.restamp(&["cleanup", "--yes"]);
+        let output = cleanup.env("KUBECONFIG", &account.kubeconfig).output();
+        let error = format!("error: cannot look for {what}");
+        assert!(
+            !output.status.success() && output.stderr.contains(&error),
+            "{output}"
+        );
+        assert!(ns.find(&copy).is_some());
+    };
+    refused("blind", &rules, "copies among configmaps");
+    rules.push(rule("", "configmaps", "list delete"));
+    refused("local", &rules, "webhook registrations");
+}
+
+#[test]
 fn it_does_what_it_may_and_names_the_rest() {
     let ns = namespace();
     let (workloads, _, mut daemon) = used(&ns);

@@ -78,8 +78,8 @@ impl Survey {
                     Err(error) => survey.unseen("admission policies", &error),
                 }
             }
-            Err(error) if scope.is_none() => survey.unseen("admission policies", &error),
-            _ => {}
+            Err(error) => survey.unseen("webhook registrations and admission policies", &error),
+            Ok(_) => {}
         }
         match still_pins {
             Some(why) => survey.keep(&copies, &why),
@@ -107,14 +107,10 @@ impl Survey {
         all
     }
 
-    /// A copy that stays does no harm, so a caller without the rights to look has not failed.
+    /// What could not be seen may still be there, so the cleanup has failed, even if only for want of rights.
     fn unseen(&mut self, what: &str, error: &cluster::Error) {
-        if error.is_forbidden() {
-            self.notes.push(format!("You may not look for {what}."));
-        } else {
-            self.failures
-                .push(format!("cannot look for {what}: {error}"));
-        }
+        self.failures
+            .push(format!("cannot look for {what}: {error}"));
     }
 
     fn keep(&mut self, copies: &[ListedCopy], why: &str) {
