@@ -287,9 +287,13 @@ impl Cluster {
 
     /// Whether there is such an object. Its data is not read.
     pub async fn exists(&self, path: &str) -> Result<bool> {
+        Ok(self.metadata(path).await?.is_some())
+    }
+
+    async fn metadata(&self, path: &str) -> Result<Option<Value>> {
         match self.fetch(Method::GET, path, watch::METADATA, None).await {
-            Err(error) if error.is_not_found() => Ok(false),
-            found => found.map(|_| true),
+            Err(error) if error.is_not_found() => Ok(None),
+            found => Ok(Some(self.parse(&found?)?["metadata"].take())),
         }
     }
 

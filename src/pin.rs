@@ -16,10 +16,25 @@ pub use copy::{
 pub use pins::{MAX_PINS, Pins};
 pub use slot::{HOLDS_ANNOTATION, Slot};
 
+use serde_json::Value;
+
 use crate::{
     policy::{PIN, value},
     source::{Content, SourceId, SourceKind},
 };
+
+/// What a slot holds in place of a digest if it follows its source, since the copy of that name is lost.
+const MAKESHIFT: &str = "source";
+
+pub fn is_makeshift(metadata: &Value) -> bool {
+    metadata["annotations"][HOLDS_ANNOTATION] == MAKESHIFT
+}
+
+/// Takes a slot's object or patch.
+pub fn as_makeshift(mut slot: Value) -> Value {
+    slot["metadata"]["annotations"][HOLDS_ANNOTATION] = MAKESHIFT.into();
+    slot
+}
 
 /// The flags on which the webhook and the daemon must agree. The pod step obeys neither: it goes by a pod's pins alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]

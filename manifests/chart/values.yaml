@@ -29,7 +29,7 @@ gitops:
 pinning:
   # Lets the webhook create ConfigMaps, and the daemon create, patch and delete them, list ReplicaSets and evict pods.
   # From Kubernetes 1.30, an admission policy confines those writes to restamp's copies. Where MutatingAdmissionPolicy
-  # is served, a second policy pins new pods while the webhook is down. Copies count against quotas.
+  # is served, a second policy pins new pods without the webhook. Copies count against quotas.
   # With no webhook, pods read live config.
   enabled: true
   # The same for Secrets, of which only those annotated restamp.dev/pin: "true" are copied.
@@ -89,7 +89,7 @@ log:
 webhook:
   enabled: true
   replicas: 2
-  # How long a write can wait for a webhook that hangs. Its reads get a second less.
+  # How long a write can wait for a webhook that hangs. Its reads get a second less. A new pod waits a third as long.
   timeoutSeconds: 3
   # The only path at which the webhook answers, which keeps other pods from posting reviews. If it is empty, `helm install`
   # makes up a random one. `helm template`, as Argo CD runs it, cannot: give it /mutate/ and 32 random small letters.

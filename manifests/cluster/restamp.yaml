@@ -571,9 +571,9 @@ webhooks:
   - name: workloads.restamp.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    timeoutSeconds: 3
     # Nobody's write fails because restamp is down. The daemon catches up.
     failurePolicy: Ignore
-    timeoutSeconds: 3
     # A later webhook may add a container that reads config.
     reinvocationPolicy: IfNeeded
     matchPolicy: Equivalent
@@ -610,9 +610,10 @@ webhooks:
   - name: pods.restamp.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    # A controller makes pods in batches that double, and a webhook that hangs costs each batch this long.
+    timeoutSeconds: 1
     # Nobody's write fails because restamp is down. The daemon catches up.
     failurePolicy: Ignore
-    timeoutSeconds: 3
     # A later webhook may add a container that reads config.
     reinvocationPolicy: IfNeeded
     matchPolicy: Equivalent
@@ -637,9 +638,18 @@ webhooks:
           operator: NotIn
           values: [aks]
     matchConditions:
-      # No other pod waits for the webhook. A workload that was there before restamp has its pins in its record.
+      # No other pod waits for the webhook.
       - name: has-work-for-restamp
-        expression: has(object.metadata.annotations) && ('restamp.dev/reload' in object.metadata.annotations || 'restamp.dev/watch-files' in object.metadata.annotations || 'restamp.dev/pins' in object.metadata.annotations) || has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.apiVersion == 'apps/v1')
+        expression: >-
+          has(object.metadata.annotations) &&
+          ('restamp.dev/reload' in object.metadata.annotations || 'restamp.dev/watch-files' in object.metadata.annotations) ||
+          (has(object.metadata.annotations) && 'restamp.dev/pins' in object.metadata.annotations ? true :
+          has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.apiVersion == 'apps/v1') &&
+          (has(object.spec.volumes) && object.spec.volumes.exists(volume,
+          has(volume.configMap) || has(volume.secret) || has(volume.projected) && !volume.name.startsWith('kube-api-access-')) ||
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])).exists(container,
+          has(container.envFrom) || has(container.env) && container.env.exists(variable,
+          has(variable.valueFrom) && (has(variable.valueFrom.configMapKeyRef) || has(variable.valueFrom.secretKeyRef))))))
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -650,9 +660,9 @@ webhooks:
   - name: rollouts.restamp.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    timeoutSeconds: 3
     # Nobody's write fails because restamp is down. The daemon catches up.
     failurePolicy: Ignore
-    timeoutSeconds: 3
     # A later webhook may add a container that reads config.
     reinvocationPolicy: IfNeeded
     matchPolicy: Equivalent

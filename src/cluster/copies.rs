@@ -203,9 +203,10 @@ impl Cluster {
         Ok(true)
     }
 
-    /// Whether an object has the name of a pin's copy, whatever it holds.
+    /// Whether an object other than a makeshift has the name of a pin's copy, whatever it holds.
     pub async fn has_copy(&self, namespace: &str, pin: &Pin) -> Result<bool> {
-        self.exists(&path(namespace, pin)).await
+        let metadata = self.metadata(&path(namespace, pin)).await?;
+        Ok(metadata.is_some_and(|it| !crate::pin::is_makeshift(&it)))
     }
 
     /// The object of a pin's copy, whatever it holds.

@@ -6,6 +6,7 @@
 mod collect;
 pub(super) mod copies;
 mod journals;
+mod makeshift;
 pub(super) mod recent;
 mod write;
 

@@ -263,6 +263,8 @@ pub struct ListedCopy {
     /// `None` if somebody has spoilt the annotation that names it.
     pub source: Option<SourceId>,
     pub uid: String,
+    /// Whether it only has the name of a copy that is lost.
+    pub is_makeshift: bool,
 }
 
 impl ListedCopy {
@@ -275,6 +277,7 @@ impl ListedCopy {
             digest: Digest::from_copy_name(metadata["name"].as_str()?)?,
             source: source.and_then(|name| SourceId::new(kind, name)),
             uid: metadata["uid"].as_str()?.to_owned(),
+            is_makeshift: super::is_makeshift(metadata),
         })
     }
 }

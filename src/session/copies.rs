@@ -48,7 +48,8 @@ impl Session {
                 Err(error) if error.is_forbidden() => continue,
                 listed => listed?,
             };
-            let there: BTreeSet<_> = copies.iter().map(|copy| copy.digest).collect();
+            let real = copies.iter().filter(|copy| !copy.is_makeshift);
+            let there: BTreeSet<_> = real.map(|copy| copy.digest).collect();
             let is_lost = |pin: &&Pin| pin.source.kind() == kind && !there.contains(&pin.digest);
             lost.extend(pins.iter().filter(is_lost).cloned());
         }

@@ -1,4 +1,7 @@
-# The chart's values in every scenario: its defaults, with shorter waits.
+# The chart's values in every scenario: its defaults, with shorter waits and a more patient webhook.
 daemon:
   debounce: 1s
   minInterval: 0s
+# Tests keep the machine busy, and no pod may miss its pins or its sidecar for that.
+webhook:
+  timeoutSeconds: 9

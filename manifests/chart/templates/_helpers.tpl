@@ -161,3 +161,14 @@ subjects:
     namespace: {{ .accountNamespace | quote }}
     {{- end }}
 {{- end }}
+
+{{/* The newest API version in which the cluster serves MutatingAdmissionPolicy. Empty if there is none. */}}
+{{- define "restamp.mutatingPolicyVersion" -}}
+{{- $served := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}
+{{- $served = . }}
+{{- end }}
+{{- end }}
+{{- $served }}
+{{- end }}

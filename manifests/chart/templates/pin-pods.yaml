@@ -1,15 +1,10 @@
 {{/*
-The pod step as an admission policy, so that new pods are pinned while the webhook is down. It must do exactly what
+The pod step as an admission policy, so that new pods are pinned without waiting for the webhook. It must do exactly what
 src/pin/pins.rs and src/pin/pod.rs do, and tests/cluster/install/pinning/cases.rs tests both.
 */}}
 
 {{- if and .Values.pinning.enabled .Values.webhook.enabled }}
-{{- $apiVersion := "" }}
-{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
-{{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}
-{{- $apiVersion = . }}
-{{- end }}
-{{- end }}
+{{- $apiVersion := include "restamp.mutatingPolicyVersion" . }}
 {{- /* Each way to read a source: the variable with its holders, its field in a holder, its kind, and its name's field. */}}
 {{- $shapes := list
   (list "envFrom" "configMapRef" "configmap" "name")

@@ -27,7 +27,6 @@ namespaceSelector:
 {{- define "restamp.webhook.registration" -}}
 # Nobody's write fails because restamp is down. The daemon catches up.
 failurePolicy: Ignore
-timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
 # A later webhook may add a container that reads config.
 reinvocationPolicy: IfNeeded
 matchPolicy: Equivalent
@@ -43,6 +42,32 @@ clientConfig:
   {{- end }}
   {{- end }}
 {{ include "restamp.namespaceSelector" . }}
+{{- end }}
+
+{{- define "restamp.pod.asksForSidecar" -}}
+has(object.metadata.annotations) &&
+('restamp.dev/reload' in object.metadata.annotations || 'restamp.dev/watch-files' in object.metadata.annotations)
+{{- end }}
+
+{{/*
+A pod that has pins needs the webhook unless the policy has applied them, and a daemon is there to replace a lost copy.
+Only a stamped pod has its pins from its template. The policy does not come back to one that got them from the webhook.
+
+A pod without pins needs the webhook if it reads config and its workload's record may have pins for it.
+*/}}
+{{- define "restamp.pod.needsPinning" -}}
+(has(object.metadata.annotations) && 'restamp.dev/pins' in object.metadata.annotations ?
+{{- if and (include "restamp.mutatingPolicyVersion" .) .Values.daemon.enabled }}
+!(has(object.metadata.labels) && 'restamp.dev/pinned' in object.metadata.labels &&
+'restamp.dev/config-hash' in object.metadata.annotations) :
+{{- else }} true :
+{{- end }}
+has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.apiVersion == 'apps/v1') &&
+(has(object.spec.volumes) && object.spec.volumes.exists(volume,
+has(volume.configMap) || has(volume.secret) || has(volume.projected) && !volume.name.startsWith('kube-api-access-')) ||
+(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])).exists(container,
+has(container.envFrom) || has(container.env) && container.env.exists(variable,
+has(variable.valueFrom) && (has(variable.valueFrom.configMapKeyRef) || has(variable.valueFrom.secretKeyRef))))))
 {{- end }}
 
 {{- if .Values.webhook.enabled }}
@@ -61,6 +86,7 @@ webhooks:
     admissionReviewVersions: [v1]
     {{- /* With pinning it makes copies, though never for a dry run. */}}
     sideEffects: {{ if .Values.pinning.enabled }}NoneOnDryRun{{ else }}None{{ end }}
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
     {{- include "restamp.webhook.registration" . | nindent 4 }}
     matchConditions:
       # The webhook would let these pass, so the daemon need not wait for it.
@@ -76,21 +102,23 @@ webhooks:
       {{- end }}
   {{- $wanted := list }}
   {{- if .Values.sidecar.enabled }}
-  {{- $wanted = list "restamp.dev/reload" "restamp.dev/watch-files" }}
+  {{- $wanted = append $wanted (include "restamp.pod.asksForSidecar" .) }}
   {{- end }}
   {{- if .Values.pinning.enabled }}
-  {{- $wanted = append $wanted "restamp.dev/pins" }}
+  {{- $wanted = append $wanted (include "restamp.pod.needsPinning" .) }}
   {{- end }}
   {{- if $wanted }}
   - name: pods.restamp.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    # A controller makes pods in batches that double, and a webhook that hangs costs each batch this long.
+    timeoutSeconds: {{ max 1 (div .Values.webhook.timeoutSeconds 3) }}
     {{- include "restamp.webhook.registration" . | nindent 4 }}
     matchConditions:
-      # No other pod waits for the webhook. A workload that was there before restamp has its pins in its record.
+      # No other pod waits for the webhook.
       - name: {{ if .Values.pinning.enabled }}has-work-for-restamp{{ else }}asks-for-the-sidecar{{ end }}
-        expression: has(object.metadata.annotations) && ({{ range $index, $key := $wanted }}{{ if $index }} || {{ end }}'{{ $key }}' in object.metadata.annotations{{ end }})
-          {{- if .Values.pinning.enabled }} || has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.apiVersion == 'apps/v1'){{ end }}
+        expression: >-
+          {{- join " ||\n" $wanted | nindent 10 }}
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -103,6 +131,7 @@ webhooks:
   - name: rollouts.restamp.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
     {{- include "restamp.webhook.registration" . | nindent 4 }}
     matchConditions:
       # A new ReplicaSet has its Deployment's annotations. Under Recreate the old one is emptied before that is made.

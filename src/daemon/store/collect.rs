@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Agenda, LEAST_REST, RARELY, REST, Store, back_off, copies::remake};
+use super::{Agenda, LEAST_REST, RARELY, REST, Store, back_off, copies::remake, makeshift};
 use crate::{
     cluster::{
         Error, Event, MANAGED_BY, Resource, Result, Watch,
@@ -18,7 +18,7 @@ use crate::{
     },
     daemon::Input,
     history::{Delivery, delivery, snapshot},
-    pin::{Digest, Pin},
+    pin::{self, Digest, Pin},
     plan::{
         Subject,
         collection::{Collector, Item, Names, Room},
@@ -44,6 +44,7 @@ pub struct Memory {
 /// A copy, a ConfigMap's snapshot, or the holder of a Secret's.
 struct Listed {
     item: Item,
+    is_makeshift: bool,
     namespace: String,
     path: String,
     /// Its UID and its owners.
@@ -106,7 +107,8 @@ impl Store {
         // Without the whole picture nothing may go, but a template's copy can still be made again.
         let named = self.add_names(namespace, &subjects, &stored, &mut names);
         let named = named.await;
-        let missing = names.missing(&stored);
+        let real = listed.iter().filter(|it| !it.is_makeshift);
+        let missing = names.missing(&real.map(|it| it.item.clone()).collect::<Vec<_>>());
         self.repair(namespace, missing, &subjects, &keys, &mut memory.lost)
             .await;
         named?;
@@ -160,6 +162,7 @@ impl Store {
                 let (uid, owners) = (&metadata["uid"], &metadata["ownerReferences"]);
                 Some(Listed {
                     item: Item::read(digest, kind, metadata)?,
+                    is_makeshift: pin::is_makeshift(metadata),
                     namespace: namespace.as_str()?.to_owned(),
                     path: resource.one(namespace.as_str()?, name),
                     metadata: serde_json::json!({ "uid": uid, "ownerReferences": owners }),
@@ -257,6 +260,13 @@ impl Store {
                 Err(error) => error.to_string(),
             };
             lost.insert(pin.digest);
+            if let Err(error) = makeshift::keep(&self.context.cluster, namespace, &pin, keys).await
+            {
+                tracing::warn!(
+                    namespace,
+                    "cannot put {source} in the place of {name}: {error}"
+                );
+            }
             if reported.contains(&pin.digest) {
                 continue;
             }

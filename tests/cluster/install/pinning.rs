@@ -2,6 +2,7 @@
 
 mod cases;
 mod cleanup;
+mod scale;
 mod writes;
 
 use restamp_kit::{Namespace, Object, Value, json, until};
