@@ -24,6 +24,7 @@ pub mod rollout;
 mod scaledjob;
 mod statefulset;
 mod strategy;
+mod successors;
 pub mod template;
 mod trouble;
 mod writer;
@@ -45,6 +46,7 @@ pub use pod::{Container, Pod};
 pub use program::Program;
 pub use statefulset::PARTITIONED;
 pub use strategy::{Cutoff, Effect, Start, Strategy, Traits};
+pub use successors::{Predecessor, inherit_exits};
 pub use trouble::{Ended, Exits, Trouble};
 pub use writer::Writer;
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Cluster, Error, Resource, Result, escape};
 use crate::{
     plan::Subject,
-    workload::{Kind, Origin, Pod, Workload, WorkloadId, json::items},
+    workload::{Kind, Origin, Pod, Predecessor, Workload, WorkloadId, inherit_exits, json::items},
 };
 
 impl Cluster {
@@ -109,17 +109,30 @@ impl Cluster {
         workload: &Workload,
         mut reduce: impl FnMut(Pod, Value) -> T,
     ) -> Result<Vec<T>> {
+        let read = |object| Some(reduce(Pod::of(workload, &object)?, object));
+        self.selected_pods(workload, read).await
+    }
+
+    pub async fn pods(&self, workload: &Workload) -> Result<Vec<Pod>> {
+        let mut ended = Vec::new();
+        let read = |object: Value| {
+            ended.extend(Predecessor::read(&object).filter(|_| workload.owns(&object)));
+            Pod::of(workload, &object)
+        };
+        let mut pods = self.selected_pods(workload, read).await?;
+        inherit_exits(&mut pods, &ended);
+        Ok(pods)
+    }
+
+    async fn selected_pods<T>(
+        &self,
+        workload: &Workload,
+        read: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let Some(selector) = &workload.facts.selector else {
             return Ok(Vec::new());
         };
         let path = Resource::PODS.matching(Some(&workload.namespace), selector);
-        self.list(&path, |object| {
-            Some(reduce(Pod::of(workload, &object)?, object))
-        })
-        .await
-    }
-
-    pub async fn pods(&self, workload: &Workload) -> Result<Vec<Pod>> {
-        self.pods_with(workload, |pod, _| pod).await
+        self.list(&path, read).await
     }
 }

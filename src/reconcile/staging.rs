@@ -173,6 +173,7 @@ pub enum Risk {
     #[default]
     OldPodsKeepServing,
     SeveralReplicas,
+    /// Or several that are all replaced at once.
     OneReplica,
     Degraded,
 }

@@ -25,7 +25,8 @@ pub static KIND: Kind = Kind {
 
 pub(super) fn inspect(object: &Value, facts: &mut Facts) {
     facts.ready = count(&object["status"]["availableReplicas"]);
-    facts.surges = object["spec"]["strategy"]["type"] != "Recreate";
+    facts.recreates = object["spec"]["strategy"]["type"] == "Recreate";
+    facts.surges = !facts.recreates;
     if condition(object, "Progressing")["reason"] == "ProgressDeadlineExceeded" {
         facts.failure = Some("its rollout passed the progress deadline".to_owned());
     }

@@ -20,7 +20,8 @@ pub static KIND: Kind = Kind {
 pub(super) fn inspect(object: &Value, facts: &mut Facts) {
     facts.partial = partial(&object["spec"]["updateStrategy"]);
     facts.on_delete = object["spec"]["updateStrategy"]["type"] == "OnDelete";
-    facts.jams = facts.partial.is_none();
+    facts.recreates = object["spec"]["updateStrategy"]["type"] == "Recreate";
+    facts.jams = facts.partial.is_none() && !facts.recreates;
     facts.revision = object["status"]["updateRevision"]
         .as_str()
         .map(str::to_owned);

@@ -34,6 +34,8 @@ const EXIT_REASONS: [&str; 5] = [
     "StartError",
     "ContainerCannotRun",
 ];
+/// The reason that kubelet gives every container of a pod which a rule has restarted as a whole.
+const RESTARTED_ALL: &str = "RestartingAllContainers";
 const SETTING_UP: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 /// How kubelet begins a `CreateContainerConfigError` when the API server was too slow for it.
 const SLOW_FETCH: &str = "failed to sync ";
@@ -142,9 +144,8 @@ fn exited_as_intended(pod: &Value, status: &Value) -> bool {
     let Some(exit) = last_exit(status) else {
         return false;
     };
-    let spec = &pod["spec"];
-    let all = json::items(&spec["initContainers"]).chain(json::items(&spec["containers"]));
-    all.filter(|container| container["name"] == status["name"])
+    specs(pod)
+        .filter(|container| container["name"] == status["name"])
         .flat_map(|container| json::items(&container["restartPolicyRules"]))
         .map(|rule| &rule["exitCodes"])
         .filter(|codes| codes["operator"] == "In")
@@ -226,11 +227,36 @@ impl Exits {
         let inits = json::items(&status["initContainerStatuses"]).filter(|init| !finished(init));
         let all = inits.chain(json::items(&status["containerStatuses"]));
         all.filter(|container| !exited_as_intended(pod, container))
-            .filter_map(Self::of_container)
+            .filter_map(|it| Self::of_whole_pod(pod, it).or_else(|| Self::of_container(it)))
             .max_by_key(|exits| (exits.repeat(), exits.last))
     }
 
-    fn of_container(container: &Value) -> Option<Self> {
+    /// When kubelet restarts a whole pod, it keeps neither the times nor the code of the exit that caused that. So the
+    /// runs count as equally long, and as crashes if a rule with `NotIn` may have restarted them.
+    fn of_whole_pod(pod: &Value, container: &Value) -> Option<Self> {
+        let exit = &container["lastState"]["terminated"];
+        let restarts_on_a_crash = |rule: &Value| {
+            rule["action"] == "RestartAllContainers" && rule["exitCodes"]["operator"] == "NotIn"
+        };
+        let mut rules = specs(pod).flat_map(|it| json::items(&it["restartPolicyRules"]));
+        if exit["reason"] != RESTARTED_ALL || !rules.any(restarts_on_a_crash) {
+            return None;
+        }
+        let count = container["restartCount"].as_u64()?.max(1);
+        let restarted = time(&condition(pod, "Ready")["lastTransitionTime"]);
+        let last = started(container).or(restarted)?;
+        let all_runs = last.duration_since(time(&pod["status"]["startTime"])?);
+        Some(Self {
+            count,
+            last,
+            ran: all_runs.unsigned_abs() / count.try_into().unwrap_or(u32::MAX),
+            up_since: time(&container["state"]["running"]["startedAt"]),
+            code: exit_code(exit),
+            reason: Some(RESTARTED_ALL),
+        })
+    }
+
+    pub(super) fn of_container(container: &Value) -> Option<Self> {
         let exit = last_exit(container).filter(|exit| !fell_with_node(exit))?;
         let last = time(&exit["finishedAt"])?;
         let started = time(&exit["startedAt"]).filter(|time| *time > Timestamp::UNIX_EPOCH);
@@ -241,7 +267,7 @@ impl Exits {
             last,
             ran: last.duration_since(started.unwrap_or(last)).unsigned_abs(),
             up_since,
-            code: (exit["exitCode"].as_i64()).map_or(0, |code| code.try_into().unwrap_or(i32::MAX)),
+            code: exit_code(exit),
             reason: EXIT_REASONS.into_iter().find(|it| exit["reason"] == *it),
         })
     }
@@ -316,6 +342,15 @@ impl<'a> Ended<'a> {
 pub(super) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     let status = &pod["status"];
     json::items(&status["initContainerStatuses"]).chain(json::items(&status["containerStatuses"]))
+}
+
+pub(super) fn specs(pod: &Value) -> impl Iterator<Item = &Value> {
+    let spec = &pod["spec"];
+    json::items(&spec["initContainers"]).chain(json::items(&spec["containers"]))
+}
+
+fn exit_code(exit: &Value) -> i32 {
+    (exit["exitCode"].as_i64()).map_or(0, |code| code.try_into().unwrap_or(i32::MAX))
 }
 
 fn last_exit(container: &Value) -> Option<&Value> {

@@ -121,7 +121,10 @@ impl Managed {
             && policy.hold.is_none()
             && policy.windows.is_none()
             && policy.delay.is_none();
-        let rolls = Kind::with_attached_pins().any(|kind| kind == workload.id.kind)
+        // A StatefulSet under `Recreate` replaces no lost pod for as long as it may not delete all the others.
+        let would_freeze = workload.facts.recreates && workload.id.kind.is("apps", "StatefulSet");
+        let rolls = !would_freeze
+            && Kind::with_attached_pins().any(|kind| kind == workload.id.kind)
             && workload.run_by.is_none()
             && workload.facts.desired > 0
             && workload.facts.partial.is_none()

@@ -12,7 +12,7 @@ use crate::{
     plan::RolloutStep,
     record::{Deferral, Record},
     workload::{
-        PINS, RECORD,
+        Kind, PINS, RECORD,
         template::{Write, classify, is_renamed},
     },
 };
@@ -123,6 +123,21 @@ fn a_release_has_its_new_config_until_a_daemon_takes_it_over() {
     assert_eq!(late.take_over(&workload, at(10)), None);
     assert_eq!(late.follow_deferral(false, at(10)), None);
     assert!(late.deferral().is_none() && late.unjudged().is_some());
+}
+
+#[test]
+fn a_stateful_set_under_recreate_neither_waits_nor_jams() {
+    let waits_and_jams = |strategy: &str| {
+        let (_, after) = released(&json!({
+            "kind": "StatefulSet",
+            "spec": {"updateStrategy": {"type": strategy}},
+            "status": {"readyReplicas": 2},
+        }));
+        let facts = Kind::known("apps", "StatefulSet").unwrap().facts(&after);
+        (record(&after).deferral().is_some(), facts.jams)
+    };
+    assert_eq!(waits_and_jams("RollingUpdate"), (true, true));
+    assert_eq!(waits_and_jams("Recreate"), (false, false));
 }
 
 #[test]

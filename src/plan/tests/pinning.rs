@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{deployment, deployments, id, keyring, present, subject};
+use super::{deployment, id, keyring, present, subject};
 use crate::{
     pin::{Digest, Flags, Ineligible, Pin},
     plan::{
@@ -13,7 +13,7 @@ use crate::{
     },
     policy::{LIVE, ON_FAILURE, OnFailure, PIN, Rules, Scope},
     source::{Content, Reading, Readings},
-    workload::{Kinds, PINS, RECORD, Strategy},
+    workload::{Kind, Kinds, PINS, RECORD, Strategy},
 };
 
 pub(super) const ON: Flags = Flags {
@@ -70,7 +70,7 @@ pub(super) fn admit(
 ) -> (Value, Decision) {
     let (rules, kinds, keys) = (Rules::default(), Kinds::default(), keyring(1));
     let request = Request {
-        kind: deployments(),
+        kind: Kind::known("apps", object["kind"].as_str().unwrap_or("Deployment")).unwrap(),
         object,
         old,
         field_manager: None,

@@ -9,7 +9,7 @@ use super::{Judgement, Look, Observation, Periods};
 use crate::{
     plan::judge::Judge,
     record::{Stored, UsualStart},
-    workload::{Facts, Pod, Trouble},
+    workload::{Facts, Pod, Predecessor, Trouble, inherit_exits},
 };
 
 /// This many seconds after the delivery, at which the pod was made.
@@ -153,6 +153,51 @@ fn an_exit_that_a_restart_rule_names_is_no_crash() {
         [crash("In", 1), crash("In", 42), crash("NotIn", 0)],
         [false, true, true]
     );
+}
+
+#[test]
+fn a_pod_that_keeps_being_restarted_as_a_whole_has_crashed() {
+    let crash = |operator: &str, restarts: u8, now: i64| {
+        let rule = json!({"action": "RestartAllContainers", "exitCodes": {"operator": operator, "values": [0]}});
+        let last = json!({"terminated": {"exitCode": 137, "reason": "RestartingAllContainers"}});
+        let app = json!({"name": "app", "ready": true, "state": running(30), "lastState": last, "restartCount": restarts});
+        let pod = Pod::read(&json!({
+            "metadata": {"name": "web", "uid": "1", "creationTimestamp": at(0)},
+            "spec": {"containers": [{"name": "app", "restartPolicyRules": [rule]}]},
+            "status": {"startTime": at(0), "conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [app]},
+        }));
+        pod.unwrap().crash(at(now)).is_some()
+    };
+    assert!(crash("NotIn", 3, 35));
+    assert!(!crash("NotIn", 1, 35), "one exit can have any cause");
+    assert!(!crash("NotIn", 3, 100), "it has recovered");
+    assert!(!crash("In", 3, 35), "the exits are intended");
+}
+
+#[test]
+fn pods_that_end_one_after_another_are_a_crash_loop() {
+    let pod = |set: &str, created: i64, phase: &str, state: Value| {
+        json!({
+            "metadata": {"name": "web", "uid": "1", "creationTimestamp": at(created), "labels": {"pod-template-hash": set}},
+            "spec": {"containers": [{"name": "app", "restartPolicy": "Never"}]},
+            "status": {"phase": phase, "containerStatuses": [{"name": "app", "state": state}]},
+        })
+    };
+    let failed = |set, from| pod(set, from, "Failed", ended(from, from + 5, "Error"));
+    let crash = |earlier: &[Value], replicas: usize| {
+        let ended: Vec<_> = earlier.iter().filter_map(Predecessor::read).collect();
+        let mut pods = vec![Pod::read(&pod("new", 12, "Running", running(13))).unwrap(); replicas];
+        inherit_exits(&mut pods, &ended);
+        pods[0].crash(at(14)).is_some()
+    };
+    let twice = [failed("new", 0), failed("new", 6)];
+    assert!(crash(&twice, 1));
+    assert!(!crash(&twice, 2), "each replica has exited once");
+    assert!(!crash(&[failed("old", 0), failed("new", 6)], 1));
+    assert!(!crash(&[failed("new", -900), failed("new", 6)], 1));
+    let mut evicted = twice;
+    evicted[0]["status"]["reason"] = "Evicted".into();
+    assert!(!crash(&evicted, 1));
 }
 
 #[test]

@@ -283,7 +283,7 @@ impl WorkloadState {
         let risk = match facts.desired {
             _ if facts.ready < facts.desired => Risk::Degraded,
             _ if facts.surges => Risk::OldPodsKeepServing,
-            2.. => Risk::SeveralReplicas,
+            2.. if !facts.recreates => Risk::SeveralReplicas,
             _ => Risk::OneReplica,
         };
         Some(Candidate {

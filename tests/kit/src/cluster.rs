@@ -382,12 +382,12 @@ fn service_range(loopback: IpAddr) -> &'static str {
     }
 }
 
-/// Turns on `MutatingAdmissionPolicy` in the versions that have it in beta. An unknown gate would stop the server.
+/// Turns on what later versions have by default: the mutating policy, restart rules and variables from files. An unknown gate would stop the server.
 fn beta_flags(api_server: &Path) -> &'static [&'static str] {
     let version = go(api_server).arg("--version").succeed().stdout;
     if version.contains("v1.34.") || version.contains("v1.35.") {
         &[
-            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--feature-gates=MutatingAdmissionPolicy=true,ContainerRestartRules=true,EnvFiles=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]
     } else {
