@@ -32,10 +32,22 @@ jobs:
   pods:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        # The versions that Kubernetes supports. The job above has 1.34.
+        kubernetes: ["1.35", "1.36", "1.37", "1.38"]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: kind create cluster --name restamp --wait 5m
-      - run: tests/e2e/run --kind restamp
+      # kind publishes an image only for the versions that there were at its own release.
+      - name: Make a cluster of the newest patch release
+        env:
+          MINOR: ${{ matrix.kubernetes }}
+        run: |
+          version=$(curl --fail --silent --show-error --location --retry 3 "https://dl.k8s.io/release/stable-$MINOR.txt")
+          kind build node-image --type release --image localhost/node:test "$version"
+          kind create cluster --name restamp --image localhost/node:test --wait 5m
+      - run: tests/e2e/run --kind restamp '*' newer-fields
