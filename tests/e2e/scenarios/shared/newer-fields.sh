@@ -14,8 +14,9 @@ for app in "${apps[@]}"; do set_config configmap "$app" first; done
     name: "try", restartPolicy: "Never", command: ["sh", "-c", "sleep 2; [ $VALUE != bad ]"]}])'
   app_manifest ruled configMapRef ruled | probed | jq '.spec.template.spec.containers[0] += {restartPolicy: "Never",
     restartPolicyRules: [{action: "Restart", exitCodes: {operator: "NotIn", values: [0]}}]}'
-  # Only its init container reads the ConfigMap.
-  app_manifest filed configMapRef filed | probed | jq '.spec.template.spec |= (.volumes = [{name: "vars", emptyDir: {}}]
+  # Only its init container reads the ConfigMap. Kubernetes 1.34 keeps the quotes that later versions require.
+  # shellcheck disable=SC2016 # for the pod's shell
+  app_manifest filed configMapRef filed | probed | sed 's/[$]VALUE/$(echo & | tr -dc a-z)/g' | jq '.spec.template.spec |= (.volumes = [{name: "vars", emptyDir: {}}]
     | .initContainers = [.containers[0] | del(.startupProbe) + {name: "write", volumeMounts: [{name: "vars", mountPath: "/vars"}],
         command: ["sh", "-c", $write]}]
     | .containers[0] |= del(.envFrom) + {env: [{name: "VALUE", valueFrom: {fileKeyRef: {volumeName: "vars", path: "env", key: "VALUE"}}}]})' \
@@ -23,12 +24,12 @@ for app in "${apps[@]}"; do set_config configmap "$app" first; done
 } | kubectl apply -f -
 eventually restamp status --wait --timeout 10s
 
-# Kubernetes 1.34 keeps the quotes that later versions require in a file of variables.
+# served APP: as `output`, but without the pods that have ended.
 served() {
   local pod
   for pod in $(kubectl get pods --selector "app=$1" --field-selector status.phase!=Failed -o name); do
     kubectl logs "$pod" --container app --tail 1
-  done | tr -d "'" | sort -u
+  done | sort -u
 }
 
 step "a bad value"
