@@ -60,16 +60,7 @@ follow_until() {
   fail "the tutorial has no heading '$1'"
 }
 
-if [[ -n ${RECORDING:-} ]]; then # set by tests/e2e/record
-  follow_until '3. Change its config'
-  kubectl config set-context --current --namespace shop
-  # The recorder stops when its input ends, so it gets a pipe that stays open.
-  mkfifo keyboard
-  termtosvg record "$RECORDING" --screen-geometry 110x21 --command "bash $repository/tests/e2e/recording.sh" <>keyboard
-  prints RolledBack state deployment/api
-else
-  follow_until 'Clean up'
-  step "web was restarted once in all, as the page says"
-  kubectl config set-context --current --namespace shop
-  prints 2 annotation deployment/web deployment.kubernetes.io/revision
-fi
+follow_until 'Clean up'
+step "web was restarted once in all, as the page says"
+kubectl config set-context --current --namespace shop
+prints 2 annotation deployment/web deployment.kubernetes.io/revision
