@@ -34,6 +34,7 @@ pub enum Figure {
     Start,
     StartAllRead,
     StartHuge,
+    StartHugeAllRead,
     EditMedian,
     EditTail,
     FanOut,

@@ -23,7 +23,7 @@ pub fn start(cluster: &Cluster) {
 fn run(client: &Client, pod: &Value) {
     let now = format!("{:.0}", Timestamp::now());
     let container = json!({
-        "name": "app", "image": "app", "imageID": "", "ready": true, "restartCount": 0,
+        "name": "app", "image": "app", "imageID": "", "containerID": "none://app", "ready": true, "restartCount": 0,
         "state": {"running": {"startedAt": now}},
     });
     let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": now});

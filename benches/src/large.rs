@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use restamp_kit::api::text;
-use restamp_kit::{Account, Namespace, Object, Value, config_map, json, rule, secret};
+use restamp_kit::{Account, Namespace, Object, Value, config_map, json, rule, secret, until};
 
 use crate::contender::{Contender, EAGER, Hook, PATIENCE, PATIENT, cpu, mib, opt_in};
 use crate::figures::{Figure, Who};
@@ -57,18 +57,17 @@ struct Population<'a> {
 
 pub fn whole(bench: &Bench<'_>) {
     let population = Population::new(bench, bench.count(NAMESPACES), SOURCE_BYTES);
-    population.adopt_with_wave();
     population.start_pods();
     (bench.figures).add(Figure::MemoryAdopting, Who::Restamp, population.adopt());
     population.burst();
+    population.adopt_with_both();
     population.starts(&Who::ALL, Figure::Memory, Some(Figure::Start));
     population.shards();
 }
 
 pub fn unused(bench: &Bench<'_>) {
     let population = Population::new(bench, bench.count(NAMESPACES), SOURCE_BYTES);
-    population.adopt_with_wave();
-    population.adopt();
+    population.adopt_with_both();
     for who in bench.turns(&Who::TOOLS) {
         population.edit_unused(who);
     }
@@ -82,12 +81,12 @@ pub fn unused(bench: &Bench<'_>) {
 /// Ten times the large cluster, as copies of one namespace that the tools have adopted.
 pub fn huge(bench: &Bench<'_>) {
     let mut population = Population::new(bench, 1, SMALL_SOURCE_BYTES);
-    population.adopt_with_wave();
     population.adopt();
     // Each workload then has pins in its template, and a way back in its record.
     let daemon = population.install();
     population.restart_all(&daemon);
     drop(daemon);
+    population.adopt_with_both();
     bench.cluster.stop_controllers();
     let original = Original::read(&population.namespaces[0]);
     let count = bench.count(10 * NAMESPACES);
@@ -99,12 +98,33 @@ pub fn huge(bench: &Bench<'_>) {
         original.copy_to(&name);
     }
     for who in bench.turns(&Who::TOOLS) {
-        // restamp goes on to write the history of every copy, which takes minutes. Its backlog is longest now.
-        let (contender, _) = population.start(who, Some(Figure::StartHuge));
+        let read_before = secrets_read(bench);
+        let (contender, began) = population.start(who, Some(Figure::StartHuge));
+        // restamp goes on to write the history of every copy, which takes minutes. Its backlog is longest after its reads.
+        if who == Who::Restamp {
+            until("restamp to read every source", || {
+                std::thread::sleep(Duration::from_secs(1));
+                // Each namespace also has a key.
+                secrets_read(bench) - read_before >= count * (WORKLOADS + 1)
+            });
+            (bench.figures).add(Figure::StartHugeAllRead, who, began.elapsed().as_secs_f64());
+        }
         population.round_trips(RETRY);
         let peak = contender.peak_mib();
         bench.figures.add(Figure::MemoryHuge, who, peak);
     }
+}
+
+/// How often the API server has been asked for a Secret, and has had it.
+fn secrets_read(bench: &Bench<'_>) -> usize {
+    let metrics = bench.cluster.api().get("/metrics").body;
+    let labels = [r#"code="200""#, r#"resource="secrets""#, r#"verb="GET""#];
+    let series = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_request_total") && labels.iter().all(|it| line.contains(it))
+    });
+    series
+        .filter_map(|line| line.rsplit_once(' ')?.1.parse::<usize>().ok())
+        .sum()
 }
 
 fn namespace_name(n: usize) -> String {
@@ -193,11 +213,13 @@ impl<'a> Population<'a> {
         quiet(self.bench, Some(contender));
     }
 
-    /// Wave restarts what it adopts, so it does that before there are pods.
-    fn adopt_with_wave(&self) {
+    /// Lets Wave and then restamp bring every workload up to date, so that a start finds only the sampled edits.
+    fn adopt_with_both(&self) {
         if self.bench.binary(Who::Wave).is_some() {
             self.settle(&self.spawn(Who::Wave), RETRY);
+            kubelet::wait_for_rollouts(&self.bench.cluster);
         }
+        self.adopt();
     }
 
     /// Lets restamp record and pin every workload. Returns its peak memory.
