@@ -340,9 +340,10 @@ async fn check_permissions(context: Context) {
         }) {
             Ok(()) => {
                 readiness.set("permissions", None);
-                // An idle daemon makes no calls, so it asks again only once something has been refused.
+                // Rights seldom change, so it asks again once something has been refused, or else rarely.
                 tokio::time::sleep(Duration::from_mins(1)).await;
-                context.cluster.refusal().await;
+                let _ =
+                    tokio::time::timeout(Duration::from_hours(1), context.cluster.refusal()).await;
             }
             Err(problem) => {
                 readiness.fail("permissions", problem);

@@ -71,7 +71,9 @@ impl Cluster {
             self.copy_of_source(namespace, &pin.source, key),
             self.quotas(namespace)
         )?;
-        match copy.named_as(pin) {
+        // A quota is charged even for a creation that finds the object there already.
+        let is_free = Room::of(&quotas, pin.source.kind()).is_none();
+        match copy.named_as(pin).filter(|_| is_free) {
             Some(copy) => {
                 self.create_copy_under(&quotas, namespace, &copy, false)
                     .await

@@ -6,7 +6,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -45,6 +48,8 @@ pub struct CatchUp {
     held: Mutex<BTreeMap<String, BTreeSet<Read>>>,
     /// The namespaces in which a list has found a change that waits, is being judged or has failed.
     busy: Mutex<BTreeSet<String>>,
+    /// Whether a watch of sources has begun anew, so that the next reads are of all of them.
+    is_due: AtomicBool,
 }
 
 impl CatchUp {
@@ -60,7 +65,7 @@ impl CatchUp {
         !self.held().is_empty()
     }
 
-    /// Takes the reads out of one step's `commands`, if they are many and of several namespaces.
+    /// Takes the reads out of one step's `commands`, if they are of all sources, many and of several namespaces.
     pub fn hold(
         self: &Arc<Self>,
         commands: &mut Vec<(String, Command)>,
@@ -72,7 +77,10 @@ impl CatchUp {
         let Some((first, _)) = asking.next() else {
             return;
         };
-        if asking.clone().count() < MANY || asking.all(|(namespace, _)| namespace == first) {
+        if !self.is_due.swap(false, Ordering::Relaxed)
+            || asking.clone().count() < MANY
+            || asking.all(|(namespace, _)| namespace == first)
+        {
             return;
         }
         let mut held = self.held();
@@ -96,6 +104,9 @@ impl CatchUp {
                 {
                     self.release(namespace, reads);
                 }
+            }
+            Input::Sources { kind, .. } if kind.plural().is_some() => {
+                self.is_due.store(true, Ordering::Relaxed)
             }
             Input::Workload(subject, false) => self.release(&subject.workload.namespace, reads),
             Input::Workload(subject, true) if subject.stored.record().is_some_and(is_busy) => {

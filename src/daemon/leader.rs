@@ -118,7 +118,7 @@ impl Roles {
             Input::Scope(namespace, scope) => {
                 let kept = self.keeps(namespace);
                 self.known().placement.see(namespace, scope, Instant::now());
-                if self.keeps(namespace) != kept && !scope.gone {
+                if self.keeps(namespace) != kept {
                     let watches = self.known().moves.clone();
                     for moves in watches.iter().filter_map(Weak::upgrade) {
                         moves.add(namespace, self.unlisted(Some(namespace)));

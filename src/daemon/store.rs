@@ -84,6 +84,8 @@ struct Agenda {
     deliveries: BTreeMap<String, VecDeque<Job>>,
     journals: BTreeMap<SourceId, journals::Batch>,
     collect_at: Option<Instant>,
+    /// Whether that collection may find a lost copy, or must make room in a quota.
+    is_urgent: bool,
     rest_until: Option<Instant>,
     /// By the UID of each pinned workload, a hash of all about it that concerns the collector.
     pinned: BTreeMap<String, Hash>,
@@ -118,6 +120,7 @@ impl Agenda {
 
     /// A copy may be lost, or the quota is tight.
     fn collect_now(&mut self) {
+        self.is_urgent = true;
         self.collect_by(Instant::now() + SOON);
     }
 
@@ -308,6 +311,14 @@ impl Store {
             let (now, mut is_due) = (Instant::now(), false);
             self.plan(&namespace, |agenda| {
                 is_due = agenda.collect_at.take_if(|due| *due <= now).is_some();
+                // A collection's lists would slow down the reads that find what has changed.
+                if is_due
+                    && !std::mem::take(&mut agenda.is_urgent)
+                    && self.context.catch_up.is_under_way()
+                {
+                    agenda.collect_by(now + LEAST_REST);
+                    is_due = false;
+                }
             });
             if is_due {
                 Box::pin(self.collect(&namespace, &mut memory)).await;

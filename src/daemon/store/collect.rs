@@ -58,9 +58,6 @@ impl Store {
         let again = if !self.context.roles.keeps(namespace) {
             memory.found_no_workload = true;
             None
-        } else if self.context.catch_up.is_under_way() {
-            // Its lists would slow down the reads that find what has changed.
-            Some(poll.min(WHILE_LOST))
         } else if self.context.leads(namespace) {
             let looked = self.look(namespace, memory, poll).await;
             looked.unwrap_or_else(|error| {

@@ -79,15 +79,12 @@ async fn ensure(
 ) -> Result<(), CopyError> {
     let (cluster, namespace) = (&context.cluster, &subject.workload.namespace);
     let key = keys.current.as_ref().ok();
-    match context.copies.is_checked(namespace, pin.digest) {
-        Some(true) if cluster.has_copy(namespace, pin).await? => return Ok(()),
-        None if subject.pins().get(&pin.source) != Some(pin.digest) => {
-            cluster.create_pin(namespace, pin, key).await?
-        }
-        _ => cluster.ensure_pin(namespace, pin, key, false).await?,
+    let has_it = subject.pins().get(&pin.source) == Some(pin.digest);
+    if !has_it && context.copies.is_new(namespace, pin.digest) {
+        cluster.create_pin(namespace, pin, key).await
+    } else {
+        cluster.ensure_pin(namespace, pin, key, false).await
     }
-    context.copies.note_check(namespace, pin.digest);
-    Ok(())
 }
 
 /// Finds the copies that a rollback of `subject` is about to pin. One whose certificate has expired is no way back.
