@@ -34,15 +34,17 @@ use crate::{
     pin,
     plan::Subject,
     policy::{Rules, Scope},
-    reconcile::{Done, Pacing, Reconciler, Role, Settings},
+    reconcile::{Done, Pacing, Reconciler, Role, Settings, Survey},
     runtime::{self, Runtime},
-    source::{Keyring, SourceId, SourceKind},
+    source::{SourceId, SourceKind},
     strategy::reload,
     workload::{Kind, KindOptions, Kinds, WorkloadId},
 };
 
 /// Watches wait when this many of their events are unread.
 const QUEUE: usize = 256;
+/// The bytes from which a workload counts as costly.
+const COSTLY: usize = 64 << 10;
 /// The rules go by the wall clock, which can jump, so no timer is trusted for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 const LONG_STEP: Duration = Duration::from_micros(500);
@@ -116,7 +118,7 @@ pub enum Input {
     },
     Done(String, Done),
     /// A request for the workloads of a namespace, and its HMAC keys.
-    Survey(String, oneshot::Sender<(Vec<Arc<Subject>>, Keyring)>),
+    Survey(String, oneshot::Sender<Survey>),
     /// A first list has ended. This comes through the queue so that it cannot overtake the list.
     Listed(leader::Unlisted),
     /// A Lease has changed which namespaces this process serves.
@@ -143,8 +145,13 @@ pub struct Context {
 
 impl Context {
     pub async fn send(&self, input: Input) {
+        // No budget covers the queue, so a costly workload is taken from it before the next is read.
+        let is_costly = matches!(&input, Input::Workload(subject, _) if subject.memory() > COSTLY);
         // This fails only once the daemon is shutting down.
         let _ = self.inputs.send(input).await;
+        if is_costly {
+            tokio::task::yield_now().await;
+        }
     }
 
     /// Whether this process may write in `namespace` at this moment.

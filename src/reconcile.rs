@@ -29,7 +29,7 @@ pub use command::{
     Answer, BusyCheck, CheckRequest, Command, Copied, Done, Probe, QuoteRequest, Read, Sighting,
     Write, Written,
 };
-pub use namespace::{Census, Role, Trouble, Troubled};
+pub use namespace::{Census, Role, Survey, Trouble, Troubled};
 pub use notice::{Edits, Notice, NoticeKind};
 pub use reconciler::Reconciler;
 pub use settings::{Pacing, Settings};

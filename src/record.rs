@@ -92,6 +92,8 @@ pub struct Record {
     pinning: Option<Box<pinning::Pinning>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     checks: Option<Box<checks::Checks>>,
+    #[serde(default, skip_serializing_if = "format::is_default")]
+    over_budget: bool,
     #[serde(default, skip_serializing_if = "Rules::is_default")]
     rules: Rules,
 }
@@ -158,6 +160,11 @@ impl Record {
 
     pub fn undo(&self) -> Option<&Undoing> {
         self.undo.as_deref()
+    }
+
+    /// Whether the daemon has stopped following the workload, because its namespace takes too much memory.
+    pub fn is_over_budget(&self) -> bool {
+        self.over_budget
     }
 
     /// The flags that decided which sources count, so that `status` needs none of its own.

@@ -128,7 +128,7 @@ impl Executor {
                 let queue = match command {
                     Command::Probe(_, Probe::Health) => &self.samples,
                     Command::ReadLogs(..) | Command::Quote(..) => &self.logs,
-                    Command::Read(_) | Command::Probe(..) => &self.reads,
+                    Command::Read(_) | Command::ReadWorkload(_) | Command::Probe(..) => &self.reads,
                     _ => &self.writes,
                 };
                 queue.push(&namespace, (namespace.clone(), command));
@@ -170,6 +170,13 @@ impl Shared {
                     .await
                     .map_err(|error| self.failed("read", namespace, &error));
                 Done::Read(read, answer)
+            }
+            Command::ReadWorkload(id) => {
+                let object = Box::pin(self.context.cluster.workload(namespace, &id)).await;
+                let subject = object
+                    .map(|found| found.map(|object| Box::new(Subject::read(id.kind, &object))))
+                    .map_err(|error| self.failed("read", namespace, &error));
+                Done::Workload(id, subject)
             }
             Command::Probe(subject, Probe::Pods) => {
                 Done::Pods(id(&subject), self.pods(&subject).await)

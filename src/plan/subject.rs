@@ -1,5 +1,6 @@
 //! A workload with everything that the rules ask of it.
 
+mod memory;
 mod pinned;
 mod shared;
 
@@ -27,6 +28,7 @@ pub struct Subject {
     pub fingerprint: String,
     /// What is amiss in its pod template. A warning about a pod would reach only its controller.
     template_problems: Box<[String]>,
+    record_memory: usize,
 }
 
 /// A workload's policy, and the sources that count under it.
@@ -54,7 +56,9 @@ impl Subject {
     pub fn read(kind: &'static Kind, object: &Value) -> Self {
         let template = kind.template_of(object).unwrap_or(&Value::Null);
         let mut workload = Workload::read(kind, object);
-        let stored = Stored::parse(object["metadata"]["annotations"][RECORD].as_str());
+        let record = object["metadata"]["annotations"][RECORD].as_str();
+        let stored = Stored::parse(record);
+        let record_memory = stored.record().and(record).map_or(0, memory::of_record);
         if let Some(record) = stored.record() {
             record.correct(&mut workload.facts);
         }
@@ -67,6 +71,7 @@ impl Subject {
             stored,
             fingerprint: fingerprint(template),
             template_problems: problems.into(),
+            record_memory,
         }
     }
 

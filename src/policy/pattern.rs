@@ -8,6 +8,9 @@ use crate::source::{SourceId, SourceKind, valid_name};
 /// Anybody who can write a workload can hand us an expression, so its length and its compiled size are bounded.
 const MAX_EXPRESSION: usize = 1024;
 const MAX_COMPILED: usize = 64 * 1024;
+/// Roughly the bytes of an entry, and of the smallest compiled expression.
+const ENTRY: usize = 128;
+const SMALL_EXPRESSION: usize = 4 * 1024;
 
 /// `KIND/NAME[:KEY]`, where `*` in the name stands for any text.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +43,18 @@ impl super::Policy {
     pub fn has_pattern_for(&self, id: &SourceId) -> bool {
         let mut patterns = self.include.iter().chain(&self.choice.named);
         patterns.any(|pattern| pattern.matches(id))
+    }
+
+    /// Roughly how many bytes its lists of sources take, besides their text.
+    pub fn memory_of_lists(&self) -> usize {
+        let patterns = (self.include.iter().chain(&self.exclude)).chain(&self.choice.named);
+        let memory = |pattern: &Pattern| match pattern.syntax {
+            Syntax::Glob | Syntax::Dotted => ENTRY,
+            // Only a counted repetition makes an expression much larger than its text.
+            Syntax::Expression(_) if pattern.name.contains('{') => 2 * MAX_COMPILED,
+            Syntax::Expression(_) => SMALL_EXPRESSION + pattern.name.len() * ENTRY,
+        };
+        patterns.map(memory).sum::<usize>() + self.choice.spared.len() * ENTRY
     }
 }
 

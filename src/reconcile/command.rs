@@ -23,6 +23,8 @@ use crate::{
 #[derive(Debug)]
 pub enum Command {
     Read(Read),
+    /// Read a workload that the namespace's budget has had no room for.
+    ReadWorkload(WorkloadId),
     Write(Box<Write>),
     Probe(Arc<Subject>, Probe),
     ReadLogs(Arc<Subject>, Box<Round>),
@@ -61,6 +63,8 @@ pub enum Sighting {
 #[derive(Debug)]
 pub enum Done {
     Read(Read, Result<Answer, String>),
+    /// The workload is `None` if it is gone.
+    Workload(WorkloadId, Result<Option<Box<Subject>>, String>),
     Written(WorkloadId, Written),
     /// The pods are `None` if they could not be listed this time.
     Pods(WorkloadId, Option<Vec<Pod>>),

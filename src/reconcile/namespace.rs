@@ -4,9 +4,11 @@
 
 mod agenda;
 mod blame;
+mod budget;
 mod census;
 mod members;
 mod pass;
+mod refusals;
 mod waves;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -22,12 +24,13 @@ use super::{
 };
 use crate::{
     plan::Subject,
-    source::{KEY_SECRET, SourceId, SourceKind},
+    source::{KEY_SECRET, Keyring, SourceId, SourceKind},
     workload::WorkloadId,
 };
 use agenda::Agenda;
 pub use census::{Census, Trouble, Troubled};
 use members::Members;
+use refusals::Refusals;
 
 /// What this process is to a namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,10 +64,21 @@ pub struct Share {
     pub starved: bool,
 }
 
+/// What the daemon knows of a namespace's workloads.
+#[derive(Default)]
+pub struct Survey {
+    pub subjects: Vec<Arc<Subject>>,
+    /// The namespace's HMAC keys.
+    pub keys: Keyring,
+    /// Whether the namespace has more workloads, for which its budget has no room.
+    pub has_refused: bool,
+}
+
 #[derive(Default)]
 pub struct NamespaceState {
     pub inputs: Inputs,
     members: Members,
+    refusals: Refusals,
     agenda: Agenda,
     in_flight: InFlight,
     role: Role,
@@ -105,8 +119,16 @@ impl NamespaceState {
         self.members.visits.get()
     }
 
+    pub fn survey(&self) -> Survey {
+        Survey {
+            subjects: self.subjects(),
+            keys: self.inputs.keys.clone(),
+            has_refused: !self.refusals.is_empty(),
+        }
+    }
+
     /// The newest version of each workload.
-    pub fn subjects(&self) -> Vec<Arc<Subject>> {
+    fn subjects(&self) -> Vec<Arc<Subject>> {
         let members = self.members.iter();
         members.map(|(_, state)| Arc::clone(state.seen())).collect()
     }
@@ -134,15 +156,16 @@ impl NamespaceState {
                 self.remove(&id, &known.workload.uid, settings);
             }
         }
+        let Some(shared) = self.members.shared_id(&id) else {
+            if !self.turns_away(&subject, settings) {
+                self.add_member(subject, settings);
+            }
+            return;
+        };
         self.link(&subject, true, settings);
         let tick = self.inputs.tick();
-        let Some((shared, known)) = self.members.shared_id(&id).zip(self.members.get_mut(&id))
-        else {
-            let recreated = self.recreations.created(&subject);
-            let mut state = WorkloadState::new(subject, tick);
-            state.found_recreated(recreated);
-            let id = self.members.insert(state);
-            return self.touch(&id);
+        let Some(known) = self.members.get_mut(&id) else {
+            return;
         };
         if self.role == Role::Lead && !settings.dry_run {
             known.look_for_rival(&subject, now);
@@ -151,6 +174,17 @@ impl NamespaceState {
             known.update(subject, tick, now, settings.dry_run)
         });
         self.touch(&shared);
+        self.members.weigh(&id);
+        self.keep_budget(settings);
+    }
+
+    fn add_member(&mut self, subject: Subject, settings: &Settings) {
+        self.link(&subject, true, settings);
+        let recreated = self.recreations.created(&subject);
+        let mut state = WorkloadState::new(subject, self.inputs.tick());
+        state.found_recreated(recreated);
+        let id = self.members.insert(state);
+        self.touch(&id);
     }
 
     /// Takes what a new list says of a workload as if that were a new version of it.
@@ -182,27 +216,37 @@ impl NamespaceState {
 
     /// Forgets a workload, unless a newer one has taken its name.
     pub fn remove(&mut self, id: &WorkloadId, uid: &str, settings: &Settings) {
+        self.refusals.deleted(id, uid);
         let is_same = |known: &WorkloadState| known.seen().workload.uid == uid;
         if self.members.get(id).is_some_and(is_same)
             && let Some(id) = self.members.shared_id(id)
-            && let Some(state) = self.members.remove(&id, &mut self.inputs)
+            && let Some(state) = self.drop_member(&id, settings)
         {
-            self.link(state.seen(), false, settings);
             self.recreations.deleted(state.seen());
-            self.judged = self.judged - state.judged();
-            self.in_flight.update(&id, None);
-            self.agenda.forget(&id);
-            self.dirty = true;
-            if self.culprits.contains(&id) {
-                self.agenda.touch(&id);
-            }
         }
     }
 
-    /// Forgets the workloads that `gone` picks.
-    pub fn remove_all(&mut self, gone: impl Fn(&Subject) -> bool, settings: &Settings) {
-        for subject in self.subjects().iter().filter(|subject| gone(subject)) {
-            self.remove(&subject.workload.id, &subject.workload.uid, settings);
+    fn drop_member(&mut self, id: &SharedId, settings: &Settings) -> Option<WorkloadState> {
+        let state = self.members.remove(id, &mut self.inputs)?;
+        self.link(state.seen(), false, settings);
+        self.judged = self.judged - state.judged();
+        self.in_flight.update(id, None);
+        self.agenda.forget(id);
+        self.dirty = true;
+        if self.culprits.contains(id) {
+            self.agenda.touch(id);
+        }
+        Some(state)
+    }
+
+    /// Forgets the workloads that `gone` picks by their ID and UID.
+    pub fn remove_all(&mut self, gone: impl Fn(&WorkloadId, &str) -> bool, settings: &Settings) {
+        self.refusals.remove_all(&gone);
+        for subject in self.subjects() {
+            let (id, uid) = (&subject.workload.id, &subject.workload.uid);
+            if gone(id, uid) {
+                self.remove(id, uid, settings);
+            }
         }
     }
 
@@ -236,8 +280,17 @@ impl NamespaceState {
 
     pub fn finish(&mut self, mut done: Done, now: Timestamp, settings: &Settings) {
         self.dirty = true;
+        if let Done::Written(id, written) = &done
+            && self.refusals.finish_write(id, written, now)
+        {
+            return;
+        }
         // The object that came with a conflict was read live, and the one with a reply was not.
         let (id, latest) = match &mut done {
+            Done::Workload(id, result) => {
+                let result = std::mem::replace(result, Ok(None));
+                return self.refusals.finish_read(id, result, now);
+            }
             Done::Read(read, result) => {
                 let result = std::mem::replace(result, Err(String::new()));
                 for id in self.inputs.answer(read, result, now) {

@@ -44,6 +44,8 @@ pub enum NoticeKind {
     NotChecked,
     /// A copy that pods need is gone, and cannot be made again.
     CopyLost,
+    /// The daemon does not follow the workload, because its namespace takes too much memory.
+    OverBudget,
 }
 
 impl NoticeKind {
@@ -70,6 +72,7 @@ impl NoticeKind {
             Self::CheckFailed => "CheckFailed",
             Self::NotChecked => "NotChecked",
             Self::CopyLost => "CopyLost",
+            Self::OverBudget => "OverBudget",
         }
     }
 
@@ -334,6 +337,16 @@ impl Notice {
         let message = "another writer keeps removing restamp's annotations, so restamp is backing off; \
                        install the webhook, or set restamp.dev/strategy: evict, which needs no stamp";
         Self::new(NoticeKind::Contested, message)
+    }
+
+    pub(super) fn over_budget(bytes: usize, budget_mib: usize) -> Self {
+        let message = format!(
+            "no change reaches it until there is room: this namespace's workloads may take {budget_mib} MiB of the \
+             daemon's memory, and this one is among the costliest, with about {} KiB; \
+             delete or shrink workloads here, or raise --namespace-memory",
+            bytes >> 10
+        );
+        Self::new(NoticeKind::OverBudget, message)
     }
 
     pub(super) fn no_room_for_record() -> Self {

@@ -2,15 +2,12 @@
 
 mod cap;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 
 use super::{
-    Census, Command, Done, Read, Role, Settings, Sighting,
+    Census, Command, Done, Read, Role, Settings, Sighting, Survey,
     namespace::{NamespaceState, Outside, Share},
     waves::Waves,
     workload::Judged,
@@ -18,7 +15,7 @@ use super::{
 use crate::{
     plan::Subject,
     policy::Scope,
-    source::{Keyring, Readings, SourceId, SourceKind},
+    source::{Readings, SourceId, SourceKind},
     workload::{Kind, WorkloadId},
 };
 use cap::Cap;
@@ -76,9 +73,7 @@ impl Reconciler {
         kind: &Kind,
         uids: &BTreeSet<String>,
     ) {
-        let gone = |subject: &Subject| {
-            subject.workload.id.kind == kind && !uids.contains(&subject.workload.uid)
-        };
+        let gone = |id: &WorkloadId, uid: &str| id.kind == kind && !uids.contains(uid);
         for state in one_or_all(&mut self.namespaces, namespace) {
             state.remove_all(gone, &self.settings);
         }
@@ -253,19 +248,16 @@ impl Reconciler {
         }
     }
 
-    /// The workloads of a namespace, and its HMAC keys.
-    pub fn survey(&self, namespace: &str) -> (Vec<Arc<Subject>>, Keyring) {
+    pub fn survey(&self, namespace: &str) -> Survey {
         let state = self.namespaces.get(namespace);
-        state
-            .map(|state| (state.subjects(), state.inputs.keys.clone()))
-            .unwrap_or_default()
+        state.map(|state| state.survey()).unwrap_or_default()
     }
 
     pub fn census(&self, now: Timestamp) -> Census {
         let mut census = Census::default();
-        for state in self.namespaces.values() {
+        for (name, state) in &self.namespaces {
             if state.role() == Role::Lead {
-                state.count(&mut census, now);
+                state.count(name, &mut census, now);
             }
         }
         census

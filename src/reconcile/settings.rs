@@ -40,6 +40,11 @@ pub struct Pacing {
     )]
     pub max_concurrent_total: usize,
 
+    /// How many MiB one namespace's workloads may take in the daemon, past which its costliest are refused; 0 means no limit
+    #[arg(long, env = "RESTAMP_NAMESPACE_MEMORY", default_value_t = 64)]
+    #[arg(value_name = "MIB")]
+    pub namespace_memory: usize,
+
     /// How long the first reader of a change must stay healthy before the others follow
     #[arg(long, env = "RESTAMP_SOAK", default_value = "15s", value_parser = duration, value_name = "DURATION")]
     pub soak: Duration,
@@ -82,6 +87,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The bytes that one namespace's workloads may take.
+    pub(super) fn budget(&self) -> usize {
+        match self.pacing.namespace_memory {
+            0 => usize::MAX,
+            mebibytes => mebibytes.saturating_mul(1 << 20),
+        }
+    }
+
     /// A dry run restarts nothing, so its first reader would never pass.
     pub(super) fn stages(&self) -> bool {
         self.pacing.staged() && !self.dry_run

@@ -341,7 +341,7 @@ impl WorkloadState {
             }
             Done::Quoted(_, pod, text) => self.quoted(&pod, text),
             Done::Checked(_, outcome) => self.checked(outcome),
-            Done::Read(..) => {}
+            Done::Read(..) | Done::Workload(..) => {}
         }
     }
 

@@ -38,6 +38,9 @@ impl Record {
             let until = after(from, lasts);
             Some(Health::Progressing { until })
         };
+        if self.over_budget {
+            return Some(Health::Degraded);
+        }
         if self.unjudged.is_some() {
             return Some(Health::Unjudged);
         }

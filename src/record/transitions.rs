@@ -64,6 +64,10 @@ impl Record {
         self.rules.clone_from(rules);
     }
 
+    pub fn set_over_budget(&mut self, is_over: bool) {
+        self.over_budget = is_over;
+    }
+
     pub fn set_pod_owner(&mut self, owner: Option<Box<PodOwner>>) {
         self.pod_owner = owner;
     }

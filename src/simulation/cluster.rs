@@ -107,6 +107,12 @@ impl Cluster {
         self.store(at, object);
     }
 
+    pub fn annotate(&mut self, at: usize, key: &str, value: String) {
+        let mut object = self.workloads[at].object.clone();
+        object["metadata"]["annotations"][key] = value.into();
+        self.store(at, object);
+    }
+
     /// Stores a user's new template, as admission left it.
     pub fn release(&mut self, at: usize, object: Value) {
         let given = self.given_by(at, &object).unwrap();

@@ -343,7 +343,10 @@ impl Driver {
     fn arrive(&mut self, daemon: usize, namespace: String, command: Command) -> Result<(), String> {
         let now = self.cluster.now;
         if self.role(daemon) != Role::Lead
-            && !matches!(command, Command::Read(_) | Command::Probe(..))
+            && !matches!(
+                command,
+                Command::Read(_) | Command::ReadWorkload(_) | Command::Probe(..)
+            )
         {
             let command = product::describe(&command);
             return Err(format!("a standby acted at {now}: {command}"));
@@ -371,6 +374,14 @@ impl Driver {
             Command::Read(read) => {
                 let answer = product::answer(&self.cluster, namespace, &read);
                 Some(Done::Read(read, Ok(answer)))
+            }
+            Command::ReadWorkload(id) if fails => {
+                Some(Done::Workload(id, Err("injected".to_owned())))
+            }
+            Command::ReadWorkload(id) => {
+                self.cluster.count("reads of a workload");
+                let subject = product::subject(&self.cluster, product::position_of(&id));
+                Some(Done::Workload(id, Ok(Some(Box::new(subject)))))
             }
             Command::Probe(subject, Probe::Pods) => {
                 self.cluster.count("lists of pods");

@@ -1,5 +1,6 @@
 //! Nobody starves, order is kept, and one namespace's trouble stays its own.
 
+mod budget;
 mod cost;
 mod isolation;
 mod rivals;

@@ -51,7 +51,11 @@ fn name(subject: &Subject) -> &str {
 
 /// Where the subject is among the model's workloads.
 pub fn position(subject: &Subject) -> usize {
-    name(subject)[1..].parse().unwrap()
+    position_of(&subject.workload.id)
+}
+
+pub fn position_of(id: &crate::workload::WorkloadId) -> usize {
+    id.name[1..].parse().unwrap()
 }
 
 pub fn pods(cluster: &Cluster, subject: &Subject) -> Vec<Pod> {
@@ -272,6 +276,7 @@ pub fn describe(command: &Command) -> String {
         Command::Read(Read::Scope) => "read namespace".to_owned(),
         Command::Read(Read::LeftAlone) => "read what is left alone".to_owned(),
         Command::LeaveAlone(subject, _) => format!("{} leave alone", name(subject)),
+        Command::ReadWorkload(id) => format!("read {id}"),
         Command::Read(Read::Key) => "read key".to_owned(),
         Command::Read(Read::Names(kind)) => format!("list {}", json!(kind)),
         Command::Read(Read::Source(id)) => format!("read {id}"),

@@ -72,6 +72,7 @@ fn words(trouble: Trouble) -> (&'static str, &'static str) {
         Trouble::RolledBack(Rejecter::Person, _) => ("rolledBack", "undo"),
         Trouble::Halted => ("halted", ""),
         Trouble::Failed => ("failed", ""),
+        Trouble::OverBudget => ("undelivered", "overBudget"),
         Trouble::Undelivered(_) => ("undelivered", ""),
     }
 }

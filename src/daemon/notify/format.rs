@@ -35,6 +35,7 @@ impl Topic {
             NoticeKind::Failed
             | NoticeKind::Recovered
             | NoticeKind::RolledBack
+            | NoticeKind::OverBudget
             | NoticeKind::CopyLost => Some(Self::Failure),
             _ => None,
         }

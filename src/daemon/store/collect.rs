@@ -23,7 +23,7 @@ use crate::{
         Subject,
         collection::{Collector, Item, Names, Room},
     },
-    reconcile::{Notice, NoticeKind},
+    reconcile::{Notice, NoticeKind, Survey},
     source::{Keyring, SourceKind},
 };
 
@@ -89,7 +89,11 @@ impl Store {
         let cluster = &self.context.cluster;
         let listed = self.list(Some(namespace)).await?;
         let stored: Vec<_> = listed.iter().map(|it| it.item.clone()).collect();
-        let (subjects, keys) = self.workloads(namespace).await?;
+        let Survey {
+            subjects,
+            keys,
+            has_refused,
+        } = self.workloads(namespace).await?;
         memory.found_no_workload = subjects.is_empty();
         self.plan(namespace, |agenda| {
             let uids: BTreeSet<_> = subjects.iter().map(|it| &it.workload.uid).collect();
@@ -109,6 +113,10 @@ impl Store {
         self.repair(namespace, missing, &subjects, &keys, &mut memory.lost)
             .await;
         named?;
+        // Nobody knows what the records of the refused workloads name.
+        if has_refused {
+            return Ok(Some(poll));
+        }
 
         let mut lack = BTreeMap::new();
         if stored.iter().any(|item| item.kind.is_some()) {
@@ -176,7 +184,7 @@ impl Store {
     }
 
     /// The workloads as the daemon's watches have them, and the namespace's HMAC keys.
-    async fn workloads(&self, namespace: &str) -> Result<(Vec<Arc<Subject>>, Keyring)> {
+    async fn workloads(&self, namespace: &str) -> Result<Survey> {
         let (reply, answer) = oneshot::channel();
         let survey = Input::Survey(namespace.to_owned(), reply);
         self.context.send(survey).await;

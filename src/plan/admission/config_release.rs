@@ -117,6 +117,7 @@ impl Managed {
             record.unjudged().is_none() && record.task().is_none() && !record.phase().is_broken();
         // A hold, a window or a delay is for edits. A release has always been the way past those.
         let goes_soon = policy.strategy == Strategy::Rollout
+            && !record.is_over_budget()
             && policy.stamps()
             && policy.hold.is_none()
             && policy.windows.is_none()

@@ -57,6 +57,17 @@ impl Judgement {
         self
     }
 
+    /// Whatever else holds for the workload, no daemon is going to act on it.
+    fn over_budget(self) -> Self {
+        let state = match self.state {
+            State::Failed => State::Failed,
+            _ => State::Held,
+        };
+        let reason = "the daemon does not follow it, because this namespace's workloads take more memory than --namespace-memory allows";
+        let next = "no change reaches it until there is room: delete or shrink workloads here, or raise that flag";
+        is(state, reason, next).and(self.reasons)
+    }
+
     /// Pods that may have had old content from kubelet's cache may keep it for good, and nothing can tell.
     pub fn given_cache(self, health: &Health<'_>) -> Self {
         let cached = health.each().find_map(|(_, config)| match config {
@@ -124,7 +135,11 @@ impl Case<'_> {
                 .or_else(|| unproven(record))
                 .unwrap_or_else(|| self.at_rest(record)),
         };
-        judgement.and(health.rejected())
+        let judgement = judgement.and(health.rejected());
+        if record.is_over_budget() {
+            return judgement.over_budget();
+        }
+        judgement
     }
 
     /// The workload's pins keep rejected content from it, which must not hide that it fails even so.

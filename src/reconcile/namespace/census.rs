@@ -26,6 +26,8 @@ pub enum Trouble {
     RolledBack(Rejecter, FailureKind),
     Halted,
     Failed,
+    /// The namespace's budget has no room for it.
+    OverBudget,
     /// It has lacked a change since this time.
     Undelivered(Timestamp),
 }
@@ -41,7 +43,15 @@ pub struct Census {
 }
 
 impl NamespaceState {
-    pub fn count(&self, census: &mut Census, now: Timestamp) {
+    pub fn count(&self, namespace: &str, census: &mut Census, now: Timestamp) {
+        for id in self.refusals.managed() {
+            *census.states.entry(State::Held).or_default() += 1;
+            census.troubled.push(Troubled {
+                namespace: namespace.to_owned(),
+                id: WorkloadId::clone(id),
+                trouble: Trouble::OverBudget,
+            });
+        }
         let unassessed = Assessment::default();
         for workload in self.members.iter().map(|(_, state)| state) {
             let Some(view) = workload.view() else {

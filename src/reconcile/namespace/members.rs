@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use super::budget::Weight;
 use crate::{
     plan::Subject,
     policy::Scope,
@@ -23,11 +24,15 @@ struct Member {
     last_view: Option<Arc<View>>,
     /// Whether a name that its patterns match may have come or gone since that view.
     rematch: bool,
+    /// Roughly how many bytes it took when it was last weighed.
+    memory: usize,
 }
 
 #[derive(Default)]
 pub struct Members {
     all: BTreeMap<SharedId, Box<Member>>,
+    /// The sum of the members' memory.
+    memory: usize,
     /// For each template owner, the workloads that make their pods from its template.
     borrowers: BTreeMap<WorkloadId, BTreeSet<WorkloadId>>,
     /// How often a workload has been looked at, which is what the cost of an event grows with.
@@ -52,6 +57,26 @@ impl Members {
             self.visit();
             (id, &member.state)
         })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// This visits every workload, as only a namespace that is past its budget must.
+    pub fn weights(&self) -> impl Iterator<Item = (Weight, &SharedId)> {
+        let all = self.all.iter();
+        all.map(|(id, member)| (Weight::new(member.state.seen(), member.memory), id))
+    }
+
+    /// Takes note of what the workload takes now.
+    pub fn weigh(&mut self, id: &WorkloadId) {
+        if let Some(member) = self.all.get_mut(id) {
+            let view = member.last_view.as_deref();
+            let of_view = view.map_or(0, |view| view.resolved.memory(&view.subject));
+            let memory = member.state.seen().memory() + of_view;
+            self.memory = self.memory + memory - std::mem::replace(&mut member.memory, memory);
+        }
     }
 
     pub fn shared_id(&self, id: &WorkloadId) -> Option<SharedId> {
@@ -85,13 +110,16 @@ impl Members {
             state,
             last_view: None,
             rematch: false,
+            memory: 0,
         };
         self.all.insert(Arc::clone(&id), Box::new(member));
+        self.weigh(&id);
         id
     }
 
     pub fn remove(&mut self, id: &SharedId, inputs: &mut Inputs) -> Option<WorkloadState> {
         let member = self.all.remove(id)?;
+        self.memory -= member.memory;
         if let Some(view) = &member.last_view {
             inputs.move_reader(id, &view.reads, &[]);
         }
@@ -162,5 +190,6 @@ impl Members {
             &view.reads,
         );
         member.last_view = Some(view);
+        self.weigh(&id);
     }
 }

@@ -31,6 +31,7 @@ impl NamespaceState {
         let has_scope = self.inputs.fresh([&Read::Scope], Tick::FIRST);
         self.inputs.await_missed(None);
         if has_scope {
+            self.review_refusal(outside.settings, &mut out);
             let (due, mut drafts) = (self.make_views(outside.settings, now), Drafts::new());
             self.draft(due, &mut drafts, outside, &mut out, now);
             if outside.settings.stages() {
@@ -42,6 +43,7 @@ impl NamespaceState {
             self.deliver(&mut drafts, outside, &mut out, now);
             self.review_culprits(drafts.keys(), now);
             out.wake = self.agenda.next_alarm();
+            self.read_next_refusal(outside.settings, &mut out, now);
         }
         self.inputs.issue(now, &mut out);
         self.dirty = false;
@@ -66,6 +68,7 @@ impl NamespaceState {
         let outdated = std::mem::take(&mut self.inputs.outdated);
         if outdated {
             due.extend(self.members.iter().map(|(id, _)| id.clone()));
+            self.refusals.look_at_all_again();
         }
         for id in &due {
             if outdated {
@@ -73,6 +76,7 @@ impl NamespaceState {
             }
             self.members
                 .make_view(id, &scope, &mut self.inputs, settings);
+            self.keep_budget(settings);
         }
         self.inputs.forget_unread(keyed);
         due

@@ -132,6 +132,7 @@ impl WorkloadState {
         assessment.note_checks(&mut record, &view.resolved);
         record.set_rules(&view.resolved.rules_to_record());
         record.set_pod_owner(view.pod_owner.clone());
+        record.set_over_budget(false);
         record.abandon_undo_unless_on(&view.subject.fingerprint);
         record
     }

@@ -1,8 +1,8 @@
 //! What the costliest workloads that a tenant may write take of the servers' memory.
 
-use restamp_kit::{Namespace, Object, Server, Value, config_map, deployment, json};
+use restamp_kit::{Namespace, Object, Server, Value, config_map, deployment, json, until};
 
-use crate::{install, namespace};
+use crate::{App, install, namespace};
 
 fn list(count: usize, entry: impl Fn(usize) -> String) -> String {
     (0..count).map(entry).collect::<Vec<_>>().join(",")
@@ -65,6 +65,72 @@ fn a_workload_past_a_limit_is_told_so_and_costs_little() {
     ns.barrier();
     let peaks = [peak(&daemon), peak(&webhook.server)];
     assert!(peaks.iter().all(|peak| *peak < 48), "{peaks:?} MiB");
+}
+
+#[test]
+fn past_its_budget_a_namespace_has_its_costliest_workloads_refused_until_there_is_room() {
+    let ns = namespace();
+    let daemon = ns.daemon_with(&["--namespace-memory", "4"]);
+    let app = App::adopted(&ns);
+    let config = ns.create(&config_map("c0", &[("colour", "red")]));
+    // Each of these takes more than half of the budget.
+    let [kept, refused] = [("kept", 22), ("refused", 25)].map(|(name, keys)| {
+        let workload = excluding(400, keys).with("/metadata/name", name);
+        workload.replicas(0)
+    });
+    ns.create(&refused);
+    ns.wait_for_record(&refused);
+    ns.create(&kept);
+    ns.wait_for_event(&refused, "OverBudget", "--namespace-memory");
+    let status = ns.wait_for_state(&refused, "Held");
+    assert!(
+        status.to_string().contains("--namespace-memory"),
+        "{status}"
+    );
+    until("the metric to name it", || {
+        let labels = [r#"workload="Deployment/refused""#, r#"cause="overBudget""#];
+        daemon.metric("restamp_trouble", &labels) >= 1.0
+    });
+
+    ns.wait_for_record(&kept);
+    ns.set(&config, "colour", "green");
+    ns.set(&app.config, "colour", "green");
+    ns.wait_for_rollouts(&app.web, 2);
+    until("its stamp", || ns.get(&kept).stamp().is_some());
+    assert!(ns.get(&refused).stamp().is_none());
+
+    ns.delete(&kept);
+    until("its stamp", || ns.get(&refused).stamp().is_some());
+    ns.wait_for_state(&refused, "Current");
+}
+
+#[test]
+#[ignore = "it measures, and takes minutes"]
+fn two_hundred_costly_workloads_leave_the_daemon_within_the_charts_limit() {
+    for (name, workload) in [
+        ("picked", projecting(100)),
+        ("excluded", excluding(400, 25)),
+    ] {
+        let ns = namespace();
+        for n in 0..200 {
+            create(
+                &ns,
+                workload.clone().with("/metadata/name", format!("w{n}")),
+            );
+        }
+        let daemon = ns.daemon();
+        until("every workload to be counted", || {
+            daemon.metric("restamp_workloads", &[]) >= 200.0
+                && daemon.metric("restamp_workloads", &[r#"state="Pending""#]) < 1.0
+        });
+        let refused = daemon.metric("restamp_trouble", &[r#"cause="overBudget""#]);
+        println!(
+            "10,000 {name} keys: {} MiB, {refused} refused",
+            peak(&daemon)
+        );
+        assert!(peak(&daemon) < 192);
+        ns.remove();
+    }
 }
 
 #[test]
