@@ -9,6 +9,7 @@ mod census;
 mod members;
 mod pass;
 mod refusals;
+mod share;
 mod waves;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -31,6 +32,7 @@ use agenda::Agenda;
 pub use census::{Census, Trouble, Troubled};
 use members::Members;
 use refusals::Refusals;
+pub use share::Share;
 
 /// What this process is to a namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,17 +53,6 @@ pub struct Outside<'a> {
     /// How many more places under the overall cap the namespace may take.
     pub allowance: usize,
     pub judged: Judged,
-}
-
-/// A namespace's share of the overall cap.
-#[derive(Clone, Copy, Default)]
-pub struct Share {
-    /// How many places its workloads hold.
-    pub held: usize,
-    /// How many of those are kept for workloads that staging has released and that have not written yet.
-    reserved: usize,
-    /// Whether it wants more than it was allowed.
-    pub starved: bool,
 }
 
 /// What the daemon knows of a namespace's workloads.
@@ -152,6 +143,13 @@ impl NamespaceState {
             if known.workload.uid == subject.workload.uid {
                 self.link(&known, false, settings);
                 self.note_record(&known, &subject);
+                let is_trying = known
+                    .stored
+                    .record()
+                    .is_some_and(|it| it.phase().is_trying());
+                if is_trying && subject.workload.facts.stale < known.workload.facts.stale {
+                    self.share.advanced = now;
+                }
             } else {
                 self.remove(&id, &known.workload.uid, settings);
             }

@@ -145,12 +145,15 @@ impl Reconciler {
         let dirty = self.namespaces.iter().filter(|(_, state)| state.dirty);
         let names: Vec<_> = dirty.map(|(name, _)| name.clone()).collect();
         // Places that come free go to the namespaces that were waiting, not back to whoever had them.
-        let may_grow = self.next_starved().is_none();
+        let may_grow = self.next_starved(now).is_none();
         for name in names {
             self.pass(&name, may_grow, now, &mut commands);
         }
         for _ in 0..self.starved.len() {
-            let Some(name) = self.next_starved().and_then(|at| self.starved.remove(at)) else {
+            let Some(name) = self
+                .next_starved(now)
+                .and_then(|at| self.starved.remove(at))
+            else {
                 break;
             };
             self.pass(&name, true, now, &mut commands);
@@ -173,7 +176,7 @@ impl Reconciler {
             return;
         }
         let allowance = if may_grow {
-            self.cap().allowance(self.share(name))
+            self.cap(now).allowance(self.share(name))
         } else {
             0
         };
@@ -194,11 +197,10 @@ impl Reconciler {
         self.share_admissions();
     }
 
-    fn cap(&self) -> Cap {
+    fn cap(&self, now: Timestamp) -> Cap {
         let able = (self.namespaces.values())
             .filter(|state| state.role() == Role::Lead && state.has_workloads());
-        let size = self.settings.pacing.max_concurrent_total;
-        Cap::new(size, able.map(|state| state.share()))
+        Cap::new(&self.settings.pacing, able.map(|state| state.share()), now)
     }
 
     fn share(&self, name: &str) -> Share {
@@ -207,9 +209,9 @@ impl Reconciler {
     }
 
     /// The position of the namespace that has waited longest, among those that may take a place now.
-    fn next_starved(&self) -> Option<usize> {
+    fn next_starved(&self, now: Timestamp) -> Option<usize> {
         self.starved.front()?;
-        let (cap, mut starved) = (self.cap(), self.starved.iter());
+        let (cap, mut starved) = (self.cap(now), self.starved.iter());
         starved.position(|name| cap.allowance(self.share(name)) > 0)
     }
 
@@ -231,8 +233,9 @@ impl Reconciler {
             .values()
             .filter(|state| state.role() != Role::Aside);
         let wakes = serving.filter_map(|state| if state.dirty { Some(now) } else { state.wake() });
-        let can_feed_starved = self.next_starved().is_some();
-        let wakes = wakes.chain(self.waves.wake());
+        let can_feed_starved = self.next_starved(now).is_some();
+        let places_lapse = self.starved.front().and_then(|_| self.cap(now).changes_at);
+        let wakes = wakes.chain(self.waves.wake()).chain(places_lapse);
         wakes.chain(can_feed_starved.then_some(now)).min()
     }
 

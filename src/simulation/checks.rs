@@ -21,6 +21,8 @@ use super::{
 pub const SETTLED: SignedDuration = SignedDuration::from_secs(30);
 /// Longer than it takes from the daemon's last read of a source to its write.
 pub const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(4);
+/// After this long with no pod replaced, a rollout holds no place against other namespaces.
+const STUCK: SignedDuration = SignedDuration::from_mins(2);
 
 /// What the daemon's flags promise.
 #[derive(Default)]
@@ -166,7 +168,15 @@ impl Cluster {
             (self.workloads.iter()).filter(|other| was_healthy(other) && self.takes_a_slot(other));
         let namespace = self.workloads[at].namespace;
         let near = rolling.clone().filter(|other| other.namespace == namespace);
-        let (here, anywhere) = (near.count(), rolling.count());
+        // Elsewhere a rollout that may be stuck gives up its place.
+        let is_recent = |other: &Workload| {
+            let restart = other.ledger.restart.as_ref();
+            restart.is_some_and(|it| self.now.duration_since(it.at) < STUCK - IN_FLIGHT)
+        };
+        let counted = rolling
+            .clone()
+            .filter(|other| other.namespace == namespace || is_recent(other));
+        let (here, anywhere) = (near.count(), counted.count());
         if here >= each + doubts || anywhere >= total + doubts {
             return Err(format!(
                 "w{at} went over the cap of {each}, or {total} in all, at {}",

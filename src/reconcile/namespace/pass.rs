@@ -162,10 +162,15 @@ impl NamespaceState {
         }
         #[cfg(test)]
         self.check_turns(drafts, outside, waves, now);
+        let held = self.in_flight.active() + staged.granted;
+        if held != self.share.held {
+            self.share.changed = now;
+        }
         self.share = Share {
-            held: self.in_flight.active() + staged.granted,
+            held,
             reserved: staged.granted,
             starved: staged.starved,
+            ..self.share
         };
         None
     }
@@ -251,6 +256,9 @@ impl NamespaceState {
         }
         let restarts = |command: &&Command| matches!(command, Command::Write(write) if write.delivers.is_some());
         let started = out.commands.iter().filter(restarts).count();
+        if started > 0 && self.share.reserved > 0 {
+            self.share.changed = now;
+        }
         self.share.reserved = self.share.reserved.saturating_sub(started);
     }
 }

@@ -1,9 +1,12 @@
 //! A healthy workload's schedule, alone and beside trouble.
 
-use super::{pace, plain, readers, restarts_of};
+use fastrand::Rng;
+
+use super::{pace, plain, readers, restarts_of, settings};
 use crate::simulation::{
-    Driver,
+    Cluster, Driver,
     Effect::{Crashes, NeverReady, Works},
+    Kind, Shape,
 };
 
 const FOR_EVER: i64 = 86_400;
@@ -67,6 +70,55 @@ fn the_failures_of_one_namespace_change_no_schedule_in_another() {
 fn four_namespaces_of_stuck_rollouts_leave_a_place_for_a_fifth() {
     let beside = schedule(|driver| get_stuck(driver, 4));
     assert!(beside[0] < 5500, "{beside:?}");
+}
+
+/// Edits a source in each of `troubled` namespaces, whose pods take these `seconds` each, and then in one more. Returns
+/// after how many seconds each workload of that one has restarted.
+fn beside_slow_rollouts(troubled: usize, replicas: usize, seconds: i64) -> Vec<i64> {
+    let mut cluster = Cluster::new(troubled + 1, Rng::with_seed(1));
+    let shape = Shape {
+        kind: Kind::StatefulSet,
+        replicas,
+        ..Shape::reading(&[(0, 1)])
+    };
+    (0..troubled).for_each(|namespace| cluster.add(namespace, &shape));
+    (0..EACH).for_each(|_| cluster.add(troubled, &Shape::reading(&[(0, 1)])));
+    let mut driver = Driver::new(
+        cluster,
+        settings(&["--max-concurrent-total", "4"]),
+        Rng::with_seed(1),
+    );
+    driver.run_for(60).unwrap();
+    pace(&mut driver, 0..troubled, seconds);
+    (0..troubled).for_each(|namespace| driver.edit(namespace, 0, 0, Works));
+    driver.run_for(10).unwrap();
+    let edited = driver.cluster.now;
+    driver.edit(troubled, 0, 0, Works);
+    (0..10).for_each(|_| driver.run_for(60).unwrap());
+    let restarts = (troubled..troubled + EACH).flat_map(|at| restarts_of(&driver, at));
+    let mut delays: Vec<_> = restarts
+        .map(|at| at.duration_since(edited).as_secs())
+        .collect();
+    delays.sort_unstable();
+    delays
+}
+
+#[test]
+fn stuck_namespaces_give_up_their_places_after_two_minutes() {
+    for (stuck, rounds) in [(4, 1), (8, 2)] {
+        let delays = beside_slow_rollouts(stuck, 1, FOR_EVER);
+        assert_eq!(delays.len(), EACH, "{stuck}: {delays:?}");
+        assert!(
+            delays[0] > 100 && delays[EACH - 1] < rounds * 120 + 60,
+            "{stuck}: {delays:?}"
+        );
+    }
+}
+
+#[test]
+fn slow_rollouts_keep_their_places_while_they_replace_pods() {
+    let delays = beside_slow_rollouts(4, 5, 70);
+    assert!(delays[0] > 300, "{delays:?}");
 }
 
 #[test]
