@@ -112,6 +112,13 @@ impl Record {
         self.task.as_deref()
     }
 
+    /// Whether an eviction must spare the old pods that still serve, because its change has failed.
+    pub fn halts_eviction(&self) -> bool {
+        self.task().is_some_and(|it| it.strategy.traits().evicts())
+            && self.phase.has_failed()
+            && !self.has_rolled_back()
+    }
+
     pub fn phase(&self) -> &Phase {
         &self.phase
     }

@@ -12,6 +12,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
+pub use allowance::Allowance;
 pub use content::{Content, PodTimes, Report};
 pub use digest::{EMPTY, Hash, Key, Keyring, hash, hash_json, hex};
 pub use edit::Edit;

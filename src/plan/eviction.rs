@@ -134,6 +134,10 @@ impl<'a> Evicting<'a> {
         if !self.is_sound(pod) {
             return Eviction::Evict(pod);
         }
+        // Pods that fail by their logs or their metric are ready, and so look sound.
+        if (self.subject.stored.record()).is_some_and(Record::halts_eviction) {
+            return Eviction::Wait("the change has failed, so the old pods stay");
+        }
         // An app that crashes slowly is ready between its crashes.
         let is_shaky = |pod: &Pod| !self.is_sound(pod) || judge::may_exit_again(pod, self.now);
         if self.fresh().any(is_shaky) {

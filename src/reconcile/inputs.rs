@@ -18,7 +18,9 @@ use crate::{
     plan::{Blame, LeftAlone},
     policy::Scope,
     record::{Entry, time::after},
-    source::{Content, EMPTY, Edit, Keyring, Keys, Reading, Readings, SourceId, SourceKind},
+    source::{
+        Allowance, Content, EMPTY, Edit, Keyring, Keys, Reading, Readings, SourceId, SourceKind,
+    },
 };
 
 /// A read that fails less often than this is tried again without anybody being told.
@@ -54,6 +56,7 @@ pub struct Inputs {
     pub scope: Option<Scope>,
     pub keys: Keyring,
     pub readings: Readings,
+    allowance: Allowance,
     /// It is kept only while some workload has no record.
     pub left_alone: LeftAlone,
     /// Every name of a kind, kept only while some workload has a name pattern for it.
@@ -257,9 +260,10 @@ impl Inputs {
         &mut self,
         read: &Read,
         result: Result<Answer, String>,
+        budget: usize,
         now: Timestamp,
     ) -> BTreeSet<SharedId> {
-        let result = result.and_then(|answer| self.if_room(read, answer));
+        let result = result.and_then(|answer| self.if_room(read, answer, budget));
         let Some(freshness) = self.freshness.get_mut(read) else {
             return BTreeSet::new();
         };
@@ -290,16 +294,12 @@ impl Inputs {
     }
 
     /// A source that there is no room for fails like any other read, so that it is tried again.
-    fn if_room(&self, read: &Read, answer: Answer) -> Result<Answer, String> {
-        let (Read::Source(id), Answer::Source(reading @ Reading::Present(_))) = (read, &answer)
-        else {
-            return Ok(answer);
-        };
-        let others = self.readings.iter().filter(|(other, _)| *other != id);
-        match reading.clone().if_room(others.map(|(_, reading)| reading)) {
-            Reading::Failed(why) => Err(why),
-            _ => Ok(answer),
+    fn if_room(&self, read: &Read, answer: Answer, budget: usize) -> Result<Answer, String> {
+        if let (Read::Source(id), Answer::Source(reading)) = (read, &answer) {
+            self.allowance
+                .check(self.readings.get(id), reading, budget)?;
         }
+        Ok(answer)
     }
 
     /// Returns whether the value is another than before.
@@ -332,6 +332,7 @@ impl Inputs {
         };
         let Read::Source(id) = read else { return false };
         let old = self.readings.insert(id.clone(), reading.clone());
+        self.allowance.exchange(old.as_ref(), Some(&reading));
         match (&old, &reading) {
             (Some(Reading::Present(before)), Reading::Present(after)) => {
                 self.note_edit(id, before, after)
@@ -391,7 +392,8 @@ impl Inputs {
         self.waiters.remove(read);
         match read {
             Read::Source(id) => {
-                self.readings.remove(id);
+                let old = self.readings.remove(id);
+                self.allowance.exchange(old.as_ref(), None);
                 self.edits.remove(id);
             }
             Read::Names(kind) => self.forget_names(*kind),

@@ -291,7 +291,7 @@ impl NamespaceState {
             }
             Done::Read(read, result) => {
                 let result = std::mem::replace(result, Err(String::new()));
-                for id in self.inputs.answer(read, result, now) {
+                for id in self.inputs.answer(read, result, settings.budget(), now) {
                     match read {
                         Read::Names(_) => drop(self.members.rematch(&id, None)),
                         Read::LeftAlone => self.consult_left_alone(&id, now, settings),

@@ -87,7 +87,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The bytes that one namespace's workloads may take.
+    /// The bytes that one namespace's workloads may take. Its small sources may take as many again.
     pub(super) fn budget(&self) -> usize {
         match self.pacing.namespace_memory {
             0 => usize::MAX,

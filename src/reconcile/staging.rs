@@ -472,7 +472,7 @@ impl<'a> Stage<'a> {
             let culprit = if reader.was_broken_by(source) {
                 self.culprit_before(evidence, reader, source)
             } else {
-                evidence.culprit_for(source, reader)
+                evidence.halter_of(source)
             };
             if let Some(culprit) = culprit.filter(|it| !self.gives_way(it, source, reader)) {
                 return Some(Halting::Firm(Halt {

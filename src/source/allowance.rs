@@ -2,9 +2,9 @@
 
 use super::{Content, Reading};
 
-/// A source up to this size always has room, so that large ones cannot crowd it out.
+/// Sources up to this size have an allowance of their own, so that large ones cannot crowd them out.
 const SMALL: usize = 32 << 10;
-const ALLOWANCE: usize = 16 << 20;
+const FOR_LARGE: usize = 16 << 20;
 /// Roughly what an entry takes besides its text.
 const ENTRY: usize = 80;
 
@@ -17,28 +17,53 @@ impl Content {
     }
 }
 
-impl Reading {
-    /// What it takes of the allowance.
-    fn share(&self) -> usize {
-        match self {
-            Self::Present(content) => Some(content.memory()).filter(|size| *size > SMALL),
-            _ => None,
+/// The bytes that a namespace's small sources take, and its large ones.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allowance {
+    small: usize,
+    large: usize,
+}
+
+impl Allowance {
+    fn of(reading: Option<&Reading>) -> Self {
+        match reading {
+            Some(Reading::Present(content)) => match content.memory() {
+                small @ ..=SMALL => Self { small, large: 0 },
+                large => Self { small: 0, large },
+            },
+            _ => Self::default(),
         }
-        .unwrap_or_default()
     }
 
-    /// This reading, or a failure if it has no room beside the `others` of its namespace.
-    #[must_use]
-    pub fn if_room<'a>(self, others: impl Iterator<Item = &'a Self>) -> Self {
-        let own = self.share();
-        if own == 0 || own + others.map(Self::share).sum::<usize>() <= ALLOWANCE {
-            return self;
+    /// Takes note that `new` has taken the place of `old`.
+    pub fn exchange(&mut self, old: Option<&Reading>, new: Option<&Reading>) {
+        let (old, new) = (Self::of(old), Self::of(new));
+        self.small = self.small + new.small - old.small;
+        self.large = self.large + new.large - old.large;
+    }
+
+    /// Fails if there is no room for `new` in the place of `old`. The small sources may take `for_small` bytes.
+    pub fn check(
+        mut self,
+        old: Option<&Reading>,
+        new: &Reading,
+        for_small: usize,
+    ) -> Result<(), String> {
+        self.exchange(old, Some(new));
+        if self.large > FOR_LARGE {
+            return Err(format!(
+                "the large sources of this namespace have too many keys together; restamp keeps {} MiB of them, \
+                 which is about 180,000",
+                FOR_LARGE >> 20
+            ));
         }
-        Self::Failed(format!(
-            "the large sources of this namespace have too many keys together; restamp keeps {} MiB of them, \
-             which is about 180,000",
-            ALLOWANCE >> 20
-        ))
+        if self.small > for_small {
+            return Err(format!(
+                "the sources of this namespace have too many keys together; --namespace-memory allows {} MiB of them",
+                for_small >> 20
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -46,19 +71,31 @@ impl Reading {
 mod tests {
     use super::*;
 
+    const MEBIBYTE: usize = 1 << 20;
+
     fn with_keys(count: usize) -> Reading {
         let keys = (0..count).map(|n| (format!("{n:06}"), [0; 32]));
         Reading::Present(Content::from_hashes(keys).into())
     }
 
+    /// Adds `reading` for as long as it fits, and returns how often that was.
+    fn fill(allowance: &mut Allowance, reading: &Reading) -> usize {
+        let mut count = 0;
+        while allowance.check(None, reading, MEBIBYTE).is_ok() {
+            allowance.exchange(None, Some(reading));
+            count += 1;
+        }
+        count
+    }
+
     #[test]
-    fn large_sources_share_an_allowance_and_small_ones_always_fit() {
-        let (small, large) = (with_keys(300), with_keys(10_000));
-        let fits = |reading: &Reading, others: usize| {
-            let others = std::iter::repeat_n(&large, others);
-            matches!(reading.clone().if_room(others), Reading::Present(_))
-        };
-        assert!(fits(&large, 17) && !fits(&large, 20));
-        assert!(fits(&small, 20));
+    fn large_sources_share_one_allowance_and_small_ones_another() {
+        let (small, large, mut allowance) =
+            (with_keys(300), with_keys(10_000), Allowance::default());
+        assert_eq!(fill(&mut allowance, &large), 19);
+        assert_eq!(fill(&mut allowance, &small), 40);
+        assert_eq!(allowance.check(Some(&small), &small, MEBIBYTE), Ok(()));
+        allowance.exchange(Some(&small), None);
+        assert_eq!(fill(&mut allowance, &small), 1);
     }
 }

@@ -35,7 +35,7 @@ use crate::{
     },
     policy::{Rules, Scope},
     runtime::{Metrics, http},
-    source::{Keyring, Reading, Readings, SourceId},
+    source::{Allowance, Keyring, Reading, Readings, SourceId},
     workload::Kinds,
 };
 
@@ -293,8 +293,12 @@ impl Admitter {
                 .unwrap_or_else(Reading::Failed);
             (id, reading)
         };
+        let mut allowance = Allowance::default();
         let gather = |mut readings: Readings, (id, reading): (SourceId, Reading)| {
-            let reading = reading.if_room(readings.values());
+            // One workload has too few sources for the small ones to need a limit.
+            let room = allowance.check(None, &reading, usize::MAX);
+            let reading = room.map_or_else(Reading::Failed, |()| reading);
+            allowance.exchange(None, Some(&reading));
             readings.insert(id, reading);
             std::future::ready(readings)
         };

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     reconcile::{
-        staging::{Reader, Turn},
+        staging::{Health, Reader, Turn},
         wait::Wait,
         waves::{Ask, Part, Report, Waves},
     },
@@ -65,8 +65,13 @@ impl NamespaceState {
         let mut halts = waiting().filter_map(|reader| reader.candidate?.halt.as_ref());
         let mut asks =
             waiting().filter_map(|reader| ask(reader, self.in_flight.turn(reader.id)?, source));
+        let healthy = waiting().filter_map(|reader| {
+            let candidate = reader.candidate.filter(|it| it.health == Health::Healthy)?;
+            Some((reader.order, candidate.rank))
+        });
         Some(Part::Waiting {
             ask: asks.next(),
+            risk: healthy.min().map(|(_, rank)| rank.risk),
             was_halted: halts.any(is_this),
         })
     }

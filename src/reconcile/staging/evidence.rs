@@ -223,12 +223,9 @@ impl<'a> Evidence<'a> {
             .copied()
     }
 
-    /// The culprit that keeps `source` from `reader`. A held one does so only until another workload has passed on the fix.
-    pub fn culprit_for(&self, source: &SourceId, reader: &Reader<'a>) -> Option<&'a WorkloadId> {
-        match self.passed_for(source, reader) {
-            Some(_) => self.culprits.get(source).copied(),
-            None => self.culprit(source),
-        }
+    /// The culprit that keeps `source` from the other readers. A held one does not, or nobody could try the fix.
+    pub fn halter_of(&self, source: &SourceId) -> Option<&'a WorkloadId> {
+        self.culprits.get(source).copied()
     }
 
     /// The wait for a change that the check command of another reader may yet fail on.

@@ -2,6 +2,8 @@
 //!
 //! A namespace needs a seat to try the change. Each pass adds seats, and a failure keeps its seat.
 
+mod retrial;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
@@ -13,6 +15,7 @@ use crate::{
     source::{self, Hash, SourceId, SourceKind},
     workload::Program,
 };
+use retrial::Retrials;
 
 /// Each wave after the first: how many namespaces must have passed, and how many may then have the change in all. A wave
 /// begins before the last one has ended, so that one slow member delays nobody.
@@ -38,6 +41,8 @@ pub enum Part {
         ask: Option<Ask>,
         /// Whether a record says that failures elsewhere have halted this very content.
         was_halted: bool,
+        /// How safely the reader that would go first can fail. `None` if no healthy one could go, were there no halt.
+        risk: Option<Risk>,
     },
     Trying(Program),
     /// A reader has passed the trial that began at this time.
@@ -72,6 +77,8 @@ struct Member {
     /// When it got the seat that it has yet to use, and when it last lost one for not using it.
     seated: Option<Timestamp>,
     unseated: Option<Timestamp>,
+    /// When it was last chosen to put a halt to the test.
+    retried: Option<Timestamp>,
     admission: Option<Admission>,
 }
 
@@ -133,6 +140,7 @@ pub struct Spread {
     pause_ends: Option<Timestamp>,
     /// Whether a failure has ended since the last halt, other than by new content.
     is_forgiven: bool,
+    retrials: Retrials,
 }
 
 impl Spread {
@@ -156,6 +164,7 @@ impl Spread {
                 since: now,
                 seated: None,
                 unseated: None,
+                retried: None,
                 admission: None,
             };
             self.members.insert(namespace.to_owned(), member);
@@ -174,6 +183,9 @@ impl Spread {
         if std::mem::discriminant(&old) != std::mem::discriminant(&member.part) {
             member.since = now;
             self.is_forgiven |= matches!(old, Part::Failed(_));
+            if matches!(member.part, Part::Failed(_)) && member.retried.take().is_some() {
+                self.retrials.failed(now);
+            }
             if matches!(
                 (old, &member.part),
                 (Part::Passed(_), Part::Trying(_) | Part::Failed(_))
@@ -210,6 +222,7 @@ impl Spread {
         let is_waiting = |member: &Member| matches!(member.part, Part::Waiting { .. });
         if !self.members.values().any(is_waiting) {
             self.pause_ends = None;
+            self.retrials = Retrials::default();
         }
         self.is_forgiven &= !tally.halts();
         let is_paused = self.pause_ends.is_some_and(|end| now < end);
@@ -226,9 +239,16 @@ impl Spread {
         // A halt outlasts culprits that have got other content, since this content is as bad as it was.
         let keeps_halts = !self.is_forgiven && tally.passed < FAILURES_FOR_ALL;
         let lets_follow = tally.passed_lately > 0 || tally.trying + tally.asking == 0;
+        let retrials_begin = self.retrials.begin_at(&tally);
+        let is_tested = retrials_begin.is_some_and(|time| time <= now);
+        if is_tested {
+            self.choose_retrial(&change.1, &tally, longest_trial, now);
+        }
         let concerned = self.admit(|member| match member.part {
             // Its own halt and its own retries decide.
             Part::Failed(_) => Admission::All,
+            Part::Trying(_) | Part::Passed(_) if is_tested => Admission::All,
+            _ if is_tested && member.has_turn(now) => Admission::All,
             _ if tally.halts() => Admission::Halted,
             Part::Trying(_) | Part::Passed(_) => Admission::All,
             Part::Waiting { was_halted, .. } if was_halted && keeps_halts => Admission::Halted,
@@ -236,7 +256,11 @@ impl Spread {
             _ if lets_follow && !is_paused => Admission::Followers,
             Part::Waiting { .. } => Admission::Nobody,
         });
-        (concerned, self.alarm(longest_trial, now))
+        let is_halted = |member: &Member| member.admission == Some(Admission::Halted);
+        if self.members.values().any(is_halted) {
+            self.retrials.halted(now);
+        }
+        (concerned, self.alarm(&tally, longest_trial, now))
     }
 
     fn tally(&self, longest_trial: Duration, now: Timestamp) -> Tally {
@@ -338,7 +362,7 @@ impl Spread {
         concerned
     }
 
-    fn alarm(&self, longest_trial: Duration, now: Timestamp) -> Option<Timestamp> {
+    fn alarm(&self, tally: &Tally, longest_trial: Duration, now: Timestamp) -> Option<Timestamp> {
         let is_kept_waiting = |member: &Member| member.admission != Some(Admission::All);
         if !self.members.values().any(is_kept_waiting) {
             return None;
@@ -351,6 +375,8 @@ impl Spread {
                 _ => member.seat_lapses(),
             });
         let ends = ends.chain(self.pause_ends).chain(self.patience_ends());
+        let turns = self.members.values().filter_map(Member::turn_ends);
+        let ends = ends.chain(turns).chain(self.retrials.begin_at(tally));
         ends.filter(|end| *end > now).min()
     }
 }

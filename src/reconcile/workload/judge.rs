@@ -357,7 +357,8 @@ impl WorkloadState {
             samples: measured.then_some(&judge.samples),
             logged: logs.map_or(Logged::Nothing, |logs| logs.logged(record, now)),
             began,
-            delivering: record.task().is_some()
+            // A halted eviction goes on only once the pods that it has made so far have recovered.
+            delivering: (record.task().is_some() && !record.halts_eviction())
                 || (phase.is_recovering() && pods.any(|pod| draft.keeps_failed_config(pod))),
             // A source that is missing or unreadable shows no change, but a rolled-back workload still lacks it.
             behind: record.has_rolled_back()

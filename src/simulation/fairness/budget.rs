@@ -1,5 +1,6 @@
 //! A namespace whose workloads take more of the daemon's memory than they may.
 
+use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{plain, readers, restarted};
@@ -8,8 +9,9 @@ use crate::{
     policy::Scope,
     reconcile::{Reconciler, Role},
     simulation::{
-        Driver,
+        Cluster, Driver,
         Effect::{Crashes, Works},
+        Shape,
     },
     workload::Kind,
 };
@@ -77,7 +79,12 @@ fn a_refused_workload_gets_the_change_that_it_missed_once_there_is_room() {
 
 #[test]
 fn a_workload_on_trial_is_rolled_back_though_it_is_the_costliest() {
-    let mut driver = readers(1, 6, &[&SMALL_BUDGET[..], &["--pinning"]].concat(), plain);
+    let mut cluster = Cluster::new(1, Rng::with_seed(1));
+    (0..6).for_each(|_| cluster.add(0, &Shape::reading(&[(0, 1)])));
+    let mut settings = settings(&SMALL_BUDGET);
+    settings.pin.pinning = true;
+    let mut driver = Driver::new(cluster, settings, Rng::with_seed(1));
+    driver.run_for(60).unwrap();
     driver.edit(0, 0, 0, Crashes);
     driver.run_for(6).unwrap();
     let first = restarted(&driver)[0];

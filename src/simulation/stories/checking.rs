@@ -186,3 +186,49 @@ fn a_rule_that_was_broken_before_neither_blames_a_change_nor_vouches_for_it() {
     assert_eq!(restarted(&driver), [0, 1, 1]);
     assert_eq!(driver.status(2).state, State::Held);
 }
+
+#[test]
+fn an_eviction_stops_at_a_failure_that_has_no_rollback_and_goes_on_once_that_has_ended() {
+    type Ending = fn(&mut Driver);
+    let endings: [Ending; 2] = [
+        |driver| driver.edit(0, 0, 0, Works),
+        |driver| driver.metric = |_, _| Sample::Good,
+    ];
+    for ending in endings {
+        let mut cluster = Cluster::new(1, Rng::with_seed(1));
+        let annotations = [
+            ("restamp.dev/strategy", "evict"),
+            ("restamp.dev/healthy-if", "errors < 1"),
+        ];
+        let shape = Shape {
+            replicas: 8,
+            annotations: annotations
+                .map(|(key, value)| (key, value.to_owned()))
+                .into(),
+            ..Shape::reading(&[(0, 1)])
+        };
+        cluster.add(0, &shape);
+        let mut driver = Driver::new(cluster, settings(&[]), Rng::with_seed(1));
+        driver.metric = |cluster, at| match with_wrong_value(cluster, at) {
+            0 => Sample::Good,
+            _ => bad(cluster, at),
+        };
+        driver.run_for(60).unwrap();
+        driver.cluster.workloads[0].pull_time = Some(jiff::SignedDuration::from_secs(20));
+        driver.set(0, 0, [WRONG, 0]);
+        (0..10).for_each(|_| driver.run_for(60).unwrap());
+        assert_eq!(driver.status(0).state, State::Failed);
+        let reached = with_wrong_value(&driver.cluster, 0);
+        assert!((1..=4).contains(&reached), "{reached} pods have it");
+
+        ending(&mut driver);
+        (0..10).for_each(|_| driver.run_for(60).unwrap());
+        driver.cluster.check_all_delivered().unwrap();
+        assert_eq!(driver.status(0).state, State::Current);
+    }
+}
+
+fn with_wrong_value(cluster: &Cluster, at: usize) -> usize {
+    let pods = cluster.workloads[at].alive();
+    pods.filter(|pod| pod.read == Some(vec![WRONG])).count()
+}

@@ -199,3 +199,22 @@ fn a_new_image_that_fails_within_a_configs_window_blames_no_config() {
     driver.run_for(300).unwrap();
     assert_eq!(count(&driver, "RestartFailed"), 0);
 }
+
+#[test]
+fn another_reader_tries_the_fix_when_the_only_culprit_is_on_hold() {
+    let mut driver = readers(3, || Shape::reading(&[(0, 1)]));
+    driver.edit(0, 0, 0, Crashes);
+    driver.run_for(100).unwrap();
+    let states = |driver: &Driver| [0, 1, 2].map(|at| driver.status(at).state);
+    assert_eq!(
+        states(&driver),
+        [State::RolledBack, State::Held, State::Held]
+    );
+    driver.toggle_hold(0);
+    driver.run_for(100).unwrap();
+    assert_eq!(states(&driver)[1..], [State::Held; 2]);
+
+    driver.edit(0, 0, 0, Works);
+    driver.run_for(200).unwrap();
+    assert_eq!(states(&driver)[1..], [State::Current; 2]);
+}

@@ -11,7 +11,7 @@ use crate::{
     simulation::{
         Cluster, Driver,
         Effect::{Crashes, CrashesLate, NeverReady, Works},
-        Shape,
+        Kind, Shape,
     },
 };
 
@@ -169,6 +169,60 @@ fn a_halt_ends_when_the_failures_turn_out_to_have_another_cause() {
     driver.outage(80, true);
     run_for(&mut driver, 1800);
     assert!((0..8).all(|at| driver.status(at).state == State::Current));
+}
+
+/// The first `passing` namespaces pass on a good value, and the next three fail on it for reasons of their own. Only then
+/// is it written to the rest.
+fn halted_by_a_tenant(passing: usize) -> Driver {
+    let mut driver = fleet(20, false, 1);
+    replicate(&mut driver, 0..passing, 1);
+    run_for(&mut driver, 60);
+    for at in passing..passing + 3 {
+        driver.cluster.workloads[at].exits_at_start = 1000;
+    }
+    replicate(&mut driver, passing..passing + 3, 1);
+    run_for(&mut driver, 120);
+    replicate(&mut driver, passing + 3..20, 1);
+    run_for(&mut driver, 300);
+    assert!((passing + 3..20).all(|at| driver.status(at).state == State::Held));
+    driver
+}
+
+#[test]
+fn a_tenant_with_three_namespaces_halts_a_good_value_only_for_a_while() {
+    for (passing, minutes) in [(1, 20), (0, 75)] {
+        let mut driver = halted_by_a_tenant(passing);
+        run_for(&mut driver, minutes * 60);
+        for at in passing + 3..20 {
+            assert_eq!(driver.status(at).state, State::Current, "{passing}: {at}");
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_bad_for_all_is_tried_again_ever_more_rarely() {
+    let mut driver = fleet(12, true, 1);
+    replicate(&mut driver, 0..12, Crashes.value(1));
+    // The retrials come after one hour, and then after two more, and four.
+    for (minutes, expected) in [(55, 3), (115, 4), (240, 5)] {
+        (0..minutes).for_each(|_| driver.run_for(60).unwrap());
+        assert_eq!(reached(&driver).len(), expected);
+    }
+}
+
+#[test]
+fn with_no_pass_anywhere_no_workload_is_tried_that_would_go_down() {
+    let mut cluster = Cluster::new(6, Rng::with_seed(1));
+    let shape = Shape {
+        kind: Kind::StatefulSet,
+        ..Shape::reading(&[(0, 1)])
+    };
+    (0..6).for_each(|namespace| cluster.add(namespace, &shape));
+    let mut driver = Driver::new(cluster, settings(&[]), Rng::with_seed(1));
+    driver.run_for(60).unwrap();
+    replicate(&mut driver, 0..6, Crashes.value(1));
+    (0..90).for_each(|_| driver.run_for(60).unwrap());
+    assert_eq!(reached(&driver).len(), 3);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! One value that is written to several namespaces, under one daemon for all of them.
 
-use restamp_kit::{Namespace, Server, eventually};
+use restamp_kit::{Namespace, Object, Server, eventually, stateful_set, until};
 
 use super::{STAGED, install, reader, roll, settings, wait_for_verdict};
 use crate::{
@@ -11,17 +11,22 @@ use crate::{
 
 /// Namespaces that each have a healthy `web`, and the daemon that serves only them.
 fn fleet(count: usize) -> (Vec<Namespace>, Server) {
+    fleet_of(&vec![reader("web"); count])
+}
+
+/// A namespace for each of these workloads.
+fn fleet_of(workloads: &[Object]) -> (Vec<Namespace>, Server) {
     let mut all = vec![namespace()];
-    for _ in 1..count {
+    for _ in 1..workloads.len() {
         all.push(Namespace::new(all[0].cluster(), RESTAMP));
     }
-    for ns in &all {
+    for (ns, workload) in all.iter().zip(workloads) {
         ns.label("group", Some(&group(&all)));
-        install(ns, &[&reader("web")]);
+        install(ns, &[workload]);
     }
     let daemon = start_daemon(&all);
-    for ns in &all {
-        ns.wait_for_record(&reader("web"));
+    for (ns, workload) in all.iter().zip(workloads) {
+        ns.wait_for_record(workload);
     }
     (all, daemon)
 }
@@ -80,6 +85,29 @@ fn a_good_value_goes_to_one_namespace_then_to_three_and_then_to_more() {
         roll(ns, &web, 2, &running(true, 0));
     }
     split(&all, 7, "");
+}
+
+#[test]
+fn on_delete_readers_neither_hold_a_wave_up_nor_pass_it() {
+    let db = stateful_set("db").replicas(1).env_from(&settings());
+    let (db, web) = (
+        db.with("/spec/updateStrategy/type", "OnDelete"),
+        reader("web"),
+    );
+    let (all, _daemon) = fleet_of(&[vec![db.clone(); 3], vec![web.clone(); 3]].concat());
+    let (waiting_for_deletion, rolling) = all.split_at(3);
+    for ns in waiting_for_deletion {
+        ns.set(&settings(), "colour", "green");
+        until("its stamp", || ns.get(&db).stamp().is_some());
+        wait_for_verdict(ns, &db, "stalled");
+    }
+    // Three seats taken would let nobody go, and three passes would let all.
+    for ns in rolling {
+        ns.set(&settings(), "colour", "green");
+    }
+    let (first, _) = split(rolling, 1, "a few at a time");
+    roll(first[0], &web, 2, &running(true, 0));
+    split(rolling, 3, "");
 }
 
 #[test]
