@@ -11,6 +11,7 @@ mod pass;
 mod refusals;
 mod share;
 mod waves;
+mod weight;
 
 use std::{collections::BTreeSet, sync::Arc};
 

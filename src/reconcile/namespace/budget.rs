@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{NamespaceState, Role, refusals::Refused};
+use super::{NamespaceState, Role, refusals::Refused, weight::Weight};
 use crate::{
     plan::Subject,
     reconcile::{Command, Notice, Settings, Write, command::Out},
@@ -18,43 +18,6 @@ use crate::{
 
 /// A workload is taken up only into this part of the budget, so that one at the edge does not come and go.
 const TAKEN_UP_TO_PERCENT: usize = 90;
-/// For the same reason, a workload takes the place only of one that costs this many times as much.
-const FAR_COSTLIER: usize = 2;
-
-/// Of two workloads, the one with the greater weight is refused first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Weight {
-    is_idle: bool,
-    memory: usize,
-}
-
-impl Weight {
-    pub fn new(subject: &Subject, memory: usize) -> Self {
-        let is_busy = |record: &Record| {
-            record.phase().open_trial().is_some()
-                || record.rejected().is_some()
-                || record.task().is_some()
-                || record.unjudged().is_some()
-                || record.deferral().is_some()
-        };
-        // Without these, the daemon would misjudge another workload.
-        let speaks_for_another =
-            subject.workload.facts.template_from.is_some() || subject.flagger_target().is_some();
-        Self {
-            is_idle: !(speaks_for_another || subject.stored.record().is_some_and(is_busy)),
-            memory,
-        }
-    }
-
-    pub fn is_idle(self) -> bool {
-        self.is_idle
-    }
-
-    fn displaces(self, other: Self) -> bool {
-        let memory = self.memory.saturating_mul(FAR_COSTLIER);
-        other > Self { memory, ..self }
-    }
-}
 
 /// A hash of all in the workload that decides what its view costs.
 fn settings_of(subject: &Subject) -> source::Hash {
@@ -76,7 +39,7 @@ impl NamespaceState {
                 return false;
             }
             let refused = Refused::new(&workload.uid, Weight::new(subject, memory));
-            self.refusals.add(Arc::new(workload.id.clone()), refused);
+            self.refusals.add(&Arc::new(workload.id.clone()), refused);
         }
         self.dirty = true;
         true
@@ -93,7 +56,7 @@ impl NamespaceState {
             let mut refused = Refused::new(&subject.workload.uid, weight);
             let of_view = weight.memory.saturating_sub(subject.memory());
             refused.last_view = Some(Box::new((settings_of(subject), of_view)));
-            self.refusals.add(id, refused);
+            self.refusals.add(&id, refused);
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::budget::Weight;
+use super::weight::Weight;
 use crate::{
     plan::Subject,
     policy::Scope,

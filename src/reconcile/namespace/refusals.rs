@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::budget::Weight;
+use super::weight::Weight;
 use crate::{
     plan::Subject,
     reconcile::{Command, SharedId, Written, command::Out, timing::retry_delay},
@@ -74,9 +74,9 @@ impl Refusals {
         self.all.get_mut(id)
     }
 
-    pub fn add(&mut self, id: SharedId, refused: Refused) {
-        self.all.insert(Arc::clone(&id), refused);
-        self.look_again(&id);
+    pub fn add(&mut self, id: &SharedId, refused: Refused) {
+        self.all.insert(Arc::clone(id), refused);
+        self.look_again(id);
     }
 
     pub fn remove(&mut self, id: &WorkloadId) {

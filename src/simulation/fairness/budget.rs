@@ -58,7 +58,7 @@ fn the_costliest_are_refused_and_say_so_while_all_others_get_a_change() {
     driver.run_for(200).unwrap();
     let mut reached = restarted(&driver);
     reached.sort_unstable();
-    assert_eq!(reached, Vec::from_iter(2..16));
+    assert_eq!(reached, (2..16).collect::<Vec<_>>());
     assert_eq!(driver.status(0).state, State::Held);
 }
 
@@ -146,7 +146,7 @@ fn ordinary(number: usize) -> Value {
             "selector": {"matchLabels": labels},
             "template": {
                 "metadata": {"annotations": {"checksum/config": "0".repeat(64)}},
-                "spec": {"containers": [{"envFrom": Value::from_iter((1..5).map(from)), "env": Value::from_iter((0..10).map(env))}]},
+                "spec": {"containers": [{"envFrom": (1..5).map(from).collect::<Value>(), "env": (0..10).map(env).collect::<Value>()}]},
             },
         },
     })
