@@ -16,6 +16,8 @@ const STRING: usize = 56;
 const REFERENCE: usize = 160;
 /// What the daemon keeps to follow one source for one reader.
 const FOLLOWING: usize = 256;
+/// A write holds this many more copies of the keys that a workload picks or leaves out, in assessments and records.
+const COPIES_OF_KEYS: usize = 4;
 
 fn strings<'a>(all: impl IntoIterator<Item = &'a String>) -> usize {
     all.into_iter().map(|text| text.len() + STRING).sum()
@@ -73,9 +75,12 @@ impl Resolved {
         let counted = &self.wanted.counted;
         let is_shared = Arc::ptr_eq(counted, &subject.references.uses);
         let left_out = self.wanted.left_out.iter();
+        let choices = counted.values().map(|used| &used.keys);
+        let keys = choices.flat_map(|keys| keys.only.iter().flatten().chain(&keys.except));
         let parts = [
             if is_shared { 0 } else { uses(counted) },
             counted.len() * FOLLOWING,
+            strings(keys) * COPIES_OF_KEYS,
             left_out.map(|(id, why)| reference(id) + why.len()).sum(),
             self.policy.memory_of_lists(),
         ];

@@ -70,7 +70,7 @@ fn a_workload_past_a_limit_is_told_so_and_costs_little() {
 #[test]
 fn past_its_budget_a_namespace_has_its_costliest_workloads_refused_until_there_is_room() {
     let ns = namespace();
-    let daemon = ns.daemon_with(&["--namespace-memory", "2"]);
+    let daemon = ns.daemon_with(&["--namespace-memory", "5"]);
     let app = App::adopted(&ns);
     let config = ns.create(&config_map("c0", &[("colour", "red")]));
     // Each of these takes more than half of the budget.
