@@ -1,4 +1,5 @@
 //! Random edits and releases while restamp and the API server fail, judged by a model that shares no code with restamp.
+//! Pinning, staging, judging and rollback are on, as they are by default. Only the waits are shorter.
 //!
 //! A run is a series of rounds. In each, a user writes while several faults strike at once. Then restamp is left to
 //! catch up, or the next edit could hide a change that it had missed.
@@ -11,6 +12,7 @@ mod node;
 mod outage;
 mod pins;
 mod proxy;
+mod rollout;
 mod servers;
 mod shop;
 mod user;
@@ -25,71 +27,48 @@ use restamp_kit::{Cluster, Namespace, until, wait};
 
 use crate::{RESTAMP, namespace};
 use fault::{Fault, Kind};
-use fragile::Fragile;
+use fragile::{Fragile, Way, Word};
 use history::History;
 use model::Model;
 use node::Node;
 use proxy::{Aim, Caller, Harm};
-use servers::{Servers, Setup};
+use servers::{Lapses, Servers};
 use user::{Action, User, Writes};
 
 #[test]
 fn every_change_is_delivered_once_whatever_fails() {
-    let (ns, mut rng, rounds) = prepare();
-    let mut run = Run::start(&ns, Setup::STAGED);
-    for round in &rounds {
-        run.strike(round, &mut rng.fork());
-        run.settle();
-    }
-    run.end();
-}
-
-#[test]
-fn pins_and_rollbacks_hold_whatever_fails() {
-    let (ns, mut rng, rounds) = prepare();
-    ns.annotate(&ns.object(), "restamp.dev/pin", Some("true"));
-    let mut run = Run::start(&ns, Setup::PINNED);
-    let mut fragile = Fragile::install(&ns);
-    let mut most_copies = 0;
-    for round in &rounds {
-        fragile.edit(&mut rng);
-        run.strike(round, &mut rng.fork());
-        run.settle();
-        fragile.settle();
-        most_copies = pins::check(&ns).max(most_copies);
-    }
-    run.end();
-    // The faults may have left the source live in every round, and must not have done so for good.
-    for word in [fragile::GOOD, fragile::BAD] {
-        fragile.give(Some(word));
-        fragile.settle();
-    }
-    until("every copy that nothing names to go", || {
-        pins::left_over(&ns).is_empty()
-    });
-    println!(
-        "{} rollbacks; at most {most_copies} copies",
-        fragile.rollbacks
-    );
-    assert!(fragile.rollbacks > 0, "no bad value was rolled back");
-}
-
-/// A namespace on a control plane of its own, and the faults of each round.
-fn prepare() -> (Namespace, Rng, Vec<Vec<Fault>>) {
     let (seed, faults) = (setting("RESTAMP_SEED", 1), setting("RESTAMP_FAULTS", 16));
     println!("seed {seed}, {faults} faults");
     let mut rng = Rng::with_seed(seed);
     let binary = std::env::var_os("RESTAMP_BINARY").unwrap_or(RESTAMP.into());
     let ns = Namespace::named(&Cluster::start().unwrap(), binary, "chaos");
-    let rounds = fault::plan(&mut rng, faults);
-    (ns, rng, rounds)
+    let mut run = Run::start(&ns);
+    let mut fragile = Fragile::install(&ns, &run.node);
+    for round in &fault::plan(&mut rng, faults) {
+        fragile.change(&mut rng);
+        run.strike(round, &mut rng.fork());
+        run.settle();
+        run.check_round(&mut fragile);
+    }
+    // The faults may have left the source live or excused a rollout in every round, and must not have done so for good.
+    for (word, way) in [
+        (Word::Good, Way::Edit),
+        (Word::Bad, Way::SourceFirst),
+        (Word::Good, Way::Rename),
+    ] {
+        fragile.give(word, way);
+        run.check_round(&mut fragile);
+    }
+    run.end();
+    println!("{:?}, {} rollbacks", fragile.given, fragile.rollbacks);
+    assert!(fragile.rollbacks > 0, "no bad value was rolled back");
 }
 
 /// In a random round, some other write or fault nearly always has the source read again.
 #[test]
 fn an_edit_that_is_lost_with_an_expired_watch_is_delivered() {
     let ns = namespace();
-    let mut run = Run::start(&ns, Setup::STAGED);
+    let mut run = Run::start(&ns);
     ns.barrier();
     let trap = run.servers.proxy.arm(
         Aim::SourceEvent(Caller::Daemon(run.servers.leader())),
@@ -121,14 +100,18 @@ struct Run<'a> {
     history: History<'a>,
     model: Model,
     struck: BTreeMap<Kind, usize>,
-    _node: Node,
+    /// As they were when the round began.
+    lapses: Lapses,
+    /// How many rounds had no lapse of the webhook, and so excused no rollout.
+    strict_rounds: usize,
+    node: Node,
 }
 
 impl<'a> Run<'a> {
-    fn start(ns: &'a Namespace, setup: Setup) -> Self {
+    fn start(ns: &'a Namespace) -> Self {
         let node = Node::start(ns);
         let mut user = User::install(ns);
-        let servers = Servers::start(ns, setup);
+        let servers = Servers::start(ns);
         let mut model = Model::new(
             shop::WORKLOADS
                 .iter()
@@ -137,12 +120,14 @@ impl<'a> Run<'a> {
         model.begin(user.take_edits());
         Self {
             ns,
+            lapses: servers.lapses(),
+            strict_rounds: 0,
             servers,
             user,
             history: History::start(ns),
             model,
             struck: BTreeMap::new(),
-            _node: node,
+            node,
         }
     }
 
@@ -155,7 +140,6 @@ impl<'a> Run<'a> {
             names.join(", ")
         );
         let (servers, leader) = (&self.servers, self.servers.leader());
-        servers.proxy.disarm();
         thread::scope(|scope| {
             let writes = Writes::default();
             let spawn = |fault| {
@@ -173,14 +157,39 @@ impl<'a> Run<'a> {
         });
     }
 
-    fn end(&mut self) {
+    /// Ends a round's faults, and checks what the model cannot see: bad values, copies and pods.
+    fn check_round(&mut self, fragile: &mut Fragile<'_>) {
+        fragile.wait_until_settled(&self.node);
         self.servers.proxy.disarm();
+        let before = std::mem::replace(&mut self.lapses, self.servers.lapses());
+        let webhook_lapsed = self.lapses != before;
+        fragile.check(&self.node, webhook_lapsed);
+        pins::check(self.ns);
+        let waits = self.history.take_waits();
+        if !webhook_lapsed {
+            self.strict_rounds += 1;
+            let early = rollout::out_of_turn(&waits, &self.node.started(), &self.user);
+            assert!(
+                early.is_empty(),
+                "{early:?} went before their turn: {}",
+                self.model.report()
+            );
+        }
+    }
+
+    fn end(&mut self) {
         self.ns.barrier();
         self.settle();
+        let collected = wait::poll(|| pins::left_over(self.ns).is_empty().then_some(()));
+        assert!(
+            collected.is_some(),
+            "nothing names {:?}",
+            pins::left_over(self.ns)
+        );
         let tally = &self.model.tally;
         println!(
-            "faults: {:?}\nwrites: {:?}\n{tally:?}",
-            self.struck, self.user.made
+            "faults: {:?}\nwrites: {:?}\n{tally:?}\n{} rounds with no lapse of the webhook",
+            self.struck, self.user.made, self.strict_rounds
         );
         assert_eq!(
             tally.releases,
@@ -190,11 +199,14 @@ impl<'a> Run<'a> {
         assert!(tally.restarts > 0, "nothing was delivered");
     }
 
-    /// Waits until nothing is owed and restamp has no more plans, and fails if the model has an objection.
+    /// Waits until nothing is owed, every rollout is complete and restamp has no more plans, and fails if the model has an objection.
     fn settle(&mut self) {
         let settled = wait::poll(|| {
             self.catch_up();
-            let quiet = self.model.owed().is_empty() && self.idle() && !self.catch_up();
+            let quiet = self.model.owed().is_empty()
+                && rollout::unfinished(self.ns).is_empty()
+                && self.idle()
+                && !self.catch_up();
             (quiet || !self.model.violations.is_empty()).then_some(())
         });
         self.servers.assert_running();
@@ -202,8 +214,10 @@ impl<'a> Run<'a> {
         assert!(self.model.violations.is_empty(), "{}", self.model.report());
         assert!(
             settled.is_some(),
-            "`restamp status` still shows a change that is due:\n{}",
-            self.ns.restamp(&["status"]).output()
+            "stuck, with unfinished rollouts of {:?}:\n{}\n{}",
+            rollout::unfinished(self.ns),
+            self.ns.restamp(&["status"]).output(),
+            self.model.report()
         );
         let blamed = self.blamed();
         assert!(blamed.is_empty(), "a sound config was blamed: {blamed:?}");
@@ -225,7 +239,7 @@ impl<'a> Run<'a> {
     /// Tells the model what has happened since the last call. Returns whether anything has.
     fn catch_up(&mut self) -> bool {
         let mut events = self.user.take_edits();
-        events.extend(self.history.read(|image| self.user.was_unseen(image)));
+        events.extend(self.history.read(|release| self.user.was_unseen(release)));
         let news = !events.is_empty();
         self.model.follow(events);
         news

@@ -9,7 +9,8 @@ use restamp_kit::api::{items, text};
 use restamp_kit::{Namespace, Value, eventually};
 
 use super::model::{Event, Happened};
-use super::shop::WORKLOADS;
+use super::rollout::deferral;
+use super::shop::{WORKLOADS, checksum};
 
 const PLURALS: [&str; 3] = ["deployments", "statefulsets", "daemonsets"];
 
@@ -17,7 +18,16 @@ pub struct History<'a> {
     ns: &'a Namespace,
     /// The latest write that has been read, by plural.
     read: BTreeMap<&'static str, u64>,
-    templates: BTreeMap<String, Value>,
+    /// Each workload as that write left it.
+    latest: BTreeMap<String, Value>,
+    waits: Vec<Wait>,
+}
+
+/// A config release that restamp kept waiting, and then delivered.
+pub struct Wait {
+    pub release: String,
+    /// The `resourceVersion` of the delivery.
+    pub until: u64,
 }
 
 impl<'a> History<'a> {
@@ -25,7 +35,8 @@ impl<'a> History<'a> {
         let mut history = Self {
             ns,
             read: BTreeMap::new(),
-            templates: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            waits: Vec::new(),
         };
         for plural in PLURALS {
             let workloads = history.list(plural, "");
@@ -37,37 +48,46 @@ impl<'a> History<'a> {
                     .max()
                     .expect("a workload of each kind"),
             );
-            history.templates.extend(
-                workloads
-                    .iter()
-                    .map(|workload| (name(workload), template(workload))),
-            );
+            let named = workloads.into_iter().map(|it| (name(&it), it));
+            history.latest.extend(named);
         }
         history
     }
 
-    /// The rollouts since the last call. `unseen` says whether the webhook missed the release of an image.
+    /// The rollouts since the last call. `unseen` says whether the webhook missed the release with some checksum.
     pub fn read(&mut self, unseen: impl Fn(&str) -> bool) -> Vec<Event> {
         let mut events = Vec::new();
         for written in PLURALS.map(|plural| self.writes(plural)).iter().flatten() {
-            let (workload, new) = (name(written), template(written));
-            let old = self
-                .templates
-                .insert(workload.clone(), new.clone())
-                .expect("a known workload");
-            if image(&old) != image(&new) {
-                events.push((
-                    version(written),
-                    Happened::Release {
-                        workload,
-                        unseen: unseen(image(&new)),
-                    },
-                ));
-            } else if old != new {
-                events.push((version(written), Happened::Restart(workload)));
-            }
+            let workload = name(written);
+            let before = self.latest.insert(workload.clone(), written.clone());
+            let before = before.expect("a known workload");
+            let (old, new) = (template(&before), template(written));
+            let release = checksum(new);
+            let is_taken = |it| deferral(it).is_some_and(|state| state == "taken");
+            let happened = if old == new {
+                continue;
+            } else if checksum(old) != release {
+                Happened::Release {
+                    workload,
+                    unseen: unseen(release),
+                    config_only: image(old) == image(new),
+                }
+            } else if is_taken(written) && !is_taken(&before) {
+                Happened::TakenOver(workload)
+            } else {
+                self.waits.extend(is_taken(&before).then(|| Wait {
+                    release: release.to_owned(),
+                    until: version(written),
+                }));
+                Happened::Restart(workload)
+            };
+            events.push((version(written), happened));
         }
         events
+    }
+
+    pub fn take_waits(&mut self) -> Vec<Wait> {
+        std::mem::take(&mut self.waits)
     }
 
     /// The object that each new write left, oldest first.
@@ -120,8 +140,8 @@ fn name(workload: &Value) -> String {
     text(&workload["metadata"]["name"]).to_owned()
 }
 
-fn template(workload: &Value) -> Value {
-    workload["spec"]["template"].clone()
+fn template(workload: &Value) -> &Value {
+    &workload["spec"]["template"]
 }
 
 fn image(template: &Value) -> &str {

@@ -3,6 +3,8 @@
 //! Kubernetes has no transaction over two objects, so an edit can come between the reads for a restart and its write.
 //! The model therefore keeps every content that a workload's last rollout can have been meant for. A restart must be
 //! meant for another than the rollout before it, and in the end the last one must be meant for the present content.
+//!
+//! A config release that restamp takes over has delivered nothing, so its change is owed again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +30,11 @@ pub enum Happened {
     Release {
         workload: String,
         unseen: bool,
+        /// Whether it has no new image.
+        config_only: bool,
     },
+    /// restamp has put the earlier config back on a release, which now waits for its turn.
+    TakenOver(String),
     /// Any other new template.
     Restart(String),
 }
@@ -38,12 +44,15 @@ pub enum Violation {
     Missed(String),
     DeliveredTwice(String),
     RestartedWithoutChange(String),
+    TakenOverWithoutConfigRelease(String),
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Tally {
     pub releases: usize,
     pub unseen_releases: usize,
+    pub config_releases: usize,
+    pub taken_over: usize,
     pub restarts: usize,
     /// Restarts for what an unseen release had already delivered.
     pub excused_doubles: usize,
@@ -75,6 +84,14 @@ struct Reader {
     /// Whether it has rolled out since the last checkpoint, and whether last through an unseen release.
     rolled: bool,
     unseen: bool,
+    /// What it had before a config release that may yet be taken over.
+    earlier: Option<Earlier>,
+}
+
+struct Earlier {
+    started_on: View,
+    held: Vec<BTreeSet<Data>>,
+    meant: BTreeSet<View>,
 }
 
 impl Model {
@@ -118,7 +135,12 @@ impl Model {
         for (version, happened) in events {
             let line = match happened {
                 Happened::Edit(source, data) => self.edit(source, &data),
-                Happened::Release { workload, unseen } => self.release(&workload, unseen),
+                Happened::Release {
+                    workload,
+                    unseen,
+                    config_only,
+                } => self.release(&workload, unseen, config_only),
+                Happened::TakenOver(workload) => self.take_over(&workload),
                 Happened::Restart(workload) => self.restart(&workload),
             };
             self.trail.push(format!("{version}: {line}"));
@@ -136,7 +158,7 @@ impl Model {
         )
     }
 
-    fn release(&mut self, workload: &str, unseen: bool) -> String {
+    fn release(&mut self, workload: &str, unseen: bool, config_only: bool) -> String {
         let reader = self.readers.get_mut(workload).expect("a known workload");
         let mut meant = BTreeSet::from([reader.now.clone()]);
         for old in reader.meant.iter().filter(|_| unseen) {
@@ -146,11 +168,27 @@ impl Model {
                 .map(|(old, new)| [old.clone(), new.clone()].into());
             meant.extend(combinations(&either.collect::<Vec<_>>()));
         }
+        // A release that the webhook did not see leaves the one before it to be taken over.
+        let before_last = reader.earlier.take().filter(|_| unseen);
+        if config_only || before_last.is_some() {
+            let mut earlier = Earlier {
+                started_on: reader.started_on.clone(),
+                held: reader.held.clone(),
+                meant: reader.meant.clone(),
+            };
+            if let Some(before_last) = before_last {
+                earlier.meant.extend(before_last.meant);
+                merge(&mut earlier.held, before_last.held);
+            }
+            reader.earlier = Some(earlier);
+        }
         reader.roll(meant, unseen);
+        self.tally.config_releases += usize::from(config_only);
         self.tally.releases += 1;
         self.tally.unseen_releases += usize::from(unseen);
         format!(
-            "{workload} released{}",
+            "{workload} released{}{}",
+            if config_only { " config" } else { "" },
             if unseen {
                 ", unseen by the webhook"
             } else {
@@ -159,8 +197,22 @@ impl Model {
         )
     }
 
+    fn take_over(&mut self, workload: &str) -> String {
+        let reader = self.readers.get_mut(workload).expect("a known workload");
+        if let Some(earlier) = reader.earlier.take() {
+            (reader.started_on, reader.meant) = (earlier.started_on, earlier.meant);
+            merge(&mut reader.held, earlier.held);
+        } else {
+            let violation = Violation::TakenOverWithoutConfigRelease(workload.to_owned());
+            self.violations.push(violation);
+        }
+        self.tally.taken_over += 1;
+        format!("{workload} taken over")
+    }
+
     fn restart(&mut self, workload: &str) -> String {
         let reader = self.readers.get_mut(workload).expect("a known workload");
+        reader.earlier = None;
         let mut meant = combinations(&reader.held);
         meant.retain(|view| reader.meant.iter().any(|last| last != view));
         if meant.is_empty() {
@@ -203,7 +255,7 @@ impl Model {
         for reader in self.readers.values_mut() {
             self.tally.passing_values +=
                 usize::from(reader.meant.contains(&reader.now) && reader.started_on != reader.now);
-            reader.meant = [reader.now.clone()].into();
+            (reader.meant, reader.earlier) = ([reader.now.clone()].into(), None);
             (reader.started_on, reader.rolled, reader.unseen) = (reader.now.clone(), false, false);
         }
     }
@@ -237,6 +289,12 @@ impl Reader {
     }
 }
 
+fn merge(held: &mut [BTreeSet<Data>], more: Vec<BTreeSet<Data>>) {
+    for (held, more) in held.iter_mut().zip(more) {
+        held.extend(more);
+    }
+}
+
 /// Every view with one of the choices for each source.
 fn combinations(choices: &[BTreeSet<Data>]) -> BTreeSet<View> {
     choices
@@ -261,7 +319,20 @@ mod tests {
         Happened::Release {
             workload: "web".into(),
             unseen,
+            config_only: false,
         }
+    }
+
+    fn config_release() -> Happened {
+        Happened::Release {
+            workload: "web".into(),
+            unseen: false,
+            config_only: true,
+        }
+    }
+
+    fn taken_over() -> Happened {
+        Happened::TakenOver("web".into())
     }
 
     fn restart() -> Happened {
@@ -269,11 +340,11 @@ mod tests {
     }
 
     /// One workload, which reads `colour` and starts on `edit(0, 0)`.
-    fn judge<const N: usize>(events: [Happened; N]) -> Model {
+    fn judge(events: impl IntoIterator<Item = Happened>) -> Model {
         judge_with(false, events)
     }
 
-    fn judge_with<const N: usize>(has_pods: bool, events: [Happened; N]) -> Model {
+    fn judge_with(has_pods: bool, events: impl IntoIterator<Item = Happened>) -> Model {
         let mut model = Model::new([(
             "web",
             &[Read {
@@ -326,6 +397,26 @@ mod tests {
         assert_eq!(
             judge([edit(0, 1), restart()]).violations,
             [Violation::RestartedWithoutChange("web".into())]
+        );
+    }
+
+    #[test]
+    fn a_config_release_is_delivered_by_itself_or_by_one_restart_after_it_is_taken_over() {
+        let after = |rest: Vec<Happened>| {
+            let mut events = vec![edit(1, 0), config_release()];
+            events.extend(rest);
+            judge(events).violations
+        };
+        let twice = [Violation::DeliveredTwice("web".into())];
+        assert_eq!(after(vec![]), []);
+        assert_eq!(after(vec![taken_over(), restart()]), []);
+        assert_eq!(after(vec![taken_over(), edit(0, 0)]), []);
+        assert_eq!(after(vec![taken_over()]), [Violation::Missed("web".into())]);
+        assert_eq!(after(vec![restart()]), twice);
+        assert_eq!(after(vec![taken_over(), restart(), restart()]), twice);
+        assert_eq!(
+            after(vec![release(false), taken_over()]),
+            [Violation::TakenOverWithoutConfigRelease("web".into())]
         );
     }
 

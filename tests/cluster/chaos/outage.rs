@@ -21,6 +21,10 @@ impl Outage {
         self.ended.fetch_add(1, SeqCst);
     }
 
+    pub fn count(&self) -> usize {
+        self.begun.load(SeqCst)
+    }
+
     /// Gives a test of whether the server has been down at any moment from now on.
     pub fn watch(&self) -> impl Fn() -> bool {
         let ended = self.ended.load(SeqCst);

@@ -38,8 +38,8 @@ fn copies(ns: &Namespace) -> Vec<Object> {
     all
 }
 
-/// Fails if a copy is missing, or if a template's copy has other values than its source. Returns how many copies there are.
-pub fn check(ns: &Namespace) -> usize {
+/// Fails if a copy is missing, or if a template's copy has other values than its source.
+pub fn check(ns: &Namespace) {
     // A name counts only if it is there both before and after, since the lists are not of one moment.
     let (before, copies, after) = (named(ns), copies(ns), named(ns));
     let find = |name: &str| copies.iter().find(|copy| copy.name() == name);
@@ -47,7 +47,7 @@ pub fn check(ns: &Namespace) -> usize {
         assert!(find(name).is_some(), "{name} is named, and is missing");
     }
     for workload in &WORKLOADS {
-        for (source, copy) in pins(ns.get(&workload.object("")).template()) {
+        for (source, copy) in pins(ns.get(&workload.object()).template()) {
             let live = ns.get(&shop::source(&source).object(&[].into()));
             let (live, pinned) = (&live["data"], &find(&copy).unwrap()["data"]);
             let read = workload
@@ -61,7 +61,6 @@ pub fn check(ns: &Namespace) -> usize {
             assert!(same, "{} is pinned to an old {source}", workload.name);
         }
     }
-    copies.len()
 }
 
 /// The copies that nothing names, not even a delivery.

@@ -1,14 +1,14 @@
 //! An install of restamp behind the proxy: two daemons that elect a leader, and a webhook that fails open.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use restamp_kit::api::text;
+use restamp_kit::api::{items, text};
 use restamp_kit::http::Client;
 use restamp_kit::server::Launch;
 use restamp_kit::webhook::Registration;
-use restamp_kit::{Namespace, Object, Reply, Server, Webhook, eventually, json, until};
+use restamp_kit::{Namespace, Object, Reply, Server, Webhook, eventually, json, object, until};
 
 use super::outage::Outages;
 use super::proxy::{Caller, Proxy};
@@ -16,35 +16,32 @@ use super::shop::WORKLOADS;
 
 pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The features of an install, as flags for its servers.
-#[derive(Clone, Copy)]
-pub struct Setup {
-    pub daemon: &'static [&'static str],
-    /// For both servers.
-    pub both: &'static [&'static str],
-}
+/// The window is so short that content also gets good while faults strike.
+const SHORT_WAITS: [&str; 5] = [
+    "--debounce=100ms",
+    "--max-wait=1s",
+    "--min-interval=1ms",
+    "--soak=100ms",
+    "--failure-window=2s",
+];
 
-impl Setup {
-    /// The window is so short that content also gets good while faults strike.
-    pub const STAGED: Self = Self {
-        daemon: &["--max-concurrent=3", "--soak=100ms", "--failure-window=2s"],
-        both: &[],
-    };
-    pub const PINNED: Self = Self {
-        both: &["--pinning", "--pin-secrets"],
-        ..Self::STAGED
-    };
+/// Counts that move whenever a write may have gone past the webhook.
+#[derive(PartialEq)]
+pub struct Lapses {
+    /// The API server's own count, which also has the calls that a busy machine made too slow.
+    failed_calls: u64,
+    api_server_restarts: usize,
+    harmed_reads: usize,
 }
 
 pub struct Servers<'a> {
     ns: &'a Namespace,
-    setup: Setup,
     client: Client,
     daemons: [Mutex<Server>; 2],
     webhook: Mutex<Server>,
     webhook_address: String,
     cert_dir: PathBuf,
-    _registration: Registration,
+    _registrations: Vec<Registration>,
     pub proxy: Proxy,
     pub outages: Outages,
 }
@@ -57,30 +54,15 @@ pub fn client(ns: &Namespace) -> Client {
 
 impl<'a> Servers<'a> {
     /// Returns once every workload is adopted.
-    pub fn start(ns: &'a Namespace, setup: Setup) -> Self {
+    pub fn start(ns: &'a Namespace) -> Self {
         let proxy = Proxy::start(ns.cluster());
-        let daemons = [0, 1]
-            .map(|replica| Mutex::new(launch(ns, setup, &proxy, Caller::Daemon(replica)).start()));
+        let daemons =
+            [0, 1].map(|replica| Mutex::new(launch(ns, &proxy, Caller::Daemon(replica)).start()));
         for workload in &WORKLOADS {
-            ns.wait_for_record(&workload.object(""));
+            ns.wait_for_record(&workload.object());
         }
-        let webhook = launch(ns, setup, &proxy, Caller::Webhook).serve();
-        let rules = json!([
-        {"operations": ["CREATE", "UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments", "statefulsets", "daemonsets"]},
-        {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]},
-        ]);
-        let mut overrides =
-            json!({"failurePolicy": "Ignore", "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs()});
-        if !setup.both.is_empty() {
-            overrides["sideEffects"] = "NoneOnDryRun".into();
-            overrides["rules"] = rules;
-        }
-        let registration = ns.register(
-            "restamp",
-            &webhook.url(),
-            &webhook.authority.pem(),
-            &overrides,
-        );
+        let webhook = launch(ns, &proxy, Caller::Webhook).serve();
+        let registrations = register(ns, &webhook);
         let Webhook {
             server,
             address,
@@ -89,13 +71,12 @@ impl<'a> Servers<'a> {
         } = webhook;
         Self {
             ns,
-            setup,
             client: client(ns),
             daemons,
             webhook: Mutex::new(server),
             webhook_address: address,
             cert_dir,
-            _registration: registration,
+            _registrations: registrations,
             proxy,
             outages: Outages::default(),
         }
@@ -117,13 +98,26 @@ impl<'a> Servers<'a> {
         }
     }
 
+    pub fn lapses(&self) -> Lapses {
+        let metrics = self.ns.api().get("/metrics").body;
+        let series = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_admission_webhook_fail_open_count{"));
+        let count = |line: &str| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap();
+        Lapses {
+            failed_calls: series.map(count).sum(),
+            api_server_restarts: self.outages.api_server.count(),
+            harmed_reads: self.proxy.blindings(),
+        }
+    }
+
     /// Keeps a server dead for as long as `meanwhile` takes.
     pub fn kill(&self, which: Caller, meanwhile: impl FnOnce()) {
         let mut server = self.server(which);
         server.process.signal("KILL");
         server.process.wait();
         meanwhile();
-        let launch = launch(self.ns, self.setup, &self.proxy, which);
+        let launch = launch(self.ns, &self.proxy, which);
         *server = if which == Caller::Webhook {
             let launch = launch.env("RESTAMP_LISTEN", &self.webhook_address);
             let launch = launch.env("RESTAMP_TLS_CERT", self.cert_dir.join("tls.crt"));
@@ -195,24 +189,43 @@ impl<'a> Servers<'a> {
     }
 }
 
-fn launch<'a>(ns: &'a Namespace, setup: Setup, proxy: &Proxy, which: Caller) -> Launch<'a> {
-    let launch = match which {
-        Caller::Webhook => ns.launch("webhook"),
-        Caller::Daemon(replica) => {
-            let flags = [
-                "--namespace",
-                ns.name(),
-                "--leader-elect",
-                "--debounce=100ms",
-                "--max-wait=1s",
-            ];
-            ns.launch("daemon")
-                .args(flags)
-                .args(setup.daemon)
-                .env("POD_NAME", replica.to_string())
+/// Registers the webhook with the rules and conditions of a default install.
+fn register(ns: &Namespace, webhook: &Webhook) -> Vec<Registration> {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests/cluster/restamp.yaml");
+    let objects = object::load(&manifest);
+    let is_registration = |it: &&Object| it.kind() == "MutatingWebhookConfiguration";
+    let entries = &objects.iter().find(is_registration).unwrap()["webhooks"];
+    let register = |entry: &restamp_kit::Value| {
+        let mut overrides = json!({"timeoutSeconds": WEBHOOK_TIMEOUT.as_secs()});
+        for field in [
+            "name",
+            "rules",
+            "matchConditions",
+            "failurePolicy",
+            "sideEffects",
+        ] {
+            overrides[field] = entry[field].clone();
         }
+        ns.register(
+            "restamp",
+            &webhook.url(),
+            &webhook.authority.pem(),
+            &overrides,
+        )
+    };
+    items(entries).iter().map(register).collect()
+}
+
+fn launch<'a>(ns: &'a Namespace, proxy: &Proxy, which: Caller) -> Launch<'a> {
+    let launch = match which {
+        Caller::Webhook => ns.launch_as_shipped("webhook"),
+        Caller::Daemon(replica) => ns
+            .launch_as_shipped("daemon")
+            .args(["--namespace", ns.name(), "--leader-elect"])
+            .args(SHORT_WAITS)
+            .env("POD_NAME", replica.to_string()),
     };
     launch
-        .args(setup.both)
+        .args(["--pin-secrets"])
         .env("KUBECONFIG", proxy.kubeconfig(which))
 }

@@ -1,6 +1,7 @@
 //! The application: sources, and workloads that share them.
 
-use restamp_kit::{Object, config_map, daemon_set, deployment, secret, stateful_set};
+use restamp_kit::api::text;
+use restamp_kit::{Object, Value, config_map, daemon_set, deployment, secret, stateful_set};
 
 use super::model::{Data, Read};
 
@@ -19,6 +20,10 @@ pub struct Workload {
     pub reads: &'static [Read],
 }
 
+/// The template's annotation that is new with each release, and so tells releases apart.
+pub const CHECKSUM: &str = "checksum/config";
+/// The one Secret that opts in to pinning. The other stays live, as Secrets do by default.
+const PINNED_SECRET: &str = "tls";
 /// The one source whose keys are optional.
 pub const FLAGS: &str = "flags";
 /// A key that only the readers of a whole source can see.
@@ -46,7 +51,7 @@ pub const SOURCES: [Source; 5] = [
         keys: &["user", "password"],
     },
     Source {
-        name: "tls",
+        name: PINNED_SECRET,
         build: secret,
         keys: &["cert"],
     },
@@ -115,9 +120,17 @@ pub fn source(name: &str) -> &'static Source {
         .expect("a known source")
 }
 
+/// That of a pod or of a template.
+pub fn checksum(pod: &Value) -> &str {
+    text(&pod["metadata"]["annotations"][CHECKSUM])
+}
+
 impl Source {
     pub fn object(&self, data: &Data) -> Object {
-        let empty = (self.build)(self.name, &[]).annotate("restamp.dev/pin", "true");
+        let mut empty = (self.build)(self.name, &[]);
+        if self.name == PINNED_SECRET {
+            empty = empty.annotate("restamp.dev/pin", "true");
+        }
         data.iter().fold(empty, |object, (key, value)| {
             object.key(key, &value.to_string())
         })
@@ -125,10 +138,8 @@ impl Source {
 }
 
 impl Workload {
-    pub fn object(&self, image: &str) -> Object {
-        let mut workload = (self.build)(self.name)
-            .image(image)
-            .with("/spec/revisionHistoryLimit", 2);
+    pub fn object(&self) -> Object {
+        let mut workload = (self.build)(self.name).with("/spec/revisionHistoryLimit", 2);
         if self.replicas > 0 {
             workload = workload.replicas(self.replicas);
         }

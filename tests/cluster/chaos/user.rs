@@ -1,6 +1,6 @@
 //! Somebody who edits config and makes releases, straight on the API server, and expects every write to succeed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread::sleep;
@@ -15,7 +15,7 @@ use super::history::version;
 use super::model::{Data, Event, Happened};
 use super::outage::Outages;
 use super::servers::{self, WEBHOOK_TIMEOUT};
-use super::shop::{self, FLAGS, SOURCES, SPARE, Source, WORKLOADS, Workload};
+use super::shop::{self, CHECKSUM, FLAGS, SOURCES, SPARE, Source, WORKLOADS, Workload};
 
 const MERGE: &str = "application/merge-patch+json";
 
@@ -29,14 +29,28 @@ pub enum Action {
     Metadata,
     Revert,
     Recreate,
+    /// A new image, often with new config.
     Release,
+    /// An edit, and a new checksum for each reader.
+    ConfigRelease,
 }
 
 /// Each as often as it should come.
-const ACTIONS: [Action; 10] = {
-    use Action::{Metadata, Recreate, Release, Revert, SpareKey, UsedKey};
+const ACTIONS: [Action; 12] = {
+    use Action::{ConfigRelease, Metadata, Recreate, Release, Revert, SpareKey, UsedKey};
     [
-        UsedKey, UsedKey, UsedKey, SpareKey, Metadata, Revert, Recreate, Release, Release, Release,
+        UsedKey,
+        UsedKey,
+        UsedKey,
+        SpareKey,
+        Metadata,
+        Revert,
+        Recreate,
+        Release,
+        Release,
+        ConfigRelease,
+        ConfigRelease,
+        ConfigRelease,
     ]
 };
 
@@ -47,9 +61,16 @@ pub struct User<'a> {
     contents: BTreeMap<&'static str, [Data; 2]>,
     serial: u64,
     edits: Vec<Event>,
-    images: usize,
-    unseen: BTreeSet<String>,
+    /// The tag of each workload's image.
+    images: BTreeMap<&'static str, u64>,
+    /// By checksum.
+    releases: BTreeMap<String, Released>,
     pub made: BTreeMap<Action, usize>,
+}
+
+struct Released {
+    began: Instant,
+    unseen: bool,
 }
 
 impl<'a> User<'a> {
@@ -69,18 +90,17 @@ impl<'a> User<'a> {
             contents.insert(source.name, [data.clone(), data]);
         }
         for workload in &WORKLOADS {
-            ns.apply(&workload.object("localhost/app:0"));
+            ns.apply(&manifest(workload, 0, "0"));
         }
-        let (client, unseen, made) = (servers::client(ns), BTreeSet::new(), BTreeMap::new());
         Self {
             ns,
-            client,
+            client: servers::client(ns),
             contents,
             serial: 0,
             edits,
-            images: 0,
-            unseen,
-            made,
+            images: WORKLOADS.iter().map(|it| (it.name, 0)).collect(),
+            releases: BTreeMap::new(),
+            made: BTreeMap::new(),
         }
     }
 
@@ -90,11 +110,15 @@ impl<'a> User<'a> {
 
     /// How many templates have been released.
     pub fn releases(&self) -> usize {
-        self.images
+        self.releases.len()
     }
 
-    pub fn was_unseen(&self, image: &str) -> bool {
-        self.unseen.contains(image)
+    pub fn was_unseen(&self, checksum: &str) -> bool {
+        self.releases[checksum].unseen
+    }
+
+    pub fn released_at(&self, checksum: &str) -> Instant {
+        self.releases[checksum].began
     }
 
     pub fn work(&mut self, rng: &mut Rng, writes: &Writes, outages: &Outages) {
@@ -135,7 +159,7 @@ impl<'a> User<'a> {
                 let object = if rng.bool() {
                     source.object(&Data::new())
                 } else {
-                    workload.object("")
+                    workload.object()
                 };
                 let patch =
                     json!({"metadata": {"annotations": {"touched": self.next().to_string()}}});
@@ -163,8 +187,27 @@ impl<'a> User<'a> {
                     let data = self.changed(source, read.key.unwrap_or(source.keys[0]));
                     self.edit(source, data, outages);
                 }
+                let tag = self.next();
+                self.images.insert(workload.name, tag);
                 self.release(workload, outages);
             }
+            Action::ConfigRelease => self.release_config(source, rng, outages),
+        }
+    }
+
+    /// Helm writes the source before the templates. Other tools may do it the other way round.
+    fn release_config(&mut self, source: &'static Source, rng: &mut Rng, outages: &Outages) {
+        let data = self.changed(source, source.keys[rng.usize(..source.keys.len())]);
+        let is_source_first = rng.u8(..4) > 0;
+        if is_source_first {
+            self.edit(source, data.clone(), outages);
+        }
+        let reads = |it: &&Workload| it.reads.iter().any(|read| read.source == source.name);
+        for reader in WORKLOADS.iter().filter(reads) {
+            self.release(reader, outages);
+        }
+        if !is_source_first {
+            self.edit(source, data, outages);
         }
     }
 
@@ -184,9 +227,8 @@ impl<'a> User<'a> {
         for key in source.keys.iter().filter(|key| !data.contains_key(*key)) {
             object.0["data"][key] = Value::Null;
         }
-        let written = self
-            .send("PATCH", &self.ns.path(&object), MERGE, &object, outages)
-            .json();
+        let path = as_helm(&self.ns.path(&object));
+        let written = self.send("PATCH", &path, MERGE, &object, outages).json();
         self.note(source, data, &written);
     }
 
@@ -198,7 +240,7 @@ impl<'a> User<'a> {
         );
         self.send("DELETE", &path, "application/json", &json!({}), outages);
         sleep(Duration::from_millis(rng.u64(..250)));
-        self.send("POST", &all, "application/json", &object, outages);
+        self.send("POST", &as_helm(&all), "application/json", &object, outages);
         let written = self.send("GET", &path, "", &Value::Null, outages).json();
         self.note(source, data, &written);
     }
@@ -214,8 +256,8 @@ impl<'a> User<'a> {
 
     /// Applies on the server, as Helm 4 does. It does not force, so a field that restamp had taken would fail it.
     fn release(&mut self, workload: &Workload, outages: &Outages) {
-        let image = format!("localhost/app:{}", self.next());
-        let object: Object = workload.object(&image);
+        let checksum = self.next().to_string();
+        let object = manifest(workload, self.images[workload.name], &checksum);
         let path = format!("{}?fieldManager=test", self.ns.path(&object));
         let (webhook_down, api_server_down) = (outages.webhook.watch(), outages.api_server.watch());
         let began = Instant::now();
@@ -228,10 +270,9 @@ impl<'a> User<'a> {
         );
         // On a busy machine the API server may give up on a webhook that is up.
         let gave_up = began.elapsed() >= WEBHOOK_TIMEOUT;
-        if webhook_down() || api_server_down() || gave_up || reply.warns(&["left", "the daemon"]) {
-            self.unseen.insert(image);
-        }
-        self.images += 1;
+        let unseen =
+            webhook_down() || api_server_down() || gave_up || reply.warns(&["left", "the daemon"]);
+        self.releases.insert(checksum, Released { began, unseen });
     }
 
     /// Sends a request, and again only if the API server was down. The earlier try may have landed.
@@ -263,6 +304,16 @@ impl<'a> User<'a> {
             None
         })
     }
+}
+
+fn manifest(workload: &Workload, tag: u64, checksum: &str) -> Object {
+    let object = workload.object().image(&format!("localhost/app:{tag}"));
+    object.annotate_template(CHECKSUM, checksum)
+}
+
+/// Edits by an unknown writer that keep following restarts would be taken for a restart loop, and held.
+pub fn as_helm(path: &str) -> String {
+    format!("{path}?fieldManager=helm")
 }
 
 pub fn pick<'a, T>(rng: &mut Rng, choices: &'a [T]) -> &'a T {
