@@ -337,7 +337,7 @@ impl WorkloadState {
     /// in a drain the counts are those of a workload that is down.
     pub(super) fn tries_on_deletion(&self, draft: &Draft, traits: Traits) -> bool {
         let facts = &draft.view.subject.workload.facts;
-        facts.on_delete && traits.restamps() && facts.desired > 0 && !self.has_unwell_pod()
+        facts.on_delete && traits.restamps() && facts.desired > 0 && !self.has_unwell_pod(draft)
     }
 
     /// Whether pins keep all of the change from new pods, and no release is waiting that may need it.
@@ -353,10 +353,12 @@ impl WorkloadState {
         !is_released && (draft.assessment.changed.iter()).all(|id| pins.get(id).is_some())
     }
 
-    /// Pods that are not ready may only be new, as when the workload is being scaled up.
-    fn has_unwell_pod(&self) -> bool {
-        (self.pods.latest_with_time())
-            .is_some_and(|(pods, at)| pods.iter().any(|pod| is_unwell(pod, at)))
+    /// Pods that are not ready may only be new, as when the workload is being scaled up. One that missed the pod step
+    /// may be failing on the very change that waits, which must not then go unjudged.
+    fn has_unwell_pod(&self, draft: &Draft) -> bool {
+        self.pods.latest_with_time().is_some_and(|(pods, at)| {
+            (pods.iter()).any(|pod| is_unwell(pod, at) && !draft.has_other_content(pod))
+        })
     }
 
     /// Whether a failure after a restart would be the restart's doing.
@@ -365,7 +367,7 @@ impl WorkloadState {
             return false;
         }
         let trying = matches!(draft.record.phase(), Phase::Trying(_));
-        trying || (facts.serving() && !self.has_unwell_pod())
+        trying || (facts.serving() && !self.has_unwell_pod(draft))
     }
 }
 

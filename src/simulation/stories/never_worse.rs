@@ -65,6 +65,26 @@ fn if_that_does_not_heal_it_the_change_before_is_taken_back_too() {
 }
 
 #[test]
+fn a_change_is_judged_although_pods_that_missed_the_webhook_already_crash_on_it() {
+    let mut driver = readers(2, of_both);
+    (0..2).for_each(|at| driver.toggle_hold(at));
+    driver.edit(0, 0, 0, Crashes);
+    for at in 0..2 {
+        driver.cluster.workloads[at].misses_pod_step = true;
+        driver.cluster.delete_pod(at, 0);
+    }
+    driver.run_for(40).unwrap();
+    for at in 0..2 {
+        driver.cluster.workloads[at].misses_pod_step = false;
+        driver.toggle_hold(at);
+    }
+    driver.run_for(100).unwrap();
+    let states = [0, 1].map(|at| driver.status(at).state);
+    assert_eq!(states, [State::RolledBack, State::Held]);
+    (0..2).for_each(|at| assert_eq!(reads(&driver, at), [[0, 0]; 2]));
+}
+
+#[test]
 fn both_halves_of_a_pair_meet() {
     let mut driver = readers(3, of_both);
     driver.set(0, 0, [half(1), 0]);
