@@ -117,8 +117,15 @@ impl RolloutStep {
                     || (stamp.is_some() && stamp.as_deref() != deferral?.running_stamp(&workload))
             }
         };
+        // A rollout that began while the webhook was down must not be left half way, least of all with no pod.
+        let counts = self.owner.kind.facts(owner);
+        let has_begun = match &self.takes {
+            Takes::Nothing(_) => !counts.surges,
+            Takes::AllPods(_) => 0 < counts.stale && counts.stale < counts.pods,
+            Takes::Pod { .. } => false,
+        };
         let is_its_rollout = workload.uid == self.uid && !workload.deleting && !is_surplus;
-        let waits = is_its_rollout && (is_deferred || is_outdated);
+        let waits = is_its_rollout && ((is_deferred && !has_begun) || is_outdated);
         waits.then(|| {
             format!(
                 "this rollout waits until its new config has been checked and tried; see `restamp status {}`",

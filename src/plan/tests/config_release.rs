@@ -220,6 +220,26 @@ fn a_controller_waits_only_with_its_rollout_and_only_for_a_time() {
 }
 
 #[test]
+fn a_rollout_that_began_while_the_webhook_was_down_is_not_left_half_way() {
+    let (_, mut after) = released(&json!({}));
+    let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "u", "controller": true});
+    let set = |replicas: u64| json!({"metadata": {"ownerReferences": [owner]}, "spec": {"replicas": replicas}});
+    let creates = RolloutStep::of_replica_set(&set(2), &Value::Null).unwrap();
+    let empties = RolloutStep::of_replica_set(&set(0), &set(1)).unwrap();
+
+    after["status"] = json!({"replicas": 3, "updatedReplicas": 0});
+    assert!(empties.refusal(&after, at(0)).is_some(), "it was scaled up");
+    after["status"] = json!({"replicas": 3, "updatedReplicas": 2});
+    assert_eq!(empties.refusal(&after, at(0)), None);
+
+    // Under Recreate the old pods are gone by the time that the new ReplicaSet is made.
+    after["spec"]["strategy"] = json!({"type": "Recreate"});
+    after["status"] = json!({"replicas": 2, "updatedReplicas": 2});
+    assert!(empties.refusal(&after, at(0)).is_some());
+    assert_eq!(creates.refusal(&after, at(0)), None);
+}
+
+#[test]
 fn a_renamed_source_has_a_way_back_under_its_new_name() {
     let named = |object: &Value, from: &str, to: &str| -> Value {
         let mut renamed = object.clone();
