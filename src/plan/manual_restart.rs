@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Assessment, Choice, Finding, Pinner, Resolved, Subject};
+use super::{Assessment, Choice, Finding, Live, Pinner, Resolved, Subject};
 use crate::{
+    pin::Pin,
     source::{self, Keyring, Readings, SourceId},
     workload::Strategy,
 };
@@ -15,6 +16,8 @@ pub struct ManualRestart<'a> {
     pub pins: Choice,
     /// The sources whose change is rejected, halted or held, so that they keep their pins.
     withheld: BTreeSet<SourceId>,
+    /// The pins whose sources have been deleted.
+    orphans: Vec<Pin>,
 }
 
 impl<'a> ManualRestart<'a> {
@@ -46,13 +49,28 @@ impl<'a> ManualRestart<'a> {
             readings,
             keys,
         };
+        let is_orphan = |pin: &Pin| pinner.pin(&pin.source) == Err(Live::Absent);
         Some(Self {
+            orphans: resolved.pinned.pins.iter().filter(is_orphan).collect(),
             resolved,
             keys,
             assessment,
             pins: pinner.choose(subject, &kept),
             withheld,
         })
+    }
+
+    /// The pins whose sources have been deleted. Each blocks the restart until [`Self::rely_on_copy`] is called for it.
+    pub fn orphans(&self) -> Vec<Pin> {
+        self.orphans.clone()
+    }
+
+    /// Notes that an orphan's copy is there, so new pods get what the old ones have.
+    pub fn rely_on_copy(&mut self, orphan: &Pin) {
+        let is_it = |id: &SourceId, _: &Finding| *id == orphan.source;
+        for id in self.assessment.withhold(&self.resolved.pinned.pins, is_it) {
+            self.assessment.findings.insert(id, Finding::Same);
+        }
     }
 
     /// Where a restart by `strategy` does less than its user may expect.
@@ -62,6 +80,11 @@ impl<'a> ManualRestart<'a> {
             caveats.push(format!(
                 "its pods restart on their pinned {}, because the change to it is rejected, halted or held, or was not named; `restamp status` says how to deliver it",
                 source::list(withheld)
+            ));
+        }
+        for Pin { source, .. } in managed.iter().flat_map(|it| &it.orphans) {
+            caveats.push(format!(
+                "{source} does not exist, so its pods restart on their pinned copy; create it again"
             ));
         }
         if let Some(why) = subject.workload.facts.partial.filter(|_| traits.restamps()) {

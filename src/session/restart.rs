@@ -78,6 +78,14 @@ impl Session {
             .zip(survey.sources.get(&self.namespace));
         let mut managed = surveyed
             .and_then(|(it, sources)| ManualRestart::new(&subject, &it.resolved, sources, now));
+        if let Some(managed) = &mut managed {
+            for orphan in managed.orphans() {
+                let copy = self.cluster.copy_object(&self.namespace, &orphan).await?;
+                if copy.is_some() {
+                    managed.rely_on_copy(&orphan);
+                }
+            }
+        }
         let lacks = |id| {
             managed
                 .as_ref()

@@ -1,9 +1,10 @@
 //! `restamp restart` and `restamp undo` on pinned sources.
 
-use restamp_kit::{Namespace, Object, until};
+use restamp_kit::{Namespace, Object, config_map, until};
 
 use super::{
-    PIN, app, colour, daemon, is_rejected, namespace, release, undone, wait_for_colour, webhook,
+    PIN, app, colour, copy_of, daemon, is_rejected, namespace, release, undone, wait_for_colour,
+    webhook,
 };
 
 fn wait_for_deliveries(ns: &Namespace, count: usize) {
@@ -18,6 +19,37 @@ fn wait_for_deliveries(ns: &Namespace, count: usize) {
 
 fn version(ns: &Namespace, source: &Object) -> String {
     ns.get(source)["metadata"]["resourceVersion"].to_string()
+}
+
+#[test]
+fn restart_goes_on_the_copy_of_a_deleted_source_and_is_refused_once_that_is_gone_too() {
+    let ns = namespace();
+    let (daemon, _webhook) = (daemon(&ns), webhook(&ns));
+    let (config, web) = app(&ns);
+    release(&ns, &web);
+    ns.delete(&config);
+    let output = ns.restamp(&["restart", "deploy/web"]).output();
+    let warning = "configmap/settings does not exist, so its pods restart on their pinned copy";
+    assert!(
+        output.status.success() && output.stderr.contains(warning),
+        "{output}"
+    );
+    assert_eq!(colour(&ns, &web).as_deref(), Some("red"));
+    // The source comes back as it was, which is no change.
+    ns.create(&config_map("settings", &[("colour", "red")]));
+    ns.expect_rollouts(&[(&web, 2)]);
+
+    drop(daemon);
+    let before = ns.get(&web);
+    ns.delete(&config);
+    ns.delete(&copy_of(&before, &config).unwrap());
+    let output = ns.restamp(&["restart", "deploy/web"]).output();
+    let refusal = "configmap/settings does not exist, so new pods could not start";
+    assert!(
+        !output.status.success() && output.stderr.contains(refusal),
+        "{output}"
+    );
+    assert_eq!(ns.get(&web).template(), before.template());
 }
 
 #[test]
