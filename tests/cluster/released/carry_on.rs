@@ -52,6 +52,54 @@ fn colour(ns: &Namespace, name: &str) -> Value {
     ns.get(&config_map(volume.as_str().unwrap(), &[]))["data"]["colour"].clone()
 }
 
+/// Creates sources and then workloads as a backup tool does, with no owners, and with today's webhook in force.
+fn restore_from_backup(names: &[&str], with_copies: bool) {
+    let ns = crate::namespace();
+    let _webhook = pinning::webhook(&ns);
+    let create = |object: &Object| {
+        let fields = ["uid", "ownerReferences"].map(|it| format!("/metadata/{it}"));
+        let bare = (fields.iter()).fold(object.clone(), |it, field| it.with(field, Value::Null));
+        Object(ns.post(&bare, "fieldManager=velero-server").json())
+    };
+    let mut backup = objects(RELEASE, "");
+    backup.retain(|it| with_copies || !it.name().starts_with("restamp-pin-"));
+    for source in (backup.iter()).filter(|it| ["ConfigMap", "Secret"].contains(&it.kind())) {
+        create(source);
+    }
+    backup.retain(|it| it.kind() == "Deployment" && names.contains(&it.name()));
+    assert_eq!(backup.len(), names.len());
+    for workload in &backup {
+        create(workload);
+        ns.finish_rollout(workload);
+    }
+
+    let _daemon = ns.daemon_with(&DAEMON);
+    ns.expect_rollouts(&backup.iter().map(|it| (it, 1)).collect::<Vec<_>>());
+    for workload in &backup {
+        let name = workload.name();
+        assert_eq!(ns.get(workload).template(), workload.template(), "{name}");
+        let pins = &workload.template()["metadata"]["annotations"]["restamp.dev/pins"];
+        for pin in pins.as_str().unwrap().split(',') {
+            let copy = format!("restamp-pin-{}", pin.split_once('=').unwrap().1);
+            let captured = &objects(RELEASE, &copy)[0];
+            assert_eq!(ns.get(captured)["data"], captured["data"], "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_workload_that_is_restored_from_a_backup_keeps_its_pins() {
+    restore_from_backup(
+        &["steady", "released", "held", "rolled-back", "undone"],
+        true,
+    );
+}
+
+#[test]
+fn copies_that_a_backup_lacks_are_made_again_under_their_names() {
+    restore_from_backup(&["steady", "released"], false);
+}
+
 #[test]
 fn nothing_restarts_and_what_was_held_back_stays_so_until_it_may_go() {
     let ns = crate::namespace();
