@@ -4,7 +4,7 @@ mod forward;
 mod trap;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::sync::Arc;
 
 use restamp_kit::{Cluster, json, scratch};
 use tokio::net::TcpListener;
@@ -66,11 +66,6 @@ impl Proxy {
     /// Does `harm` to the next so many `times` that `aim` comes by.
     pub fn arm(&self, aim: Aim, harm: Harm, times: usize) -> Arc<Trap> {
         self.traps.arm(aim, harm, times)
-    }
-
-    /// How many of the webhook's reads of a workload have been harmed.
-    pub fn blindings(&self) -> usize {
-        self.traps.blindings.load(SeqCst)
     }
 
     pub fn disarm(&self) {

@@ -14,7 +14,7 @@ use super::outage::Outages;
 use super::proxy::{Caller, Proxy};
 use super::shop::WORKLOADS;
 
-pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(1);
+pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The window is so short that content also gets good while faults strike.
 const SHORT_WAITS: [&str; 5] = [
@@ -31,7 +31,9 @@ pub struct Lapses {
     /// The API server's own count, which also has the calls that a busy machine made too slow.
     failed_calls: u64,
     api_server_restarts: usize,
-    harmed_reads: usize,
+    webhook_outages: usize,
+    /// The webhook lets a write through if it cannot read in time.
+    failed_reads: f64,
 }
 
 pub struct Servers<'a> {
@@ -104,10 +106,12 @@ impl<'a> Servers<'a> {
             .lines()
             .filter(|line| line.starts_with("apiserver_admission_webhook_fail_open_count{"));
         let count = |line: &str| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap();
+        let webhook = self.server(Caller::Webhook);
         Lapses {
             failed_calls: series.map(count).sum(),
             api_server_restarts: self.outages.api_server.count(),
-            harmed_reads: self.proxy.blindings(),
+            webhook_outages: self.outages.webhook.count(),
+            failed_reads: webhook.metric("restamp_errors_total", &[r#"category="read""#]),
         }
     }
 

@@ -77,10 +77,7 @@ impl Drop for Caught {
 }
 
 #[derive(Default)]
-pub struct Traps {
-    armed: Mutex<Vec<Arc<Trap>>>,
-    pub blindings: AtomicUsize,
-}
+pub struct Traps(Mutex<Vec<Arc<Trap>>>);
 
 impl Traps {
     pub fn arm(&self, aim: Aim, harm: Harm, times: usize) -> Arc<Trap> {
@@ -91,26 +88,23 @@ impl Traps {
             hits: 0.into(),
             ended: 0.into(),
         });
-        self.armed.lock().unwrap().push(Arc::clone(&trap));
+        self.0.lock().unwrap().push(Arc::clone(&trap));
         trap
     }
 
     pub fn clear(&self) {
-        self.armed.lock().unwrap().clear();
+        self.0.lock().unwrap().clear();
     }
 
     /// Springs the trap that has been hit least, of those for `aims`. A reply is lost only once a write has `landed`.
     pub fn spring(&self, aims: &[Aim], landed: bool) -> Option<Caught> {
-        let traps = self.armed.lock().unwrap();
+        let traps = self.0.lock().unwrap();
         let set = traps
             .iter()
             .filter(|trap| trap.hits.load(SeqCst) < trap.times && aims.contains(&trap.aim));
         let fitting = set.filter(|trap| matches!(trap.harm, Harm::LoseReply(_)) == landed);
         let trap = fitting.min_by_key(|trap| trap.hits.load(SeqCst))?;
         trap.hits.fetch_add(1, SeqCst);
-        if aims.contains(&Aim::Any(Caller::Webhook)) && aims.contains(&Aim::Workloads) {
-            self.blindings.fetch_add(1, SeqCst);
-        }
         Some(Caught(Arc::clone(trap)))
     }
 }
