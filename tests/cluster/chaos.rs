@@ -219,20 +219,21 @@ impl<'a> Run<'a> {
             self.ns.restamp(&["status"]).output(),
             self.model.report()
         );
-        let blamed = self.blamed();
+        // Every pod of the shop gets ready, and nobody but restamp deletes a copy.
+        let mut blamed = self.events("RestartFailed");
+        blamed.retain(|it| it.starts_with("after ") && !it.contains(fragile::SOURCE));
         assert!(blamed.is_empty(), "a sound config was blamed: {blamed:?}");
+        assert_eq!(self.events("CopyLost"), [""; 0]);
     }
 
-    /// The Events that lay a failure to a change. Every pod of the shop gets ready, so there should be none.
-    fn blamed(&self) -> Vec<String> {
+    fn events(&self, reason: &str) -> Vec<String> {
         let events = self.ns.api().get(&format!(
-            "/api/v1/namespaces/{}/events?fieldSelector=reason%3DRestartFailed",
+            "/api/v1/namespaces/{}/events?fieldSelector=reason%3D{reason}",
             self.ns.name()
         ));
         items(&events.json()["items"])
             .iter()
             .map(|event| text(&event["message"]).to_owned())
-            .filter(|message| message.starts_with("after ") && !message.contains(fragile::SOURCE))
             .collect()
     }
 
