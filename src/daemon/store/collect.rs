@@ -256,12 +256,6 @@ impl Store {
             {
                 continue;
             }
-            // The list is older than the names, so it lacks a copy that was made and named in between.
-            let found = self.context.cluster.copy_object(namespace, &pin).await;
-            let is_real = |copy: Value| !pin::is_makeshift(&copy["metadata"]);
-            if found.is_ok_and(|copy| copy.is_some_and(is_real)) {
-                continue;
-            }
             let why = match remake(&self.context.cluster, namespace, &pin, subjects, keys).await {
                 Ok(()) => {
                     tracing::warn!(namespace, "made the lost copy {name} of {source} again");
