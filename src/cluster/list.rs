@@ -9,7 +9,7 @@ use super::{
     within,
 };
 
-pub(super) const PAGE: usize = 100;
+const PAGE: usize = 100;
 pub(super) const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 

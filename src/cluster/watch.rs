@@ -13,13 +13,15 @@ use super::{
     Cluster, DEADLINE, Error, JSON, Result,
     body::Incoming,
     escape,
-    list::{List, METADATA_LIST, PAGE, Position},
+    list::{List, METADATA_LIST, Position},
     with_query, within,
 };
 
 pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 /// The API server sends a bookmark every minute, so a longer silence means a dead connection.
 const SILENCE: Duration = Duration::from_secs(130);
+/// As client-go has it. etcd counts all the remaining keys for each page, so small pages cost a large cluster their square.
+const PAGE: usize = 500;
 /// The API server gives up on a page after a minute, so a list that failed that way is tried again with smaller ones.
 const SMALL_PAGE: usize = 10;
 const FIRST_RETRY: Duration = Duration::from_millis(250);

@@ -15,6 +15,7 @@ use crate::{
     cluster::{
         Error, Event, MANAGED_BY, Resource, Result, Watch,
         copies::{self, CopyError},
+        with_query,
     },
     daemon::Input,
     history::{Delivery, delivery, snapshot},
@@ -45,7 +46,6 @@ pub struct Memory {
 struct Listed {
     item: Item,
     is_makeshift: bool,
-    namespace: String,
     path: String,
     /// Its UID and its owners.
     metadata: Value,
@@ -87,7 +87,7 @@ impl Store {
         poll: Duration,
     ) -> Result<Option<Duration>> {
         let cluster = &self.context.cluster;
-        let listed = self.list(Some(namespace)).await?;
+        let listed = self.list(namespace).await?;
         let stored: Vec<_> = listed.iter().map(|it| it.item.clone()).collect();
         let Survey {
             subjects,
@@ -147,19 +147,21 @@ impl Store {
         outcome.map(|()| waits.into_iter().flatten().min())
     }
 
-    /// All that this daemon stores, in `namespace` or in all. No data is read.
-    async fn list(&self, namespace: Option<&str>) -> Result<Vec<Listed>> {
-        let mut kinds: Vec<_> = self.copied_kinds().map(Some).collect();
-        kinds.extend(self.keeps_history().then_some(None));
+    /// Where this daemon stores each kind of copy, and with `None` snapshots: a resource and a label selector.
+    fn places(&self) -> Vec<(Option<SourceKind>, Resource, String)> {
+        let of_kind = |kind| (Some(kind), copies::resource(kind), copies::selector());
+        let snapshots = || (None, Resource::REVISIONS, snapshot::selector());
+        let copies = self.copied_kinds().map(of_kind);
+        copies.chain(self.keeps_history().then(snapshots)).collect()
+    }
+
+    /// All that this daemon stores in `namespace`. No data is read.
+    async fn list(&self, namespace: &str) -> Result<Vec<Listed>> {
         let mut all = Vec::new();
-        for kind in kinds {
-            let (resource, selector) = match kind {
-                Some(kind) => (copies::resource(kind), copies::selector()),
-                None => (Resource::REVISIONS, snapshot::selector()),
-            };
+        for (kind, resource, selector) in self.places() {
             let read = |object: Value| {
                 let metadata = &object["metadata"];
-                let (name, namespace) = (metadata["name"].as_str()?, &metadata["namespace"]);
+                let name = metadata["name"].as_str()?;
                 let digest = match kind {
                     Some(_) => Digest::from_copy_name(name)?,
                     None => snapshot::digest_in(name)?,
@@ -168,12 +170,11 @@ impl Store {
                 Some(Listed {
                     item: Item::read(digest, kind, metadata)?,
                     is_makeshift: pin::is_makeshift(metadata),
-                    namespace: namespace.as_str()?.to_owned(),
-                    path: resource.one(namespace.as_str()?, name),
+                    path: resource.one(namespace, name),
                     metadata: serde_json::json!({ "uid": uid, "ownerReferences": owners }),
                 })
             };
-            let path = resource.matching(namespace, &selector);
+            let path = resource.matching(Some(namespace), &selector);
             match self.context.cluster.list_metadata(&path, read).await {
                 // The writer tells of that, and then there are no snapshots to collect.
                 Err(error) if error.is_forbidden() && kind.is_none() => {}
@@ -297,17 +298,24 @@ impl Store {
 
     /// No event tells of what lost its name before the daemon started.
     pub(super) async fn find_leftovers(self: Arc<Self>, scope: Option<String>) {
-        for failures in 0..super::TRIES {
-            match self.list(scope.as_deref()).await {
-                Ok(all) => {
-                    for listed in all {
-                        self.plan(&listed.namespace, Agenda::collect_soon);
+        for (_, resource, selector) in self.places() {
+            // The API server's cache answers this, so etcd need not send every ConfigMap of the cluster.
+            let all = resource.matching(scope.as_deref(), &selector);
+            let cached = with_query(&all, "resourceVersion=0");
+            let plan = |object: Value| {
+                let namespace = object["metadata"]["namespace"].as_str()?;
+                self.plan(namespace, Agenda::collect_soon);
+                None::<()>
+            };
+            for failures in 0..super::TRIES {
+                match self.context.cluster.list_metadata(&cached, plan).await {
+                    Err(error) if !error.is_forbidden() || resource != Resource::REVISIONS => {
+                        tracing::debug!("cannot list the stored config: {error}");
                     }
-                    return;
+                    _ => break,
                 }
-                Err(error) => tracing::debug!("cannot list the stored config: {error}"),
+                tokio::time::sleep(back_off(failures)).await;
             }
-            tokio::time::sleep(back_off(failures)).await;
         }
     }
 
