@@ -37,7 +37,11 @@ impl Cluster {
         dry_run: bool,
     ) -> Result<(), CopyError> {
         // Most releases change no config, so the copy is usually there.
-        match self.get(&path(namespace, copy.pin())).await? {
+        match self
+            .copy_object(namespace, copy.pin())
+            .await?
+            .filter(is_real)
+        {
             Some(existing) => verdict(copy.pin(), copy.matches(&existing)),
             None => self.create_copy(namespace, copy, dry_run).await,
         }
@@ -52,7 +56,7 @@ impl Cluster {
         key: Option<&Key>,
         dry_run: bool,
     ) -> Result<(), CopyError> {
-        if let Some(existing) = self.get(&path(namespace, pin)).await? {
+        if let Some(existing) = self.copy_object(namespace, pin).await?.filter(is_real) {
             return verdict(pin, pin.matches(&existing, key));
         }
         let copy = self.copy_of_source(namespace, &pin.source, key).await?;
@@ -124,7 +128,16 @@ impl Cluster {
             Err(error) => error,
         };
         // Another writer may have made it meanwhile.
-        match self.get(&path(namespace, pin)).await? {
+        match self.copy_object(namespace, pin).await? {
+            // A makeshift gives the name back once the true content is at hand.
+            Some(makeshift) if !is_real(&makeshift) && !dry_run => {
+                let uid = makeshift["metadata"]["uid"].as_str().unwrap_or_default();
+                self.delete(&path(namespace, pin), uid).await?;
+                let all = resource(pin.source.kind()).all(Some(namespace));
+                let created = self.create(&all, copy.object(), MANAGER).await;
+                let created = created.map_err(|error| refusal(pin.source.kind(), error))?;
+                verdict(pin, copy.matches(&created))
+            }
             Some(existing) => verdict(pin, copy.matches(&existing)),
             None => Err(error),
         }
@@ -324,6 +337,10 @@ pub fn selector() -> String {
 
 fn path(namespace: &str, pin: &Pin) -> String {
     resource(pin.source.kind()).one(namespace, &pin.digest.copy_name())
+}
+
+fn is_real(copy: &Value) -> bool {
+    !crate::pin::is_makeshift(&copy["metadata"])
 }
 
 fn verdict(pin: &Pin, matches: bool) -> Result<(), CopyError> {

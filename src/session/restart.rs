@@ -80,8 +80,7 @@ impl Session {
             .and_then(|(it, sources)| ManualRestart::new(&subject, &it.resolved, sources, now));
         if let Some(managed) = &mut managed {
             for orphan in managed.orphans() {
-                let copy = self.cluster.copy_object(&self.namespace, &orphan).await?;
-                if copy.is_some() {
+                if self.cluster.has_copy(&self.namespace, &orphan).await? {
                     managed.rely_on_copy(&orphan);
                 }
             }

@@ -122,7 +122,7 @@ fn a_pod_that_is_pointed_at_a_lost_copy_gets_the_source_and_the_loss_stays_loud(
         .succeed();
     let pod = eventually("a pod", || team.list("v1", "Pod").pop());
     let read = &pod["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"];
-    for colour in ["green", "red"] {
+    for colour in ["green", "blue"] {
         team.set(&config, "colour", colour);
         team.wait_for(
             &config_map(text(read), &[]),
@@ -134,4 +134,10 @@ fn a_pod_that_is_pointed_at_a_lost_copy_gets_the_source_and_the_loss_stays_loud(
         let status = team.status(&web);
         assert!(status["reason"].to_string().contains("is gone"), "{status}");
     }
+
+    // A revert brings the true copy back, in the makeshift's place.
+    team.set(&config, "colour", "red");
+    team.wait_for(&copy, "to be made again", |live| {
+        live["immutable"] == true && live["data"]["colour"] == "red"
+    });
 }
