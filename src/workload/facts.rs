@@ -51,6 +51,8 @@ pub struct Facts {
     pub updates_in_place: bool,
     /// Whether old pods keep serving until new ones are ready.
     pub surges: bool,
+    /// Whether a rollout may take all its old pods away even so, because it has no more than may be unavailable.
+    pub may_empty: bool,
     /// Whether its controller removes every old pod before it makes any new one.
     pub recreates: bool,
     /// Whether one unready pod blocks every later update, until it is deleted.

@@ -282,8 +282,8 @@ impl WorkloadState {
         let facts = &draft.view.subject.workload.facts;
         let risk = match facts.desired {
             _ if facts.ready < facts.desired => Risk::Degraded,
-            _ if facts.surges => Risk::OldPodsKeepServing,
-            2.. if !facts.recreates => Risk::SeveralReplicas,
+            _ if facts.surges && !facts.may_empty => Risk::OldPodsKeepServing,
+            2.. if !facts.recreates && !facts.may_empty => Risk::SeveralReplicas,
             _ => Risk::OneReplica,
         };
         Some(Candidate {
