@@ -121,12 +121,20 @@ pub async fn only_restamped(cluster: &Cluster, subject: &Subject) -> Result<bool
     Ok(rollout::only_restamped(&pod_owner, template, &sets))
 }
 
+/// Returns whether the pod was deleted. It stays if the template has changed since `subject`, as an undo may have made
+/// it a current pod again.
+pub async fn delete_stuck_pod(cluster: &Cluster, subject: &Subject, pod: &Pod) -> Result<bool> {
+    let (namespace, id) = (&subject.workload.namespace, &subject.workload.id);
+    let live = cluster.workload(namespace, id).await?;
+    if !live.is_some_and(|live| Subject::read(id.kind, &live).has_template_of(subject)) {
+        return Ok(false);
+    }
+    delete_pod(cluster, namespace, pod).await?;
+    Ok(true)
+}
+
 /// A plain delete, because a disruption budget that the pod itself has used up would refuse its eviction.
-pub async fn delete_stuck_pod(cluster: &Cluster, subject: &Subject, pod: &Pod) -> Result<()> {
-    cluster
-        .delete(
-            &Resource::PODS.one(&subject.workload.namespace, &pod.name),
-            &pod.uid,
-        )
-        .await
+async fn delete_pod(cluster: &Cluster, namespace: &str, pod: &Pod) -> Result<()> {
+    let path = Resource::PODS.one(namespace, &pod.name);
+    cluster.delete(&path, &pod.uid).await
 }

@@ -422,7 +422,8 @@ impl Shared {
         let namespace = &subject.workload.namespace;
         if self.may_write(namespace).is_ok() {
             match strategy::delete_stuck_pod(&self.context.cluster, subject, pod).await {
-                Ok(()) => tracing::info!(
+                Ok(false) => {}
+                Ok(true) => tracing::info!(
                     namespace,
                     "deleted pod {}, which an earlier change had broken",
                     pod.name

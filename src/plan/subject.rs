@@ -83,6 +83,14 @@ impl Subject {
             .is_some_and(|(own, other)| own < other)
     }
 
+    /// Whether both make the same pods.
+    pub fn has_template_of(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.workload, &other.workload);
+        self.fingerprint == other.fingerprint
+            && own.stamp == theirs.stamp
+            && own.pins == theirs.pins
+    }
+
     /// Name patterns are matched against `names` and against the sources in the record.
     pub fn resolve<'a>(
         &'a self,

@@ -421,9 +421,10 @@ impl Driver {
                 Some(Done::Advanced(id(&subject), task, progress))
             }
             Command::DeleteStuckPod(subject, pod) => {
-                if !fails && self.sabotage != Some(Sabotage::SpareStuckPods) {
-                    self.cluster
-                        .delete_stuck_pod(product::position(&subject), &pod.uid)?;
+                let at = product::position(&subject);
+                let is_current = product::subject(&self.cluster, at).has_template_of(&subject);
+                if !fails && is_current && self.sabotage != Some(Sabotage::SpareStuckPods) {
+                    self.cluster.delete_stuck_pod(at, &pod.uid)?;
                 }
                 None
             }

@@ -63,7 +63,7 @@ async fn take_step(cluster: &Cluster, evicting: &Evicting<'_>) -> Result<Progres
         Eviction::Evict(pod) => match evict_pod(cluster, namespace, pod).await {
             // A budget that a bad config has used up must not keep that config in place.
             Err(error) if is_over_budget(&error) && is_lost_to_config(evicting, pod) => {
-                let deleted = super::delete_stuck_pod(cluster, subject, pod).await;
+                let deleted = super::delete_pod(cluster, namespace, pod).await;
                 deleted.map_err(|_| error)
             }
             result => result,
