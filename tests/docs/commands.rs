@@ -6,7 +6,7 @@ use crate::page::{Page, expect_no_faults, sample};
 
 /// The flags of other programs that the manual names without their command.
 const FOREIGN: &str = "--api-versions --atomic --enable-alpha-plugins --rollback-on-failure --no-hooks --set \
-    --build-arg --override-manager --post-renderer --stay --kind --tools --cases --restamp --enable-webhooks";
+    --build-arg --override-manager --post-renderer --stay --kind --tools --cases --restamp --shrink --enable-webhooks";
 
 /// The flags under each heading of `docs/cli.md`, such as `restamp argocd sync`.
 struct Flags(BTreeMap<String, Vec<String>>);
